@@ -1,0 +1,70 @@
+//! The run-time choice of how a loop waits and moves bytes.
+
+use std::{error::Error, fmt, str::FromStr};
+
+/// How a loop waits for descriptors and moves their bytes.
+///
+/// ```
+/// use handbell::{Backend, EventLoop};
+///
+/// let mut event_loop = EventLoop::builder().backend("poll".parse()?).build()?;
+/// assert_eq!(event_loop.context().backend(), Backend::Poll);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// `Uring` where the kernel allows it, else `Epoll`.
+    #[default]
+    Auto,
+    /// epoll for readiness, and one io_uring call for each batch of receives or sends.
+    /// Needs Linux 6.1.
+    Uring,
+    /// epoll, and one system call for each receive or send.
+    Epoll,
+    /// poll(2). A wait costs time in proportion to the descriptors that are watched.
+    Poll,
+    /// select(2). Refuses descriptors numbered 1024 and above.
+    Select,
+}
+
+const NAMES: [(Backend, &str); 5] = [
+    (Backend::Auto, "auto"),
+    (Backend::Uring, "uring"),
+    (Backend::Epoll, "epoll"),
+    (Backend::Poll, "poll"),
+    (Backend::Select, "select"),
+];
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(NAMES[*self as usize].1)
+    }
+}
+
+impl FromStr for Backend {
+    type Err = UnknownBackend;
+
+    fn from_str(text: &str) -> Result<Self, UnknownBackend> {
+        let found = NAMES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
+        found.map(|&(backend, _)| backend).ok_or_else(|| UnknownBackend(text.to_owned()))
+    }
+}
+
+/// The text names no [`Backend`].
+///
+/// ```
+/// let error = "kqueue".parse::<handbell::Backend>().unwrap_err();
+/// assert!(error.to_string().contains("epoll"));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnknownBackend(String);
+
+impl fmt::Display for UnknownBackend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = NAMES.map(|(_, name)| name).join(", ");
+        write!(f, "unknown back end {:?}: choose from {names}", self.0)
+    }
+}
+
+impl Error for UnknownBackend {}

@@ -1,0 +1,37 @@
+//! The event loop under [handbell](https://docs.rs/handbell): poller, channels, timers and
+//! cross-thread calls. It knows nothing of TCP.
+//!
+//! Depend on `handbell`, not on this crate: only what `handbell` re-exports is stable.
+
+mod backend;
+mod builder;
+mod channel;
+mod context;
+pub mod driver;
+mod event_loop;
+mod handle;
+mod health;
+mod queue;
+mod readiness;
+mod signal;
+mod slots;
+mod state;
+#[allow(unsafe_code)]
+mod sys;
+mod thread;
+mod timer;
+mod worker;
+
+pub use backend::{Backend, UnknownBackend};
+pub use builder::{LoopBuilder, PanicPolicy};
+pub use channel::{Channel, ChannelId, Event};
+pub use context::Context;
+pub use event_loop::{EventLoop, Turn};
+pub use handle::LoopHandle;
+pub use queue::LoopClosed;
+pub use readiness::{Interest, Trigger};
+pub use signal::Signal;
+pub use state::LoopState;
+pub use thread::EventLoopThread;
+pub use timer::TimerId;
+pub use worker::{WorkerError, WorkerPool};

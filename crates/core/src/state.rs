@@ -1,0 +1,144 @@
+//! `LoopState`: a value on each of several loops, and the typed key to it.
+
+use std::any::Any;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::{Context, LoopClosed, LoopHandle};
+
+#[derive(Clone, Copy, PartialEq)]
+struct StateId(u64);
+
+/// A loop's values. One that is lent out, or being made, leaves `None` in its place.
+#[derive(Default)]
+pub(crate) struct States(Vec<(StateId, Option<Box<dyn Any>>)>);
+
+type Make<S> = dyn Fn(&mut Context, &LoopState<S>) -> S + Send + Sync;
+
+struct Shared<S> {
+    id: StateId,
+    loops: Vec<LoopHandle>,
+    make: Box<Make<S>>,
+}
+
+/// The key to one `S` on each of some loops. The key is `Send` and cheap to clone; `S` need not be
+/// either, and needs no lock. Each value lives as long as its loop.
+///
+/// ```
+/// use handbell::{EventLoop, LoopState};
+///
+/// let mut event_loop = EventLoop::new()?;
+/// let visits = LoopState::new(&[event_loop.handle()], |_, _| 0);
+/// visits.broadcast(|visits, cx| {
+///     *visits += 1;
+///     cx.quit();
+/// })?;
+/// event_loop.run()?;
+/// assert_eq!(visits.with(event_loop.context(), |visits, _| *visits), Some(1));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct LoopState<S>(Arc<Shared<S>>);
+
+impl<S: 'static> LoopState<S> {
+    /// Has each of `loops` call `make` on its own thread: in its next turn, or at the first use if
+    /// that is sooner. `make` also gets this key, for the timers and clients that it starts.
+    pub fn new(
+        loops: &[LoopHandle],
+        make: impl Fn(&mut Context, &Self) -> S + Send + Sync + 'static,
+    ) -> Self {
+        static STATES: AtomicU64 = AtomicU64::new(0);
+        let id = StateId(STATES.fetch_add(1, Ordering::Relaxed));
+        let state = Self(Arc::new(Shared { id, loops: loops.to_vec(), make: Box::new(make) }));
+        // A loop that has quit needs no value.
+        let _ = state.broadcast(|_, _| {});
+        state
+    }
+
+    /// The loops that have a value.
+    #[must_use]
+    pub fn loops(&self) -> &[LoopHandle] {
+        &self.0.loops
+    }
+
+    /// Lends this loop's value to `work`. Gives `None` if the loop is not one of
+    /// [`loops`](Self::loops), or has lent the value already, as it has to a running handler.
+    #[inline]
+    pub fn with<R>(
+        &self,
+        cx: &mut Context,
+        work: impl FnOnce(&mut S, &mut Context) -> R,
+    ) -> Option<R> {
+        let place = cx.states.0.iter().position(|(id, _)| *id == self.0.id);
+        let place = place.or_else(|| self.make(cx))?;
+        let mut value = cx.states.0[place].1.take()?;
+        let state = value.downcast_mut().expect("a key has one type");
+        // The value goes back even after a panic, since the loop's other connections need it.
+        let result = catch_unwind(AssertUnwindSafe(|| work(state, cx)));
+        cx.states.0[place].1 = Some(value);
+        Some(result.unwrap_or_else(|panic| resume_unwind(panic)))
+    }
+
+    #[cold]
+    fn make(&self, cx: &mut Context) -> Option<usize> {
+        self.0.loops.contains(&cx.handle).then(|| {
+            let place = cx.states.0.len();
+            cx.states.0.push((self.0.id, None));
+            cx.states.0[place].1 = Some(Box::new((self.0.make)(cx, self)));
+            place
+        })
+    }
+
+    /// Queues `work` to run with the value on `target`.
+    ///
+    /// # Panics
+    /// If `target` is not one of [`loops`](Self::loops).
+    pub fn queue_in_loop(
+        &self,
+        target: &LoopHandle,
+        work: impl FnOnce(&mut S, &mut Context) + Send + 'static,
+    ) -> Result<(), LoopClosed> {
+        assert!(self.0.loops.contains(target), "{target:?} does not have this loop state");
+        self.post(target, work)
+    }
+
+    /// Queues a clone of `work` on each loop, the caller's included. Every loop runs one thread's
+    /// broadcasts in the order in which they were made.
+    ///
+    /// # Errors
+    /// If any of the loops has quit. The others still run `work`.
+    pub fn broadcast(
+        &self,
+        work: impl FnOnce(&mut S, &mut Context) + Clone + Send + 'static,
+    ) -> Result<(), LoopClosed> {
+        let mut outcome = Ok(());
+        for target in &self.0.loops {
+            outcome = self.post(target, work.clone()).and(outcome);
+        }
+        outcome
+    }
+
+    fn post(
+        &self,
+        target: &LoopHandle,
+        work: impl FnOnce(&mut S, &mut Context) + Send + 'static,
+    ) -> Result<(), LoopClosed> {
+        let state = self.clone();
+        target.queue_in_loop(move |cx| {
+            state.with(cx, work).expect("the loop state is missing, because making it panicked");
+        })
+    }
+}
+
+impl<S> Clone for LoopState<S> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<S> fmt::Debug for LoopState<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LoopState").field("loops", &self.0.loops).finish_non_exhaustive()
+    }
+}
