@@ -1,0 +1,112 @@
+//! Reads the command line, runs the chosen workloads, and prints and saves their figures.
+
+mod chart;
+mod goal;
+mod measure;
+mod outcome;
+mod process;
+mod program;
+mod report;
+mod stage;
+mod stats;
+mod syscalls;
+mod workloads;
+
+use std::fs;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Parser;
+use load::Pace;
+
+use measure::Method;
+use outcome::Figures;
+use stage::Stage;
+
+#[derive(Parser)]
+#[command(about, bin_name = "benches/run")]
+struct Options {
+    /// Run only these
+    #[arg(value_name = "WORKLOAD")]
+    workloads: Vec<String>,
+    /// List the workloads, and stop
+    #[arg(long)]
+    list: bool,
+    /// Write results.md and chart.svg here
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The servers' loop threads, each with a core; 0 is one loop on the main thread
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    threads: usize,
+    /// How many shuffled rounds
+    #[arg(long, value_name = "N", default_value = "25")]
+    rounds: NonZeroUsize,
+    /// How long each server runs in a round
+    #[arg(long, value_name = "MILLISECONDS", default_value = "100")]
+    round_time: NonZeroU32,
+    /// Send this many messages a second, and count latency from the intended send time
+    #[arg(long, value_name = "N")]
+    rate: Option<NonZeroU32>,
+    /// Put a peer in the place of each of handbell's examples, to check the harness and see its noise
+    #[arg(long)]
+    stand_in: bool,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let mut workloads = workloads::all();
+    if let Some(name) =
+        options.workloads.iter().find(|&name| workloads.iter().all(|known| known.name != name))
+    {
+        bail!("no workload is named {name:?}; --list shows them");
+    }
+    workloads.retain(|workload| {
+        options.workloads.is_empty() || options.workloads.iter().any(|name| name == workload.name)
+    });
+    if options.list {
+        workloads.iter().for_each(|workload| println!("{:12} {}", workload.name, workload.title));
+        return Ok(());
+    }
+    if let Some(directory) = &options.out {
+        fs::create_dir_all(directory)
+            .with_context(|| format!("cannot create {}", directory.display()))?;
+    }
+
+    process::allow_all_descriptors()?;
+    let stage = Stage::new(options.threads, options.stand_in)?;
+    let method = Method {
+        rounds: options.rounds.get(),
+        length: Duration::from_millis(options.round_time.get().into()),
+        pace: options.rate.map_or(Pace::FlatOut, |rate| Pace::PerSecond(rate.get().into())),
+    };
+    let preamble = report::preamble(&stage, method);
+    print!("{preamble}");
+    let mut outcomes = Vec::new();
+    for (index, workload) in workloads.iter().enumerate() {
+        eprintln!("\n[{}/{}] {}", index + 1, workloads.len(), workload.name);
+        let outcome = measure::run(&stage, method, workload);
+        print!("{}", report::details(&outcome));
+        outcomes.push(outcome);
+    }
+    let goals = report::goals(&outcomes);
+    print!("{goals}");
+
+    if let Some(directory) = &options.out {
+        let results = preamble + &goals + &outcomes.iter().map(report::details).collect::<String>();
+        let chart = chart::draw(
+            &outcomes,
+            if stage.stand_in { "Peers stand in for handbell here." } else { "" },
+        );
+        for (name, content) in [("results.md", results), ("chart.svg", chart)] {
+            let path = directory.join(name);
+            fs::write(&path, content)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+    }
+    let figures = outcomes.iter().flat_map(|outcome| &outcome.figures);
+    let failures = figures.filter(|figures| matches!(figures, Figures::Failed(_))).count();
+    ensure!(failures == 0, "{failures} of the measurements failed");
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Runs a workload: starts its entrants, and takes their figures.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use load::{Client, Pace, Traffic};
+
+use crate::outcome::{Figures, Outcome, Sample, Unit};
+use crate::stage::{Server, Stage};
+use crate::syscalls::Counter;
+use crate::workloads::{Entrant, Measure, Workload};
+
+/// Before the first round, for buffers to grow and pages to be touched.
+const WARM_UP: Duration = Duration::from_millis(100);
+/// Before each round, to refill the caches that the entrant before has used.
+const RUN_UP: Duration = Duration::from_millis(10);
+const COUNTING_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub struct Method {
+    pub rounds: usize,
+    pub length: Duration,
+    pub pace: Pace,
+}
+
+/// A server with a warm client. The server is dropped first, so that it does not report the client's leaving.
+struct Pair {
+    server: Server,
+    client: Client,
+}
+
+impl Pair {
+    fn open(stage: &Stage, entrant: &Entrant) -> Result<Option<Self>> {
+        let Some(server) = stage.start(entrant.program, entrant.traffic)? else { return Ok(None) };
+        let mut client = Client::open(&server.target, entrant.traffic, &stage.client_cores)?;
+        client.round(WARM_UP, Pace::FlatOut)?;
+        Ok(Some(Self { server, client }))
+    }
+
+    fn sample(&mut self, method: Method) -> Result<Sample> {
+        self.client.round(RUN_UP, method.pace)?;
+        let before = self.server.process.cpu_time()?;
+        let tally = self.client.round(method.length, method.pace)?;
+        let cpu = self.server.process.cpu_time()? - before;
+        ensure!(tally.messages > 0, "a round completed no message");
+        Ok(Sample {
+            messages: tally.messages as f64,
+            cpu,
+            elapsed: tally.elapsed,
+            p99: tally.latency(0.99),
+        })
+    }
+}
+
+pub fn run<'a>(stage: &Stage, method: Method, workload: &'a Workload) -> Outcome<'a> {
+    let each = |count: fn(&Stage, &Entrant) -> Result<Figures>| {
+        workload
+            .entrants
+            .iter()
+            .map(|entrant| count(stage, entrant).unwrap_or_else(Figures::Failed))
+            .collect()
+    };
+    let figures = match workload.measure {
+        Measure::Speed | Measure::Growth => shuffled_rounds(stage, method, &workload.entrants),
+        Measure::Memory => each(resident_bytes),
+        Measure::Syscalls => each(syscalls),
+    };
+    Outcome { workload, figures }
+}
+
+/// Gives every entrant one turn a round, in a fresh order, so that the machine's drift falls on all alike.
+fn shuffled_rounds(stage: &Stage, method: Method, entrants: &[Entrant]) -> Vec<Figures> {
+    let mut pairs = Vec::new();
+    let mut figures = Vec::new();
+    for (index, entrant) in entrants.iter().enumerate() {
+        figures.push(match Pair::open(stage, entrant) {
+            Ok(Some(pair)) => {
+                pairs.push((index, pair));
+                Figures::Rounds(Vec::new())
+            }
+            Ok(None) => Figures::Missing,
+            Err(error) => Figures::Failed(error),
+        });
+    }
+    for round in 1..=method.rounds {
+        progress(&format!("round {round} of {}", method.rounds));
+        fastrand::shuffle(&mut pairs);
+        pairs.retain_mut(|(index, pair)| figures[*index].add(pair.sample(method)));
+    }
+    progress("");
+    figures
+}
+
+fn progress(text: &str) {
+    if io::stderr().is_terminal() {
+        eprint!("\r\x1b[K{text}");
+    }
+}
+
+/// The growth of resident memory from one idle connection to many, per connection. Socket buffers are not part of it.
+fn resident_bytes(stage: &Stage, entrant: &Entrant) -> Result<Figures> {
+    let Traffic::Exchange { idle, .. } = entrant.traffic else {
+        bail!("this traffic has no idle connections")
+    };
+    let Some(server) = stage.start(entrant.program, entrant.traffic)? else {
+        return Ok(Figures::Missing);
+    };
+    let _first = load::idle_connections(server.target.address, 1)?;
+    let before = server.process.resident_bytes()?;
+    let _rest = load::idle_connections(server.target.address, idle)?;
+    let growth = server.process.resident_bytes()? - before;
+    drop(server);
+    Ok(Figures::Count(growth / idle as f64, Unit::ResidentBytes))
+}
+
+fn syscalls(stage: &Stage, entrant: &Entrant) -> Result<Figures> {
+    let Some(mut pair) = Pair::open(stage, entrant)? else { return Ok(Figures::Missing) };
+    let Some(counter) = Counter::attach(pair.server.process.id()) else {
+        return Ok(Figures::Missing);
+    };
+    let tool = counter.tool;
+    let tally = pair.client.round(COUNTING_TIME, Pace::FlatOut);
+    let calls = counter.finish().context("cannot count system calls")?;
+    Ok(Figures::Count(calls as f64 / tally?.messages as f64, Unit::Syscalls(tool)))
+}

@@ -1,0 +1,163 @@
+//! The servers that a workload can name, and the command line of each.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+/// One of handbell's examples.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Example {
+    Echo,
+    Frames,
+    Http,
+    Https,
+    Kv,
+    Chat,
+    Proxy,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Backend {
+    Uring,
+    Epoll,
+    Poll,
+    Select,
+}
+
+impl Backend {
+    pub fn name(self) -> &'static str {
+        match self {
+            Backend::Uring => "uring",
+            Backend::Epoll => "epoll",
+            Backend::Poll => "poll",
+            Backend::Select => "select",
+        }
+    }
+}
+
+/// How an example departs from its defaults.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Setting {
+    Default,
+    Backend(Backend),
+    BusyPoll { microseconds: u32 },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Program {
+    Handbell(Example, Setting),
+    Floor,
+    FloorHttp,
+    Hyper,
+    HyperPipelineFlush,
+    HyperTls,
+    MayMinihttp,
+    Monoio,
+    MonoioDeferred,
+    Redis,
+    Threaded,
+    Tokio,
+    TokioChat,
+    TokioChatJoined,
+    TokioFrames,
+    TokioProxy,
+}
+
+impl Program {
+    pub fn label(self) -> String {
+        match self {
+            Program::Handbell(_, Setting::Default) => "handbell",
+            Program::Handbell(_, Setting::Backend(backend)) => {
+                return format!("handbell on {}", backend.name());
+            }
+            Program::Handbell(_, Setting::BusyPoll { .. }) => "handbell, busy-polling",
+            Program::Floor | Program::FloorHttp => "floor",
+            Program::Hyper => "hyper",
+            Program::HyperPipelineFlush => "hyper, pipeline_flush",
+            Program::HyperTls => "hyper with rustls",
+            Program::MayMinihttp => "may_minihttp",
+            Program::Monoio => "monoio",
+            Program::MonoioDeferred => "monoio, DEFER_TASKRUN",
+            Program::Redis => "redis-server",
+            Program::Threaded => "thread per connection",
+            Program::Tokio => "tokio",
+            Program::TokioChat => "tokio broadcast",
+            Program::TokioChatJoined => "tokio, one post per read",
+            Program::TokioFrames => "tokio, buffered writes",
+            Program::TokioProxy => "tokio copy_bidirectional",
+        }
+        .to_owned()
+    }
+
+    /// The executable, which may not exist, and the arguments that choose this server in it.
+    pub fn command(self) -> Result<(PathBuf, Vec<String>)> {
+        let peer = match self {
+            Program::Handbell(example, setting) => return Ok(example.command(setting)),
+            Program::Redis => return Ok(("redis-server".into(), Vec::new())),
+            Program::Floor => "floor-echo",
+            Program::FloorHttp => "floor-http",
+            Program::Hyper => "hyper",
+            Program::HyperPipelineFlush => "hyper-pipeline-flush",
+            Program::HyperTls => "hyper-tls",
+            Program::MayMinihttp => "may-minihttp",
+            Program::Monoio => "monoio-echo",
+            Program::MonoioDeferred => "monoio-echo-deferred",
+            Program::Threaded => "threaded-echo",
+            Program::Tokio => "tokio-echo",
+            Program::TokioChat => "tokio-chat",
+            Program::TokioChatJoined => "tokio-chat-joined",
+            Program::TokioFrames => "tokio-frames",
+            Program::TokioProxy => "tokio-proxy",
+        };
+        Ok((env::current_exe()?.with_file_name("peers"), vec![peer.to_owned()]))
+    }
+
+    /// The peer that does the same job, if this is one of handbell's examples.
+    pub fn stand_in(self) -> Program {
+        let Program::Handbell(example, _) = self else { return self };
+        match example {
+            Example::Echo => Program::Tokio,
+            Example::Frames => Program::TokioFrames,
+            Example::Http => Program::HyperPipelineFlush,
+            Example::Https => Program::HyperTls,
+            Example::Kv => Program::Redis,
+            Example::Chat => Program::TokioChat,
+            Example::Proxy => Program::TokioProxy,
+        }
+    }
+
+    pub fn speaks_tls(self) -> bool {
+        self.stand_in() == Program::HyperTls
+    }
+
+    pub fn is_proxy(self) -> bool {
+        self.stand_in() == Program::TokioProxy
+    }
+}
+
+impl Example {
+    fn command(self, setting: Setting) -> (PathBuf, Vec<String>) {
+        let (name, mut arguments) = match self {
+            Example::Echo => ("echo", vec![]),
+            Example::Frames => ("echo", vec!["--framing".to_owned(), "length".to_owned()]),
+            Example::Http | Example::Https => ("http", vec![]),
+            Example::Kv => ("kv", vec![]),
+            Example::Chat => ("chat", vec![]),
+            Example::Proxy => ("proxy", vec![]),
+        };
+        match setting {
+            Setting::Default => {}
+            Setting::Backend(backend) => {
+                arguments.extend(["--backend".to_owned(), backend.name().to_owned()])
+            }
+            Setting::BusyPoll { microseconds } => {
+                arguments.extend(["--busy-poll".to_owned(), microseconds.to_string()])
+            }
+        }
+        (
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/release/examples").join(name),
+            arguments,
+        )
+    }
+}

@@ -1,0 +1,125 @@
+//! Divides the cores between servers and client, and starts servers on theirs.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, TcpListener};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use load::{Core, Protocol, Target, Traffic, Trust};
+use tempfile::TempDir;
+
+use crate::process::Process;
+use crate::program::Program;
+
+/// A running server.
+pub struct Server {
+    pub process: Process,
+    pub target: Target,
+    /// The echo server behind a proxy.
+    _upstream: Option<Process>,
+}
+
+pub struct Stage {
+    pub threads: usize,
+    pub client_cores: Vec<Core>,
+    server_cores: Vec<Core>,
+    /// Whether peers take the place of handbell's examples.
+    pub stand_in: bool,
+    trust: Trust,
+    /// Holds the certificate and key, and is the servers' working directory.
+    directory: TempDir,
+}
+
+impl Stage {
+    pub fn new(threads: usize, stand_in: bool) -> Result<Self> {
+        let mut server_cores = Core::allowed()?;
+        let (loops, cores) = (threads.max(1), server_cores.len());
+        ensure!(
+            cores > loops,
+            "{loops} loops and the client need {} cores, and there are {cores}",
+            loops + 1
+        );
+        let mut client_cores = server_cores.split_off(loops);
+        client_cores.truncate(2 * loops);
+
+        let directory = TempDir::new()?;
+        let identity = rcgen::generate_simple_self_signed([Trust::NAME.to_owned()])?;
+        fs::write(directory.path().join("cert.pem"), identity.cert.pem())?;
+        fs::write(directory.path().join("key.pem"), identity.signing_key.serialize_pem())?;
+        let trust = Trust::only(identity.cert.der().clone())?;
+        Ok(Self { threads, client_cores, server_cores, stand_in, trust, directory })
+    }
+
+    /// Starts `program` with its best settings for `traffic`, or returns `None` if it is not installed.
+    pub fn start(&self, program: Program, traffic: Traffic) -> Result<Option<Server>> {
+        let program = if self.stand_in { program.stand_in() } else { program };
+        let mut command = self.command(program, traffic)?;
+        let mut _upstream = None;
+        if program.is_proxy() {
+            // On the client's side, so that the proxy has its cores to itself.
+            let mut floor =
+                Process::spawn(&mut self.command(Program::Floor, traffic)?, self.upstream_cores())?;
+            command.args(["--upstream", &floor.announced_address()?.to_string()]);
+            _upstream = Some(floor);
+        }
+        // redis-server cannot be asked for any free port.
+        let chosen = (program == Program::Redis)
+            .then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr());
+        let chosen = chosen.transpose()?;
+        if let Some(address) = chosen {
+            command.args([
+                "--bind",
+                &address.ip().to_string(),
+                "--port",
+                &address.port().to_string(),
+            ]);
+        }
+
+        let mut process = match Process::spawn(&mut command, &self.server_cores) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            process => process.with_context(|| format!("cannot start {command:?}"))?,
+        };
+        let address = match chosen {
+            Some(address) => process.line_with("Ready to accept connections").map(|_| address),
+            None => process.announced_address(),
+        };
+        let address = address.with_context(|| format!("{command:?} did not start listening"))?;
+        let trust = program.speaks_tls().then(|| self.trust.clone());
+        Ok(Some(Server { process, target: Target { address, trust }, _upstream }))
+    }
+
+    /// The last of the client's cores, which it shares when it has only one.
+    fn upstream_cores(&self) -> &[Core] {
+        &self.client_cores[self.client_cores.len() - 1..]
+    }
+
+    fn command(&self, program: Program, traffic: Traffic) -> Result<Command> {
+        let (executable, arguments) = program.command()?;
+        let mut command = Command::new(executable);
+        command.args(arguments).current_dir(self.directory.path());
+        if program == Program::Redis {
+            command.args([
+                "--save",
+                "",
+                "--appendonly",
+                "no",
+                "--io-threads",
+                &self.threads.max(1).to_string(),
+            ]);
+            command.args(["--io-threads-do-reads", "yes", "--latency-tracking", "no"]);
+            return Ok(command);
+        }
+        command.args(["--listen", "127.0.0.1:0", "--threads", &self.threads.to_string()]);
+        if program.speaks_tls() {
+            command.args(["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
+        }
+        if let Traffic::Exchange { protocol: Protocol::Echo { bytes }, .. } = traffic
+            && !matches!(program, Program::Handbell(..))
+        {
+            // A read that does not fill the buffer tells the peer that the socket is empty, which saves it a call.
+            command.args(["--buffer", &(2 * bytes).max(4096).to_string()]);
+        }
+        Ok(command)
+    }
+}

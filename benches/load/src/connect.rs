@@ -1,0 +1,62 @@
+//! Opens connections, and holds the blocking exchanges that come before a measurement.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::round::PATIENCE;
+use crate::tls::Trust;
+
+/// A server to load.
+#[derive(Clone)]
+pub struct Target {
+    pub address: SocketAddr,
+    /// Present when the server speaks TLS.
+    pub trust: Option<Trust>,
+}
+
+pub(crate) fn open(address: SocketAddr) -> Result<TcpStream> {
+    let stream = TcpStream::connect_timeout(&address, PATIENCE)
+        .with_context(|| format!("cannot connect to {address}"))?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))?;
+    Ok(stream)
+}
+
+/// Opens connections to an echo server, and exchanges one message on each, so that the server has set each up in full.
+pub fn idle_connections(address: SocketAddr, count: usize) -> Result<Vec<TcpStream>> {
+    let open_one = |index| {
+        let mut stream = open(address)?;
+        let message = format!("{index:064}");
+        stream.write_all(message.as_bytes())?;
+        expect(&mut stream, message.as_bytes())?;
+        Ok(stream)
+    };
+    (0..count).map(open_one).collect()
+}
+
+/// Reads `reply`, and fails on anything else.
+pub(crate) fn expect(stream: &mut TcpStream, reply: &[u8]) -> Result<()> {
+    let mut received = vec![0; reply.len()];
+    stream
+        .read_exact(&mut received)
+        .with_context(|| format!("no reply where {} was due", excerpt(reply)))?;
+    same(&received, reply)
+}
+
+pub(crate) fn same(received: &[u8], expected: &[u8]) -> Result<()> {
+    ensure!(
+        received == expected,
+        "received {} in place of {}",
+        excerpt(received),
+        excerpt(expected)
+    );
+    Ok(())
+}
+
+/// The start of `bytes`, quoted for an error message.
+pub(crate) fn excerpt(bytes: &[u8]) -> String {
+    format!("\"{}\"", bytes[..bytes.len().min(200)].escape_ascii())
+}
