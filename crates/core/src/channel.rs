@@ -170,6 +170,10 @@ impl Channels {
         !self.always_ready.is_empty()
     }
 
+    pub fn is_reading(&self, channel: ChannelId) -> bool {
+        self.entries.get(channel.key).is_some_and(|entry| entry.interest.reads())
+    }
+
     pub fn add_always_ready(&self, found: &mut Vec<(Token, Ready)>) {
         let ready = Ready::READ.with(Ready::WRITE, true);
         found.extend(self.always_ready.iter().map(|&key| (Source::Channel(key).token(), ready)));

@@ -16,9 +16,10 @@ pub use crate::queue::PostMeter;
 pub use crate::readiness::Ready;
 pub use crate::slots::{Key, Slots};
 pub use crate::sys::{
-    Batch, Pages, Sends, is_in_progress, is_transient, pin_thread, send_file, unsent_bytes,
+    ACCEPT_FLAGS, Batch, Pages, SEND_FLAGS, Sends, is_in_progress, is_transient, pin_thread,
+    send_file, unsent_bytes,
 };
-use crate::{Context, LoopBuilder, LoopHandle};
+use crate::{ChannelId, Context, LoopBuilder, LoopHandle};
 pub(crate) use continuation::Continuation;
 pub use continuation::{Completer, continue_with};
 pub(crate) use io::Source;
@@ -107,6 +108,22 @@ pub fn contain<R>(cx: &mut Context, what: &str, work: impl FnOnce(&mut Context) 
 /// Quits the loop, and makes its `run` return `error`.
 pub fn fail(cx: &mut Context, error: std::io::Error) {
     cx.fail(error);
+}
+
+/// Whether the channel is still on the loop, with read interest.
+pub fn is_reading(cx: &Context, channel: ChannelId) -> bool {
+    cx.channels.is_reading(channel)
+}
+
+/// The error that the loop's `run` is going to return, if any.
+pub fn failure(cx: &Context) -> Option<&std::io::Error> {
+    cx.failure.as_ref()
+}
+
+/// The time now, where [`Context::now`] is the start of the turn.
+#[inline]
+pub fn clock(cx: &Context) -> Instant {
+    cx.clock.read()
 }
 
 /// Stops the loop's clock at `time`. From now on, only this function moves it.

@@ -15,7 +15,8 @@ use nix::unistd::Pid;
 pub use batch::{Batch, Sends};
 pub(crate) use notify::{Alarm, Doorbell};
 pub use pages::Pages;
-pub use socket::{is_in_progress, is_transient, send_file, unsent_bytes};
+pub use ring::SEND_FLAGS;
+pub use socket::{ACCEPT_FLAGS, is_in_progress, is_transient, send_file, unsent_bytes};
 
 /// Pins the calling thread to the `nth` of the CPUs that it may use, counting round.
 pub fn pin_thread(nth: usize) -> io::Result<()> {

@@ -12,7 +12,8 @@ use nix::errno::Errno;
 use nix::libc;
 
 const RECEIVE_FLAGS: i32 = libc::MSG_DONTWAIT;
-const SEND_FLAGS: i32 = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+/// Makes a send neither block nor raise `SIGPIPE`.
+pub const SEND_FLAGS: i32 = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
 
 #[derive(Clone, Copy)]
 pub(super) enum Call {

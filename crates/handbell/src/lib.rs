@@ -1,0 +1,64 @@
+//! A multi-threaded TCP framework for Linux in the style of muduo: one event loop per thread,
+//! plain callbacks, and buffers that the framework owns.
+//!
+//! ```no_run
+//! use handbell::prelude::*;
+//!
+//! struct Echo;
+//!
+//! impl Handler for Echo {
+//!     fn on_message(&mut self, conn: &mut TcpConnection, _: &mut (), input: &mut Input) -> io::Result<()> {
+//!         conn.send(input.take_all());
+//!         Ok(())
+//!     }
+//! }
+//!
+//! fn main() -> io::Result<()> {
+//!     TcpServer::builder().threads(4).listen("127.0.0.1:2007", |_| Echo).run()
+//! }
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Serve connections | [`Handler`], [`TcpConnection`], [`Input`], [`ServerBuilder`] |
+//! | Dial out | [`ContextExt::connect`], [`TcpClient`] |
+//! | Share state between connections | [`LoopState`], [`Handler::with_state`] |
+//! | Cross threads | [`ConnHandle`], [`LoopHandle`], [`WorkerPool`] |
+//! | Use timers, signals and other descriptors | [`Context`], [`Channel`], [`UdpChannel`] |
+//! | Bound memory and time | [`Limits`], [`CloseKind`] |
+//! | Test a handler | [`testing`] |
+//!
+//! The feature `tls` adds the module `tls`, and `http` the module `http`. `rustls-0_23` adds
+//! constructors that take configurations from that version of rustls.
+
+#![forbid(unsafe_code)]
+
+pub use handbell_core::{
+    Backend, Channel, ChannelId, Context, Event, EventLoop, EventLoopThread, Interest, LoopBuilder,
+    LoopClosed, LoopHandle, LoopState, PanicPolicy, Signal, TimerId, Trigger, Turn, UnknownBackend,
+    WorkerError, WorkerPool,
+};
+#[cfg(feature = "http")]
+#[doc(inline)]
+pub use handbell_http as http;
+#[cfg(feature = "tls")]
+pub use handbell_net::tls;
+pub use handbell_net::{
+    Acceptor, Address, Assignment, ClientBuilder, CloseKind, CloseReason, ConnClosed, ConnHandle,
+    ConnId, Connector, ContextExt, Datagram, Endpoint, EventLoopThreadPool, Handler, Incoming,
+    Input, Limits, Payload, ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer, TimerKey,
+    UdpChannel, WhenFull, WithState, testing,
+};
+
+/// What most handlers need, and `std::io` for their results: `use handbell::prelude::*;`.
+pub mod prelude {
+    #[doc(no_inline)]
+    pub use std::io;
+
+    #[doc(no_inline)]
+    pub use crate::{
+        CloseKind, CloseReason, ConnHandle, ConnId, Context, ContextExt, EventLoop,
+        EventLoopThreadPool, Handler, Input, Limits, LoopState, Payload, TcpConnection, TcpServer,
+        TimerKey,
+    };
+}

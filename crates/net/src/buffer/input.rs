@@ -1,0 +1,226 @@
+//! `Input`: received bytes as a handler sees them, and the framing that it can ask for.
+
+use std::cell::Cell;
+use std::{fmt, io};
+
+use super::Fifo;
+use super::pool::Reusable;
+
+/// The bytes that have arrived and are not yet consumed. What a handler leaves here comes again,
+/// with more behind it.
+///
+/// The `take` methods consume what they return, and consume nothing when they give `None`.
+///
+/// ```
+/// let mut input = handbell::Input::new(b"one\r\ntwo\nthr");
+/// assert_eq!(input.take_line(80)?, Some(&b"one"[..]));
+/// assert_eq!(input.take_line(80)?, Some(&b"two"[..]));
+/// assert_eq!(input.take_line(80)?, None);
+/// assert_eq!(input.peek(), b"thr");
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct Input<'a> {
+    bytes: &'a [u8],
+    searched: Cell<Searched>,
+}
+
+/// The last search that failed, so that the next need not cover the same bytes. Without it, a
+/// long line that arrives in small pieces would take quadratic time.
+#[derive(Clone, Copy, Default)]
+struct Searched {
+    delimiter: Option<Delimiter>,
+    /// No match starts before this.
+    clear: usize,
+}
+
+/// Up to 15 bytes, and then their number.
+#[derive(Clone, Copy, PartialEq)]
+struct Delimiter([u8; 16]);
+
+impl Delimiter {
+    fn new(bytes: &[u8]) -> Option<Self> {
+        let mut packed = [bytes.len() as u8; 16];
+        packed[..15].get_mut(..bytes.len())?.copy_from_slice(bytes);
+        Some(Self(packed))
+    }
+}
+
+impl<'a> Input<'a> {
+    /// Wraps bytes of your own, to test a parser.
+    #[inline]
+    #[must_use]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, searched: Cell::default() }
+    }
+
+    /// How many bytes there are.
+    #[inline]
+    #[must_use]
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Whether there are none.
+    #[inline]
+    #[must_use]
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// All the bytes, without consuming them.
+    #[inline]
+    #[must_use]
+    pub fn peek(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// Drops the first `bytes`.
+    ///
+    /// # Panics
+    /// If there are fewer.
+    #[inline]
+    pub fn consume(&mut self, bytes: usize) {
+        assert!(bytes <= self.len(), "cannot consume {bytes} bytes of {}", self.len());
+        self.bytes = &self.bytes[bytes..];
+        let searched = self.searched.get_mut();
+        searched.clear = searched.clear.saturating_sub(bytes);
+    }
+
+    /// The first `bytes`, once they have all arrived.
+    #[inline]
+    pub fn take(&mut self, bytes: usize) -> Option<&'a [u8]> {
+        let taken = self.bytes.get(..bytes)?;
+        self.consume(bytes);
+        Some(taken)
+    }
+
+    /// Everything. Sending a large part of it on costs no copy.
+    #[inline]
+    pub fn take_all(&mut self) -> &'a [u8] {
+        let all = self.bytes;
+        self.consume(all.len());
+        all
+    }
+
+    /// Where `delimiter` first starts. Repeating a search, for up to 15 bytes, covers only what
+    /// has arrived since.
+    #[must_use]
+    pub fn find(&self, delimiter: impl AsRef<[u8]>) -> Option<usize> {
+        let delimiter = delimiter.as_ref();
+        let last = self.searched.get();
+        let repeated = last.clear > 0
+            && last.delimiter.is_some()
+            && last.delimiter == Delimiter::new(delimiter);
+        let from = if repeated { last.clear } else { 0 };
+        let found = match delimiter {
+            [byte] => memchr::memchr(*byte, &self.bytes[from..]),
+            _ => memchr::memmem::find(&self.bytes[from..], delimiter),
+        };
+        if found.is_none() {
+            let clear = (self.len() + 1).saturating_sub(delimiter.len());
+            self.searched.set(Searched { delimiter: Delimiter::new(delimiter), clear });
+        }
+        found.map(|at| from + at)
+    }
+
+    /// The next line, without its LF or CRLF.
+    ///
+    /// # Errors
+    /// As soon as the line is known to be longer than `max` bytes.
+    pub fn take_line(&mut self, max: usize) -> io::Result<Option<&'a [u8]>> {
+        let end = self.find(b"\n");
+        let line = &self.bytes[..end.unwrap_or(self.len())];
+        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        if line.len() > max {
+            return Err(invalid(format!("a line is longer than {max} bytes")));
+        }
+        Ok(end.map(|end| {
+            self.consume(end + 1);
+            line
+        }))
+    }
+
+    /// The body of the next frame: a 4-byte big-endian length, and then that many bytes.
+    /// [`TcpConnection::send_frame`](crate::TcpConnection::send_frame) writes one.
+    ///
+    /// # Errors
+    /// As soon as the length has arrived, if it is more than `max`.
+    #[inline]
+    pub fn take_frame(&mut self, max: usize) -> io::Result<Option<&'a [u8]>> {
+        let Some((length, rest)) = self.bytes.split_first_chunk() else { return Ok(None) };
+        let length = u32::from_be_bytes(*length) as usize;
+        if length > max {
+            return Err(invalid(format!("a frame of {length} bytes is longer than {max}")));
+        }
+        Ok(rest.get(..length).inspect(|_| self.consume(4 + length)))
+    }
+}
+
+macro_rules! integers {
+    ($($int:ty: $peek:ident, $take:ident;)*) => {
+        impl Input<'_> {$(
+            #[doc = concat!("The big-endian `", stringify!($int), "` at the front, without consuming it.")]
+            #[inline]
+            #[must_use]
+            pub fn $peek(&self) -> Option<$int> {
+                self.bytes.first_chunk().copied().map(<$int>::from_be_bytes)
+            }
+
+            #[doc = concat!("The big-endian `", stringify!($int), "` at the front.")]
+            #[inline]
+            pub fn $take(&mut self) -> Option<$int> {
+                self.$peek().inspect(|_| self.consume(size_of::<$int>()))
+            }
+        )*}
+    };
+}
+
+integers! {
+    u8: peek_u8, take_u8;
+    u16: peek_u16, take_u16;
+    u32: peek_u32, take_u32;
+    u64: peek_u64, take_u64;
+}
+
+#[cold]
+fn invalid(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, message)
+}
+
+impl fmt::Debug for Input<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Input").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
+
+/// The input that a connection keeps between callbacks.
+#[derive(Default)]
+pub(crate) struct Unread {
+    pub bytes: Fifo,
+    searched: Searched,
+}
+
+impl Unread {
+    /// Keeps what a handler left of bytes that were not stored here.
+    pub fn keep(&mut self, left: &Input<'_>) {
+        self.bytes.append(left.bytes);
+        self.searched = left.searched.get();
+    }
+
+    /// Shows the bytes to `handler`, and drops those that it consumes.
+    pub fn lend(&mut self, handler: impl FnOnce(&mut Input<'_>)) {
+        let mut input = Input { bytes: &self.bytes, searched: self.searched.into() };
+        handler(&mut input);
+        self.searched = input.searched.get();
+        // `saturating`, because a handler can overwrite its input with a longer one.
+        self.bytes.consume(self.bytes.len().saturating_sub(input.len()));
+    }
+}
+
+impl Reusable for Unread {
+    fn reset(&mut self) -> usize {
+        self.bytes.clear();
+        self.searched = Searched::default();
+        self.bytes.capacity()
+    }
+}

@@ -1,0 +1,92 @@
+//! `Limits`: what one connection may hold, and how long it may wait.
+
+use std::time::Duration;
+
+const MIB: usize = 1 << 20;
+
+/// The bounds on one connection. Give them to a server or a [`Connector`](crate::Connector), or
+/// change them with [`TcpConnection::set_limits`](crate::TcpConnection::set_limits).
+///
+/// ```
+/// use std::time::Duration;
+/// use handbell::{Limits, TcpServer};
+///
+/// let limits = Limits::new().max_output(4 << 20).idle_timeout(Duration::from_secs(300));
+/// let server = TcpServer::builder().limits(limits);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "limits apply only once a server, connector or connection is given them"]
+pub struct Limits {
+    pub(crate) high_water: usize,
+    /// `None` pauses the connections that were accepted, and not those that were dialled.
+    pub(crate) pause_at_high_water: Option<bool>,
+    pub(crate) max_output: usize,
+    pub(crate) max_input: usize,
+    pub(crate) idle_timeout: Option<Duration>,
+    pub(crate) write_stall_timeout: Duration,
+    pub(crate) linger_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            high_water: MIB,
+            pause_at_high_water: None,
+            max_output: 64 * MIB,
+            max_input: 16 * MIB,
+            idle_timeout: None,
+            write_stall_timeout: Duration::from_secs(60),
+            linger_timeout: Duration::from_secs(5),
+        }
+    }
+}
+
+impl Limits {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Output above this many bytes counts as full, until it has drained to half. The default is
+    /// 1 MiB.
+    pub fn high_water(self, bytes: usize) -> Self {
+        Self { high_water: bytes, ..self }
+    }
+
+    /// Whether to stop reading while output is full. By default accepted connections do, and
+    /// dialled ones do not. Turn it off for a relay, and for clients that write everything before
+    /// they read: both ends would wait for ever.
+    pub fn pause_at_high_water(self, pause: bool) -> Self {
+        Self { pause_at_high_water: Some(pause), ..self }
+    }
+
+    /// Sending more, while this much is left from earlier turns, resets the connection. So one
+    /// large reply is never refused. The default is 64 MiB.
+    pub fn max_output(self, bytes: usize) -> Self {
+        Self { max_output: bytes, ..self }
+    }
+
+    /// A handler that leaves more than this unread has its connection closed. The default is
+    /// 16 MiB.
+    pub fn max_input(self, bytes: usize) -> Self {
+        Self { max_input: bytes, ..self }
+    }
+
+    /// Calls [`on_idle`](crate::Handler::on_idle), which by default closes, when no byte has moved
+    /// either way for this long. The default is `None`.
+    pub fn idle_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
+        Self { idle_timeout: timeout.into(), ..self }
+    }
+
+    /// Resets the connection when the peer has taken none of the waiting output for this long.
+    /// The default is 60 s.
+    pub fn write_stall_timeout(self, timeout: Duration) -> Self {
+        Self { write_stall_timeout: timeout, ..self }
+    }
+
+    /// How long a closed connection, with all its output delivered, waits for the peer to close
+    /// too. The default is 5 s.
+    pub fn linger_timeout(self, timeout: Duration) -> Self {
+        Self { linger_timeout: timeout, ..self }
+    }
+}

@@ -1,0 +1,145 @@
+//! Why a connection ended.
+
+use std::sync::Arc;
+use std::{error::Error, fmt, io};
+
+macro_rules! close_kinds {
+    ($($(#[$doc:meta])* $kind:ident: $name:literal, $text:literal;)*) => {
+        /// The kinds of [`CloseReason`], whose example shows one in use.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum CloseKind {
+            $($(#[$doc])* $kind,)*
+        }
+
+        impl CloseKind {
+            pub(crate) const ALL: &[Self] = &[$(Self::$kind),*];
+
+            /// A name in `snake_case`, for labels and logs.
+            #[must_use]
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$kind => $name,)* }
+            }
+
+            fn text(self) -> &'static str {
+                match self { $(Self::$kind => $text,)* }
+            }
+        }
+    };
+}
+
+close_kinds! {
+    /// The peer ended its output, and then this side did.
+    PeerClosed: "peer_closed", "closed by the peer";
+    /// This side called `close`.
+    Closed: "closed", "closed by this side";
+    /// The handler gave the connection to another. The connection itself goes on.
+    HandedOver: "handed_over", "handed to another handler";
+    /// The server or the loop stopped. If that dropped output, the reason has an error.
+    Shutdown: "shutdown", "closed to shut down";
+    /// The idle deadline passed.
+    Idle: "idle", "idle for too long";
+    /// After `close`, the peer took all the output but did not close in time.
+    LingerExpired: "linger_expired", "the peer did not close in time";
+    /// This side called `abort`.
+    Aborted: "aborted", "aborted by this side";
+    /// The peer reset the connection.
+    Reset: "reset", "reset by the peer";
+    /// The socket failed, or a file that was being sent did.
+    Io: "io", "the transfer failed";
+    /// A callback returned an error.
+    Handler: "handler", "the handler failed";
+    /// A callback panicked.
+    Panicked: "panicked", "the handler panicked";
+    /// No address could be found or reached in time.
+    ConnectFailed: "connect_failed", "cannot connect";
+    /// The TLS handshake failed, or a record was bad.
+    Tls: "tls", "TLS failed";
+    /// The TLS handshake took too long.
+    HandshakeTimeout: "handshake_timeout", "the TLS handshake took too long";
+    /// A TLS stream ended without `close_notify`, so its end may be missing.
+    Truncated: "truncated", "the TLS stream ended without close_notify";
+    /// The peer took no output for too long.
+    WriteStalled: "write_stalled", "the peer stopped reading";
+    /// More was sent while output was past its cap.
+    OutputLimit: "output_limit", "too much output was waiting";
+    /// Unread input passed its cap.
+    InputLimit: "input_limit", "too much input was unread";
+    /// The server's buffers passed their budget, and this connection held the most.
+    BufferBudget: "buffer_budget", "it held the most when the server's buffers were full";
+}
+
+/// Why a connection ended.
+///
+/// ```
+/// use handbell::{CloseKind, CloseReason};
+///
+/// fn report(reason: &CloseReason) {
+///     if !reason.is_clean() && reason.kind() != CloseKind::Reset {
+///         eprintln!("lost a connection: {reason}");
+///     }
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct CloseReason {
+    kind: CloseKind,
+    error: Option<Arc<io::Error>>,
+}
+
+impl CloseReason {
+    pub(crate) fn new(kind: CloseKind) -> Self {
+        Self { kind, error: None }
+    }
+
+    pub(crate) fn because(kind: CloseKind, error: io::Error) -> Self {
+        Self { kind, error: Some(Arc::new(error)) }
+    }
+
+    pub(crate) fn of_socket(error: io::Error) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected};
+        let reset = matches!(error.kind(), ConnectionReset | BrokenPipe | NotConnected);
+        Self::because(if reset { CloseKind::Reset } else { CloseKind::Io }, error)
+    }
+
+    /// What happened.
+    #[must_use]
+    pub fn kind(&self) -> CloseKind {
+        self.kind
+    }
+
+    /// The error behind it, if there was one.
+    #[must_use]
+    pub fn error(&self) -> Option<&io::Error> {
+        self.error.as_deref()
+    }
+
+    /// Whether nothing failed, and all the output was written.
+    #[must_use]
+    pub fn is_clean(&self) -> bool {
+        use CloseKind::{Closed, HandedOver, Idle, LingerExpired, PeerClosed, Shutdown};
+        self.error.is_none()
+            && matches!(
+                self.kind,
+                PeerClosed | Closed | HandedOver | Shutdown | Idle | LingerExpired
+            )
+    }
+}
+
+impl fmt::Display for CloseReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.error, self.kind) {
+            // That error says what was dialled.
+            (Some(error), CloseKind::ConnectFailed) => error.fmt(f),
+            (None, _) | (_, CloseKind::Reset) => f.write_str(self.kind.text()),
+            (Some(error), _) => write!(f, "{}: {error}", self.kind.text()),
+        }
+    }
+}
+
+impl Error for CloseReason {}
+
+impl From<CloseReason> for io::Error {
+    fn from(reason: CloseReason) -> Self {
+        Self::new(reason.error().map_or(io::ErrorKind::BrokenPipe, io::Error::kind), reason)
+    }
+}

@@ -1,0 +1,243 @@
+//! `Acceptor`: where a server listens, and the sockets that come of it.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{self, Path, PathBuf};
+use std::{fmt, fs, io};
+
+use handbell_core::driver::explain;
+use socket2::{SockAddr, Socket, Type};
+
+use crate::conn::Security;
+use crate::{Address, Endpoint};
+
+/// Where and how a server listens. Anything that makes an [`Endpoint`] makes one with the defaults.
+///
+/// ```
+/// use handbell::Acceptor;
+///
+/// let bound_later = Acceptor::new("127.0.0.1:2007").backlog(128);
+/// let bound_already = Acceptor::from_fd(std::net::TcpListener::bind("127.0.0.1:0")?);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[must_use = "an acceptor listens only once its server has started"]
+pub struct Acceptor {
+    source: Source,
+    backlog: i32,
+    reuse_port: bool,
+    pub(crate) security: Option<Security>,
+}
+
+#[derive(Debug)]
+enum Source {
+    Endpoint(Endpoint),
+    Inherited(Socket),
+}
+
+impl Acceptor {
+    /// Listens on `endpoint`, and for a name on each of its addresses. Port 0 takes a free port.
+    ///
+    /// A Unix socket file is replaced only if no server answers on it, and is removed at the end.
+    /// `[::]` takes IPv4 too, unless the server also listens on an IPv4 address.
+    pub fn new(endpoint: impl Into<Endpoint>) -> Self {
+        Self::with(Source::Endpoint(endpoint.into()))
+    }
+
+    /// Uses a listening socket that you made or inherited. Several processes can share one, and
+    /// on `uring` and `epoll` a new connection does not wake them all.
+    pub fn from_fd(listener: impl Into<OwnedFd>) -> Self {
+        Self::with(Source::Inherited(listener.into().into()))
+    }
+
+    fn with(source: Source) -> Self {
+        // The kernel cuts the backlog down to its own maximum.
+        Self { source, backlog: i32::MAX, reuse_port: false, security: None }
+    }
+
+    /// How many connections may wait to be accepted. The default is the system's maximum,
+    /// `net.core.somaxconn`. A socket from [`from_fd`](Self::from_fd) keeps its own.
+    pub fn backlog(self, connections: u32) -> Self {
+        Self { backlog: connections.try_into().unwrap_or(i32::MAX), ..self }
+    }
+
+    /// Gives each loop a TCP socket of its own, with `SO_REUSEPORT`. The kernel then assigns the
+    /// connections, and other processes of this user can share the port. The default is off.
+    pub fn reuse_port(self, reuse_port: bool) -> Self {
+        Self { reuse_port, ..self }
+    }
+
+    pub(super) fn names_ipv4(&self) -> bool {
+        let Source::Endpoint(endpoint) = &self.source else { return false };
+        endpoint.known().and_then(Address::as_inet).is_some_and(|inet| inet.is_ipv4())
+    }
+
+    /// Makes the sockets for a server with so many `loops`.
+    pub(super) fn open(self, loops: usize, only_v6: bool) -> io::Result<Vec<Listener>> {
+        let options = Options { backlog: self.backlog, reuse_port: self.reuse_port, only_v6 };
+        match self.source {
+            Source::Endpoint(endpoint) => options
+                .bind_all(&endpoint, loops)
+                .map_err(|error| explain(format_args!("cannot listen on {endpoint}"), error)),
+            Source::Inherited(socket) => {
+                let what = format!("cannot listen on descriptor {}", socket.as_raw_fd());
+                Listener::inherit(socket).map(|one| vec![one]).map_err(|error| explain(what, error))
+            }
+        }
+    }
+}
+
+impl<E: Into<Endpoint>> From<E> for Acceptor {
+    fn from(endpoint: E) -> Self {
+        Self::new(endpoint)
+    }
+}
+
+impl fmt::Debug for Acceptor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Acceptor")
+            .field("source", &self.source)
+            .field("reuse_port", &self.reuse_port)
+            .field("tls", &self.security.is_some())
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Options {
+    backlog: i32,
+    reuse_port: bool,
+    only_v6: bool,
+}
+
+impl Options {
+    fn bind_all(self, endpoint: &Endpoint, loops: usize) -> io::Result<Vec<Listener>> {
+        let mut listeners: Vec<Listener> = Vec::new();
+        let mut missing = None;
+        for address in endpoint.resolve()? {
+            let mut address = address.to_kernel()?;
+            // All the addresses of a name get the port that the first was given.
+            let port = listeners.first().and_then(|first| first.address.as_inet());
+            if let (Some(mut inet), Some(first)) = (address.as_socket(), port) {
+                inet.set_port(first.port());
+                address = inet.into();
+            }
+            match self.bind(&address, 0) {
+                Ok(first) => {
+                    let others = if let Place::Loop(_) = first.place { 1..loops } else { 0..0 };
+                    let bound = first.socket.local_addr()?;
+                    listeners.push(first);
+                    for index in others {
+                        listeners.push(self.bind(&bound, index)?);
+                    }
+                }
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
+                // `localhost` names `::1` even where IPv6 is off.
+                Err(error) => missing = Some(error),
+            }
+        }
+        missing.filter(|_| listeners.is_empty()).map_or(Ok(listeners), Err)
+    }
+
+    fn bind(self, address: &SockAddr, index: usize) -> io::Result<Listener> {
+        let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+        let (mut place, mut file) = (Place::Home, None);
+        if let Some(path) = address.as_pathname() {
+            remove_if_stale(path, address)?;
+            socket.bind(address)?;
+            file = Some(SocketFile { path: path::absolute(path)?, identity: identity(path)? });
+        } else {
+            socket.set_reuse_address(true)?;
+            // Accepted sockets inherit this, which saves a call for each.
+            socket.set_tcp_nodelay(true)?;
+            if self.reuse_port {
+                socket.set_reuse_port(true)?;
+                place = Place::Loop(index);
+            }
+            if self.only_v6 && address.is_ipv6() {
+                socket.set_only_v6(true)?;
+            }
+            socket.bind(address)?;
+        }
+        socket.listen(self.backlog)?;
+        Ok(Listener {
+            address: Address::from_kernel(&socket.local_addr()?),
+            _file: file,
+            socket,
+            place,
+        })
+    }
+}
+
+/// Which loop accepts from a socket.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    /// The one that started the server.
+    Home,
+    /// As `Home`, from a socket that other processes may have too.
+    Shared,
+    /// This one of the pool, which keeps what it accepts.
+    Loop(usize),
+}
+
+pub(super) struct Listener {
+    /// Removed before the socket closes, so it is never a successor's.
+    _file: Option<SocketFile>,
+    pub socket: Socket,
+    pub address: Address,
+    pub place: Place,
+}
+
+impl Listener {
+    fn inherit(socket: Socket) -> io::Result<Self> {
+        if socket.r#type()? != Type::STREAM || !socket.is_listener()? {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "not a listening stream socket",
+            ));
+        }
+        socket.set_nonblocking(true)?;
+        socket.set_cloexec(true)?;
+        let address = Address::from_kernel(&socket.local_addr()?);
+        if address.as_inet().is_some() {
+            socket.set_tcp_nodelay(true)?;
+        }
+        Ok(Self { _file: None, socket, address, place: Place::Shared })
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+struct SocketFile {
+    path: PathBuf,
+    identity: (u64, u64),
+}
+
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    fs::symlink_metadata(path).map(|found| (found.dev(), found.ino()))
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if identity(&self.path).is_ok_and(|found| found == self.identity) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// Leaves a live server's socket for `bind` to report.
+fn remove_if_stale(path: &Path, address: &SockAddr) -> io::Result<()> {
+    let Ok(found) = fs::symlink_metadata(path) else { return Ok(()) };
+    if !found.file_type().is_socket() {
+        let message = "a file that is not a socket is there";
+        return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
+    }
+    // Non-blocking, because a live server with a full backlog would keep us waiting.
+    match Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?.connect(address) {
+        Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => fs::remove_file(path),
+        _ => Ok(()),
+    }
+}

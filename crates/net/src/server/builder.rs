@@ -1,0 +1,241 @@
+//! `ServerBuilder`: describes a server, and starts it.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io, process};
+
+use handbell_core::driver;
+use handbell_core::{ChannelId, Context, EventLoop, Signal};
+
+use super::accepting::{self, Factory, Service};
+use super::acceptor::Place;
+use super::handle::{Doors, Shared};
+use super::{Acceptor, Assignment, Incoming, TcpServer, WhenFull};
+use crate::conn::Group;
+use crate::{EventLoopThreadPool, Handler, Limits, Payload};
+
+#[derive(Debug)]
+enum Loops {
+    Threads(usize),
+    Pool(EventLoopThreadPool),
+}
+
+type Callback = Box<dyn FnOnce(&mut Context)>;
+
+/// The settings of a [`TcpServer`].
+///
+/// ```no_run
+/// use handbell::prelude::*;
+/// # struct Echo;
+/// # impl Handler for Echo {
+/// #     fn on_message(&mut self, _: &mut TcpConnection, _: &mut (), _: &mut Input) -> io::Result<()> { Ok(()) }
+/// # }
+///
+/// TcpServer::builder()
+///     .threads(4)
+///     .listen("127.0.0.1:2007", |_| Echo)
+///     .listen("unix:/run/echo.sock", |_| Echo)
+///     .shutdown_on_signals(std::time::Duration::from_secs(10))
+///     .run()?;
+/// # Ok::<(), io::Error>(())
+/// ```
+#[must_use = "a builder does nothing until `run` or `start`"]
+pub struct ServerBuilder {
+    loops: Loops,
+    acceptors: Vec<(Acceptor, Box<Factory>)>,
+    limits: Limits,
+    buffer_budget: usize,
+    max_connections: usize,
+    when_full: WhenFull,
+    assignment: Assignment,
+    signal_deadline: Option<Duration>,
+    on_stopped: Vec<Callback>,
+}
+
+impl TcpServer {
+    /// Starts from the defaults, with nothing to listen on.
+    pub fn builder() -> ServerBuilder {
+        ServerBuilder {
+            loops: Loops::Threads(0),
+            acceptors: Vec::new(),
+            limits: Limits::default(),
+            buffer_budget: 1 << 30,
+            max_connections: usize::MAX,
+            when_full: WhenFull::Refuse(Payload::default()),
+            assignment: Assignment::default(),
+            signal_deadline: None,
+            on_stopped: Vec::new(),
+        }
+    }
+}
+
+impl ServerBuilder {
+    /// Listens on `address`, which may be an [`Acceptor`]. For each connection, `factory` makes a
+    /// handler on that connection's loop. Call this again for more addresses.
+    pub fn listen<H: Handler + 'static>(
+        mut self,
+        address: impl Into<Acceptor>,
+        factory: impl Fn(&Incoming) -> H + Send + Sync + 'static,
+    ) -> Self {
+        self.acceptors
+            .push((address.into(), Box::new(move |incoming| Box::new(factory(incoming)))));
+        self
+    }
+
+    /// Runs the connections on so many threads of the server's own. With 0, the default, they run
+    /// on the loop that accepts them.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { loops: Loops::Threads(threads), ..self }
+    }
+
+    /// Runs the connections on `pool`, in place of [`threads`](Self::threads).
+    pub fn pool(self, pool: &EventLoopThreadPool) -> Self {
+        Self { loops: Loops::Pool(pool.clone()), ..self }
+    }
+
+    /// Says how each connection's loop is chosen. The default is round-robin.
+    pub fn assignment(self, assignment: Assignment) -> Self {
+        Self { assignment, ..self }
+    }
+
+    /// The limits that each connection starts with.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// When the queued output and unread input of all connections pass `bytes`, those that hold
+    /// the most are reset. A shared payload counts once for each. The default is 1 GiB.
+    pub fn buffer_budget(self, bytes: usize) -> Self {
+        Self { buffer_budget: bytes, ..self }
+    }
+
+    /// The most connections at once, including those that are closing. By default only the
+    /// process's descriptors limit them.
+    pub fn max_connections(self, max_connections: usize, when_full: WhenFull) -> Self {
+        Self { max_connections, when_full, ..self }
+    }
+
+    /// Calls [`TcpServer::shutdown`] on `SIGINT` or `SIGTERM`. A second signal ends the process
+    /// at once, with the status 128 plus its number. See also [`Context::on_signal`].
+    pub fn shutdown_on_signals(self, deadline: Duration) -> Self {
+        Self { signal_deadline: Some(deadline), ..self }
+    }
+
+    /// Runs `callback` on the loop that started the server, once its sockets are closed and its
+    /// own threads have ended. It also runs if that loop ends first.
+    pub fn on_stopped(mut self, callback: impl FnOnce(&mut Context) + 'static) -> Self {
+        self.on_stopped.push(Box::new(callback));
+        self
+    }
+
+    /// Runs the server on this thread until it has stopped, on a new loop with default settings.
+    pub fn run(self) -> io::Result<()> {
+        let mut event_loop = EventLoop::new()?;
+        self.on_stopped(Context::quit).start(event_loop.context())?;
+        event_loop.run()
+    }
+
+    /// Puts the server on a loop of yours. When this returns, clients can connect.
+    ///
+    /// # Errors
+    /// If an address cannot be listened on, or a thread cannot be started. Nothing is left behind.
+    pub fn start(self, cx: &mut Context) -> io::Result<TcpServer> {
+        if self.acceptors.is_empty() {
+            let message = "cannot start the server: it was given nothing to listen on";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        let pool = match self.loops {
+            Loops::Threads(threads) => EventLoopThreadPool::start(cx, threads)?,
+            Loops::Pool(pool) => pool,
+        };
+        let loops = pool.loops().to_vec();
+        let only_v6 = self.acceptors.iter().any(|(acceptor, _)| acceptor.names_ipv4());
+        let mut opened = Vec::new();
+        for (mut acceptor, factory) in self.acceptors {
+            let security = acceptor.security.take();
+            opened.push((acceptor.open(loops.len(), only_v6)?, factory, security));
+        }
+        let listeners = opened.iter().flat_map(|(listeners, ..)| listeners);
+        let mut addresses: Vec<_> = listeners.map(|listener| listener.address.clone()).collect();
+        addresses.dedup();
+
+        // The group is dropped with its last acceptor or connection, and `stopped` with it.
+        let at_end = Rc::new(Cell::new(Vec::<Callback>::new()));
+        let callbacks = at_end.clone();
+        let (_, stopped) = driver::continue_with::<()>(cx, move |_, cx| {
+            drop(pool);
+            callbacks.take().into_iter().for_each(|callback| callback(cx));
+        });
+        let doors = Arc::new(Doors::default());
+        let notified = (doors.clone(), stopped);
+        let group = Arc::new(Group::new(&loops, self.buffer_budget, move || {
+            let (doors, _stopped) = &notified;
+            doors.note_vacancy();
+        }));
+        let server =
+            TcpServer(Arc::new(Shared { addresses, loops, doors, group: Arc::downgrade(&group) }));
+
+        let limits = Arc::new(self.limits);
+        let started = opened.into_iter().try_for_each(|(listeners, factory, security)| {
+            let service = Arc::new(Service {
+                server: server.clone(),
+                factory,
+                security,
+                limits: limits.clone(),
+                max_connections: self.max_connections,
+                when_full: self.when_full.clone(),
+                assignment: self.assignment.clone(),
+            });
+            listeners.into_iter().try_for_each(|listener| {
+                let (service, group) = (service.clone(), group.clone());
+                let Place::Loop(index) = listener.place else {
+                    return accepting::start(cx, listener, service, group);
+                };
+                Ok(server.loops()[index].run_in_loop(cx, |cx| {
+                    accepting::start(cx, listener, service, group)
+                        .unwrap_or_else(|e| driver::fail(cx, e));
+                })?)
+            })
+        });
+        let signals = started.and_then(|()| catch_signals(cx, &server, self.signal_deadline));
+        let signals = signals.inspect_err(|_| server.shutdown(Duration::ZERO))?;
+
+        let mut callbacks = self.on_stopped;
+        callbacks
+            .insert(0, Box::new(|cx| signals.into_iter().for_each(|id| cx.remove_channel(id))));
+        at_end.set(callbacks);
+        Ok(server)
+    }
+}
+
+fn catch_signals(
+    cx: &mut Context,
+    server: &TcpServer,
+    deadline: Option<Duration>,
+) -> io::Result<Vec<ChannelId>> {
+    let Some(deadline) = deadline else { return Ok(Vec::new()) };
+    let signalled = Rc::new(Cell::new(false));
+    let catch = |signal: Signal| {
+        let (server, signalled) = (server.clone(), signalled.clone());
+        cx.on_signal(signal, move |_| {
+            if signalled.replace(true) {
+                process::exit(128 + signal.number());
+            }
+            server.shutdown(deadline);
+        })
+    };
+    [Signal::Interrupt, Signal::Terminate].into_iter().map(catch).collect()
+}
+
+impl fmt::Debug for ServerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let acceptors: Vec<_> = self.acceptors.iter().map(|(acceptor, _)| acceptor).collect();
+        f.debug_struct("ServerBuilder")
+            .field("acceptors", &acceptors)
+            .field("loops", &self.loops)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,14 @@
+//! Servers: `builder` describes and starts one, `acceptor` makes its listening sockets,
+//! `accepting` takes connections from them, and `handle` stops it.
+
+mod accepting;
+mod acceptor;
+mod assignment;
+mod builder;
+mod handle;
+
+pub use accepting::WhenFull;
+pub use acceptor::Acceptor;
+pub use assignment::Assignment;
+pub use builder::ServerBuilder;
+pub use handle::{Incoming, TcpServer};

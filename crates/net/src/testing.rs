@@ -1,0 +1,280 @@
+//! Tests a [`Handler`] with no port, thread or sleep.
+//!
+//! A [`TestLoop`] is a real loop with a clock that only you move. Each [`TestClient`] is the far
+//! end of a socket pair whose near end is a real connection, so limits, deadlines and closing
+//! behave as they do in a server. Every call runs the loop until it has nothing left to do.
+//!
+//! ```
+//! use handbell::prelude::*;
+//! use handbell::testing::TestLoop;
+//!
+//! struct Echo;
+//!
+//! impl Handler for Echo {
+//!     fn on_message(&mut self, conn: &mut TcpConnection, _: &mut (), input: &mut Input) -> io::Result<()> {
+//!         conn.send(input.take_all());
+//!         Ok(())
+//!     }
+//! }
+//!
+//! let test = TestLoop::new();
+//! let client = test.connect(Echo);
+//! client.send("ding");
+//! assert_eq!(client.take_text(), "ding");
+//! client.half_close();
+//! assert!(client.close_reason().is_some_and(|reason| reason.is_clean()));
+//! ```
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, mem};
+
+use handbell_core::{Backend, Context, EventLoop, LoopHandle, PanicPolicy, Turn, driver};
+use socket2::{Domain, Socket, Type};
+
+use crate::conn::{self, Accepted, Group};
+use crate::{Address, CloseReason, ConnHandle, ConnId, ContextExt, Handler, Limits};
+
+/// A handler that is never done would otherwise hang the test.
+const MAX_TURNS: usize = 100_000;
+
+/// A loop on a virtual clock. See the [module's example](self).
+///
+/// # Panics
+/// Its methods, and its clients', panic if a callback does, or if the loop never runs out of work.
+pub struct TestLoop(Rc<RefCell<Rig>>);
+
+/// A peer in a [`TestLoop`]. It reads whatever it is sent, unless it is stalled. Dropping it
+/// closes its socket. See the [module's example](self).
+pub struct TestClient {
+    rig: Rc<RefCell<Rig>>,
+    index: usize,
+    id: ConnId,
+    handle: ConnHandle,
+}
+
+struct Rig {
+    event_loop: EventLoop,
+    group: Arc<Group>,
+    peers: Vec<Peer>,
+}
+
+#[derive(Default)]
+struct Peer {
+    socket: Option<Socket>,
+    unsent: VecDeque<u8>,
+    received: Vec<u8>,
+    stalled: bool,
+    half_closing: bool,
+    saw_eof: bool,
+}
+
+impl Peer {
+    /// Returns whether anything happened.
+    fn pump(&mut self) -> bool {
+        let Some(mut socket) = self.socket.as_ref() else { return false };
+        let before = (self.unsent.len(), self.received.len(), self.half_closing);
+        if !self.unsent.is_empty() {
+            match socket.send_with_flags(self.unsent.as_slices().0, driver::SEND_FLAGS) {
+                Ok(sent) => drop(self.unsent.drain(..sent)),
+                Err(error) if driver::is_transient(&error) => {}
+                Err(_) => self.unsent.clear(),
+            }
+        } else if mem::take(&mut self.half_closing) {
+            let _ = socket.shutdown(Shutdown::Write);
+        }
+        if !self.stalled {
+            let read = socket.read_to_end(&mut self.received);
+            self.saw_eof |= !read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        }
+        before != (self.unsent.len(), self.received.len(), self.half_closing)
+    }
+}
+
+impl Rig {
+    fn settle(&mut self) {
+        for _ in 0..MAX_TURNS {
+            let moved = self.peers.iter_mut().fold(false, |moved, peer| peer.pump() | moved);
+            let turn = self.event_loop.run_once(Some(Duration::ZERO));
+            if turn.unwrap_or_else(|error| panic!("{error}")) != Turn::Busy && !moved {
+                return;
+            }
+        }
+        panic!(
+            "the loop is still busy after {MAX_TURNS} turns: stall the client of an endless sender"
+        );
+    }
+}
+
+impl TestLoop {
+    /// A loop with no connections.
+    #[must_use]
+    pub fn new() -> Self {
+        let settings = EventLoop::builder().backend(Backend::Epoll).on_panic(PanicPolicy::Stop);
+        let mut event_loop = settings.build().unwrap_or_else(|error| panic!("{error}"));
+        let now = event_loop.context().now();
+        driver::freeze_clock(event_loop.context(), now);
+        let group = Arc::new(Group::new(&[event_loop.handle()], usize::MAX, || {}));
+        Self(Rc::new(RefCell::new(Rig { event_loop, group, peers: Vec::new() })))
+    }
+
+    /// Its one loop, for [`LoopState::new`](handbell_core::LoopState::new).
+    #[must_use]
+    pub fn loops(&self) -> Vec<LoopHandle> {
+        vec![self.0.borrow().event_loop.handle()]
+    }
+
+    /// Connects a client to `handler`, as a server with default limits would.
+    pub fn connect(&self, handler: impl Handler + 'static) -> TestClient {
+        self.connect_with(Limits::default(), handler)
+    }
+
+    /// Connects a client to `handler`, as a server with these limits would.
+    pub fn connect_with(&self, limits: Limits, handler: impl Handler + 'static) -> TestClient {
+        let pair = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None);
+        let (socket, far) =
+            pair.unwrap_or_else(|error| panic!("cannot make a socket pair: {error}"));
+        let mut rig = self.0.borrow_mut();
+        let (peer, limits, seat) =
+            (Address::UNNAMED, Arc::new(limits), rig.group.admit(usize::MAX));
+        let cx = rig.event_loop.context();
+        let id = conn::adopt(
+            cx,
+            Accepted { socket, peer, limits, seat, security: None },
+            Box::new(handler),
+        );
+        let handle = cx.connection(id).expect("no turn has passed").handle();
+        rig.peers.push(Peer { socket: Some(far), ..Peer::default() });
+        rig.settle();
+        TestClient { rig: self.0.clone(), index: rig.peers.len() - 1, id, handle }
+    }
+
+    /// Moves the clock on, and stops at each timer on the way.
+    pub fn advance(&self, time: Duration) {
+        let end = self.with(|cx| cx.now()) + time;
+        let next = |cx: &mut Context| {
+            let now = driver::next_timer(cx).map_or(end, |due| due.clamp(cx.now(), end));
+            driver::freeze_clock(cx, now);
+            now
+        };
+        while self.with(next) < end {}
+    }
+
+    /// Does what [`TcpServer::shutdown`](crate::TcpServer::shutdown) does.
+    pub fn shutdown(&self, deadline: Duration) {
+        let group = self.0.borrow().group.clone();
+        self.with(|cx| conn::shut_down(cx, &group, deadline));
+    }
+
+    /// Lends the loop to `work`, to reach its connections and state, and then runs it. That also
+    /// runs whatever other threads have posted.
+    pub fn with<R>(&self, work: impl FnOnce(&mut Context) -> R) -> R {
+        let mut rig = self.0.borrow_mut();
+        let result = work(rig.event_loop.context());
+        rig.settle();
+        result
+    }
+}
+
+impl Default for TestLoop {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl TestClient {
+    fn act(&self, change: impl FnOnce(&mut Peer)) {
+        let mut rig = self.rig.borrow_mut();
+        change(&mut rig.peers[self.index]);
+        rig.settle();
+    }
+
+    fn look<R>(&self, at: impl FnOnce(&mut Peer) -> R) -> R {
+        self.act(|_| {});
+        at(&mut self.rig.borrow_mut().peers[self.index])
+    }
+
+    /// The id of the handler's connection.
+    #[must_use]
+    pub fn id(&self) -> ConnId {
+        self.id
+    }
+
+    /// Sends `bytes`, which the handler sees before any that are sent later. If the connection is
+    /// not reading, they wait.
+    pub fn send(&self, bytes: impl AsRef<[u8]>) {
+        self.act(|peer| peer.unsent.extend(bytes.as_ref()));
+    }
+
+    /// What the client has read since the last call.
+    pub fn take_bytes(&self) -> Vec<u8> {
+        self.look(|peer| mem::take(&mut peer.received))
+    }
+
+    /// [`take_bytes`](Self::take_bytes), as text. What is not UTF-8 becomes U+FFFD.
+    pub fn take_text(&self) -> String {
+        String::from_utf8_lossy(&self.take_bytes()).into_owned()
+    }
+
+    /// Stops reading, so that output backs up once the kernel's buffer is full.
+    pub fn stall(&self) {
+        self.act(|peer| peer.stalled = true);
+    }
+
+    /// Undoes [`stall`](Self::stall).
+    pub fn resume(&self) {
+        self.act(|peer| peer.stalled = false);
+    }
+
+    /// Ends the client's output, behind what it has sent.
+    pub fn half_close(&self) {
+        self.act(|peer| peer.half_closing = true);
+    }
+
+    /// Resets the connection.
+    pub fn reset(&self) {
+        if let Some(mut conn) = self.rig.borrow_mut().event_loop.context().connection(self.id) {
+            conn.note_reset();
+        }
+        self.act(|peer| peer.socket = None);
+    }
+
+    /// Whether the client has read to the end of the handler's output.
+    #[must_use]
+    pub fn saw_eof(&self) -> bool {
+        self.look(|peer| peer.saw_eof)
+    }
+
+    /// What `on_close` was told, once the connection is gone. After the handler has called
+    /// `close`, that takes a [`half_close`](Self::half_close) or the linger deadline.
+    #[must_use]
+    pub fn close_reason(&self) -> Option<CloseReason> {
+        self.look(|_| self.handle.close_reason())
+    }
+}
+
+impl Drop for TestClient {
+    /// Leaves the loop to notice in the next call, since a drop should not panic.
+    fn drop(&mut self) {
+        if let Ok(mut rig) = self.rig.try_borrow_mut() {
+            rig.peers[self.index] = Peer::default();
+        }
+    }
+}
+
+impl fmt::Debug for TestLoop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestLoop").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for TestClient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestClient").field("id", &self.id).finish_non_exhaustive()
+    }
+}

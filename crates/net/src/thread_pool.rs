@@ -1,0 +1,97 @@
+//! `EventLoopThreadPool`: the loops over which servers spread their connections.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use handbell_core::driver::{self, Completer, explain};
+use handbell_core::{Context, EventLoopThread, LoopHandle};
+
+/// Threads with one loop each, which several servers can share.
+///
+/// They take the settings of the loop that starts them. If one of them quits or fails, so does
+/// that loop, so a thread never dies unseen. Clones share the threads, and dropping the last
+/// stops them.
+///
+/// ```
+/// use handbell::{EventLoop, EventLoopThreadPool, LoopState};
+///
+/// let mut event_loop = EventLoop::new()?;
+/// let pool = EventLoopThreadPool::start(event_loop.context(), 2)?;
+/// let caches = LoopState::new(pool.loops(), |_, _| Vec::<String>::new());
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "dropping it stops the threads"]
+pub struct EventLoopThreadPool(Arc<Threads>);
+
+#[derive(Debug, Default)]
+struct Threads {
+    loops: Vec<LoopHandle>,
+    /// The completer is never used, so its callback runs when the loop ends.
+    threads: Vec<(EventLoopThread, Completer<()>)>,
+    stopping: Arc<AtomicBool>,
+}
+
+impl EventLoopThreadPool {
+    /// Starts `threads` threads. With none, the pool's one loop is the caller's.
+    pub fn start(cx: &mut Context, threads: usize) -> io::Result<Self> {
+        Self::start_with(cx, threads, |_| Ok(()))
+    }
+
+    /// As [`start`](Self::start), and pins each thread to the next CPU that the process may use.
+    pub fn start_pinned(cx: &mut Context, threads: usize) -> io::Result<Self> {
+        Self::start_with(cx, threads, |number| {
+            driver::pin_thread(number).map_err(|error| explain("cannot pin a thread", error))
+        })
+    }
+
+    fn start_with(
+        cx: &mut Context,
+        threads: usize,
+        prepare: fn(usize) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let mut pool = Threads::default();
+        for number in 0..threads {
+            let (base, stopping) = (cx.handle(), pool.stopping.clone());
+            let name = format!("loop-{number}");
+            let (thread, watch) = driver::settings(cx).spawn(&name, move |cx| {
+                prepare(number)?;
+                let on_end = move |_, cx: &mut Context| {
+                    if !stopping.load(Ordering::SeqCst) {
+                        pass_on_end(cx, &base);
+                    }
+                };
+                Ok(driver::continue_with(cx, on_end).1)
+            })?;
+            pool.loops.push(thread.handle());
+            pool.threads.push((thread, watch));
+        }
+        if threads == 0 {
+            pool.loops.push(cx.handle());
+        }
+        Ok(Self(Arc::new(pool)))
+    }
+
+    /// The loops, of which there is at least one.
+    #[must_use]
+    pub fn loops(&self) -> &[LoopHandle] {
+        &self.0.loops
+    }
+}
+
+fn pass_on_end(cx: &Context, base: &LoopHandle) {
+    let failure = driver::failure(cx).map(|error| io::Error::new(error.kind(), error.to_string()));
+    let _ = base.queue_in_loop(|cx| match failure {
+        Some(error) => driver::fail(cx, error),
+        None => cx.quit(),
+    });
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.stopping.store(true, Ordering::SeqCst);
+        // All at once, and then each is joined as it is dropped.
+        self.threads.iter().for_each(|(thread, _)| thread.handle().quit());
+    }
+}

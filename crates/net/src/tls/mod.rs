@@ -1,0 +1,33 @@
+//! TLS 1.2 and 1.3, for servers and clients. The same [`Handler`](crate::Handler) runs unchanged:
+//! it gets `on_open` after the handshake, and sees only plain text.
+//!
+//! ```no_run
+//! use handbell::prelude::*;
+//! use handbell::tls::ServerTls;
+//! use handbell::Acceptor;
+//! # struct Echo;
+//! # impl Handler for Echo {
+//! #     fn on_message(&mut self, _: &mut TcpConnection, _: &mut (), _: &mut Input) -> io::Result<()> { Ok(()) }
+//! # }
+//!
+//! let tls = ServerTls::from_pem_files("fullchain.pem", "privkey.pem")?;
+//! TcpServer::builder().listen(Acceptor::new("127.0.0.1:2443").tls(&tls), |_| Echo).run()?;
+//! # Ok::<(), io::Error>(())
+//! ```
+
+mod client;
+mod pem;
+mod server;
+mod session;
+
+use std::time::Duration;
+
+pub use client::ClientTls;
+pub use server::ServerTls;
+pub use session::TlsInfo;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+fn protocols(names: &[&str]) -> Vec<Vec<u8>> {
+    names.iter().map(|name| name.as_bytes().to_vec()).collect()
+}
