@@ -15,6 +15,7 @@ mod workloads;
 use std::fs;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -54,8 +55,13 @@ struct Options {
     stand_in: bool,
 }
 
-fn main() -> Result<()> {
-    let options = Options::parse();
+fn main() -> ExitCode {
+    let Err(error) = run(&Options::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(options: &Options) -> Result<()> {
     let mut workloads = workloads::all();
     if let Some(name) =
         options.workloads.iter().find(|&name| workloads.iter().all(|known| known.name != name))

@@ -48,6 +48,7 @@ impl Pair {
             messages: tally.messages as f64,
             cpu,
             elapsed: tally.elapsed,
+            slack: tally.slack,
             p99: tally.latency(0.99),
         })
     }

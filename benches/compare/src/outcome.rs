@@ -14,6 +14,7 @@ pub struct Sample {
     pub messages: f64,
     pub cpu: Duration,
     pub elapsed: Duration,
+    pub slack: Duration,
     pub p99: Duration,
 }
 
@@ -29,6 +30,11 @@ impl Sample {
 
     pub fn tail(&self) -> f64 {
         self.p99.as_secs_f64()
+    }
+
+    /// The share of the time in which the client had nothing to do.
+    pub fn client_idle(&self) -> f64 {
+        self.slack.div_duration_f64(self.elapsed)
     }
 
     /// The cores that the server kept busy.

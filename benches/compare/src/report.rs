@@ -31,7 +31,7 @@ pub fn preamble(stage: &Stage, method: Method) -> String {
          {} shuffled rounds of {:?}, {pace}. Figures are medians over the rounds.\n\n\
          A ratio is the median of the per-round ratios, with its 95% confidence interval. It is the first row's messages\n\
          per second of server CPU over this row's, so above 1 the first row is cheaper. Where *Cores busy* is well under\n\
-         the server's thread count, something else limits the rate.\n",
+         the server's thread count, the server is not saturated. Where *Client idle* is near 0, the client limits the rate.\n",
         model.map_or("Unknown processor", |(_, name)| name),
         thread::available_parallelism().map_or(0, usize::from),
         read("/proc/sys/kernel/osrelease").trim(),
@@ -45,7 +45,7 @@ pub fn preamble(stage: &Stage, method: Method) -> String {
 pub fn details(outcome: &Outcome) -> String {
     let header: &[_] = match outcome.workload.measure {
         Measure::Speed | Measure::Growth => {
-            &["", "CPU µs/message", "Messages/s", "p99 µs", "Cores busy", "Ratio"]
+            &["", "CPU µs/message", "Messages/s", "p99 µs", "Cores busy", "Client idle", "Ratio"]
         }
         Measure::Memory | Measure::Syscalls => &["", "Measured"],
     };
@@ -61,6 +61,7 @@ pub fn details(outcome: &Outcome) -> String {
                     grouped(median(Sample::rate)),
                     grouped(1e6 * median(Sample::tail)),
                     format!("{:.2}", median(Sample::load)),
+                    format!("{:.0}%", 100.0 * median(Sample::client_idle)),
                 ]);
                 row.extend(
                     outcome.ratio(figures, Sample::efficiency).map(|ratio| ratio.to_string()),

@@ -90,8 +90,7 @@ impl Driver for Churn {
                 free.pop();
                 self.begin(index, intended)?;
             }
-            self.ring.turn(&mut completions)?;
-            round.tick()?;
+            self.ring.turn(round, &mut completions)?;
             for completion in completions.drain(..) {
                 let index = completion.user_data() as usize;
                 let visit = &mut self.visits[index];

@@ -117,9 +117,13 @@ impl Client {
     }
 
     fn gather(&self) -> Result<Tally> {
-        let mut total = Tally::default();
-        for worker in &self.workers {
-            total.merge(worker.tallies.recv().context("a client thread has ended")??);
+        let mut tallies = self
+            .workers
+            .iter()
+            .map(|worker| worker.tallies.recv().context("a client thread has ended")?);
+        let mut total = tallies.next().context("the client has no connection or no core")??;
+        for tally in tallies {
+            total.merge(tally?);
         }
         Ok(total)
     }

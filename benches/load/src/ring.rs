@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use io_uring::types::CancelBuilder;
 use io_uring::{EnterFlags, IoUring, Submitter, cqueue, squeue};
 
+use crate::round::Round;
+
 /// Small enough that the first replies are read while later requests are still to be sent.
 const SUBMISSIONS: u32 = 64;
 
@@ -40,17 +42,17 @@ impl Ring {
         Ok(())
     }
 
-    /// Submits what is queued, and moves what has completed to `completions`.
-    pub fn turn(&mut self, completions: &mut Vec<cqueue::Entry>) -> io::Result<()> {
+    /// Submits what is queued, moves what has completed to `completions`, and reads the clock.
+    pub fn turn(&mut self, round: &mut Round, completions: &mut Vec<cqueue::Entry>) -> Result<()> {
         let queued = self.0.submission().len() as u32;
         // SAFETY: the call takes no argument block, and `push` vouches for what is queued.
         match unsafe {
             self.submitter().enter::<libc::sigset_t>(queued, 0, EnterFlags::GETEVENTS.bits(), None)
         } {
-            Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
+            Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error.into()),
             _ => completions.extend(self.0.completion()),
         }
-        Ok(())
+        if queued == 0 && completions.is_empty() { round.tick_idle() } else { round.tick() }
     }
 }
 

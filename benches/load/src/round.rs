@@ -21,13 +21,15 @@ pub enum Pace {
 pub struct Tally {
     pub messages: u64,
     pub elapsed: Duration,
+    /// How long the busiest client thread had nothing to do. Near zero, the client limits the rate.
+    pub slack: Duration,
     nanoseconds: Histogram<u64>,
 }
 
 impl Default for Tally {
     fn default() -> Self {
         let nanoseconds = Histogram::new(3).expect("three significant figures are within range");
-        Self { messages: 0, elapsed: Duration::ZERO, nanoseconds }
+        Self { messages: 0, elapsed: Duration::ZERO, slack: Duration::ZERO, nanoseconds }
     }
 }
 
@@ -39,6 +41,7 @@ impl Tally {
 
     /// Adds what another thread counted over the same time.
     pub(crate) fn merge(&mut self, other: Tally) {
+        self.slack = self.slack.min(other.slack);
         self.messages += other.messages;
         self.elapsed = self.elapsed.max(other.elapsed);
         self.nanoseconds += other.nanoseconds;
@@ -85,6 +88,14 @@ impl Round {
         Ok(())
     }
 
+    /// Like `tick`, after a time in which the client only waited.
+    pub fn tick_idle(&mut self) -> Result<()> {
+        let before = self.now;
+        self.tick()?;
+        self.tally.slack += self.now - before;
+        Ok(())
+    }
+
     /// Whether more batches may come due.
     pub fn is_open(&self) -> bool {
         self.now < self.end
@@ -127,6 +138,9 @@ mod tests {
         }
         let tally = round.finish();
         assert_eq!(tally.messages, 3 * 16);
-        assert_eq!([0.0, 1.0].map(|quantile| tally.latency(quantile).as_millis()), [5, 25]);
+        assert_eq!(
+            [0.0, 1.0].map(|quantile| (tally.latency(quantile).as_secs_f64() * 1e3).round()),
+            [5.0, 25.0]
+        );
     }
 }

@@ -28,12 +28,13 @@ impl Trickle {
         })
     }
 
-    fn send_frame(&mut self) -> Result<()> {
+    fn send_frame(&mut self, round: &mut Round) -> Result<()> {
         for piece in self.frame.chunks(PIECE_BYTES) {
             let next = Instant::now() + GAP;
             self.stream.write_all(piece).context("cannot send the next piece of a large frame")?;
+            round.tick()?;
             while Instant::now() < next {
-                std::hint::spin_loop();
+                round.tick_idle()?;
             }
         }
         connect::expect(&mut self.stream, STORED)
@@ -48,11 +49,11 @@ impl Driver for Trickle {
     fn drive(&mut self, round: &mut Round) -> Result<()> {
         while round.is_open() {
             if let Some(intended) = round.due() {
-                self.send_frame()?;
+                self.send_frame(round)?;
                 round.tick()?;
                 round.record(intended, self.batch())?;
             }
-            round.tick()?;
+            round.tick_idle()?;
         }
         Ok(())
     }

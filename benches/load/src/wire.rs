@@ -67,8 +67,7 @@ impl Wire {
         mut receive: impl FnMut(&mut Round, usize, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let mut completions = std::mem::take(&mut self.completions);
-        self.ring.turn(&mut completions)?;
-        round.tick()?;
+        self.ring.turn(round, &mut completions)?;
         for completion in completions.drain(..) {
             let connection = (completion.user_data() & !SEND) as usize;
             if completion.result() != -libc::ENOBUFS {
