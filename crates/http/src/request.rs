@@ -1,0 +1,182 @@
+//! `Request`: what a client asked, borrowed from the connection's input.
+
+use std::cell::Cell;
+use std::fmt;
+
+use handbell_net::TcpConnection;
+
+use crate::head::{Head, Version, has_token};
+
+/// A request's method, in the letter case in which it was sent. The constants work as patterns.
+///
+/// ```
+/// use handbell::http::Method;
+///
+/// fn only_reads(method: Method) -> bool {
+///     matches!(method, Method::GET | Method::HEAD) || method.as_str() == "PROPFIND"
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Method<'a>(pub(crate) &'a str);
+
+macro_rules! methods {
+    ($($name:ident)*) => {$(
+        #[doc = concat!("`", stringify!($name), "`")]
+        pub const $name: Self = Self(stringify!($name));
+    )*};
+}
+
+impl<'a> Method<'a> {
+    methods!(GET HEAD POST PUT DELETE OPTIONS PATCH);
+
+    /// The name.
+    #[must_use]
+    pub fn as_str(self) -> &'a str {
+        self.0
+    }
+}
+
+impl fmt::Display for Method<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Takes a body piece by piece.
+pub(crate) trait Sink {
+    fn data(&mut self, bytes: &[u8], conn: &mut TcpConnection);
+    fn end(self: Box<Self>, conn: &mut TcpConnection);
+}
+
+struct Fold<T, D, E>(T, D, E);
+
+impl<T, D, E> Sink for Fold<T, D, E>
+where
+    D: FnMut(&mut T, &[u8], &mut TcpConnection),
+    E: FnOnce(T, &mut TcpConnection),
+{
+    fn data(&mut self, bytes: &[u8], conn: &mut TcpConnection) {
+        (self.1)(&mut self.0, bytes, conn);
+    }
+
+    fn end(self: Box<Self>, conn: &mut TcpConnection) {
+        (self.2)(self.0, conn);
+    }
+}
+
+/// A request. It borrows from the input, so copy what a later reply needs.
+///
+/// ```
+/// use handbell::http::{Reply, Request};
+///
+/// fn greet(request: &Request, reply: Reply) {
+///     let agent = request.header("user-agent").unwrap_or(b"stranger");
+///     reply.text([b"hello, ", agent].concat());
+/// }
+/// ```
+pub struct Request<'a> {
+    pub(crate) head: &'a Head<'a>,
+    pub(crate) body: &'a [u8],
+    pub(crate) sink: Cell<Option<Box<dyn Sink>>>,
+}
+
+impl<'a> Request<'a> {
+    #[inline]
+    pub(crate) fn new(head: &'a Head<'a>, body: &'a [u8]) -> Self {
+        Self { head, body, sink: Cell::new(None) }
+    }
+
+    /// The method. Answer `HEAD` as you would `GET`, and the body is left out for you.
+    #[inline]
+    #[must_use]
+    pub fn method(&self) -> Method<'a> {
+        self.head.method
+    }
+
+    /// The path, as it was sent: still percent-encoded, and with any `..` in it.
+    #[inline]
+    #[must_use]
+    pub fn path(&self) -> &'a str {
+        self.head.path
+    }
+
+    /// What follows the `?`, as it was sent.
+    #[must_use]
+    pub fn query(&self) -> Option<&'a str> {
+        self.head.query
+    }
+
+    /// The host and any port: from an absolute target, or else from `Host`. Only HTTP/1.0 can
+    /// lack one.
+    #[must_use]
+    pub fn host(&self) -> Option<&'a str> {
+        self.head.host
+    }
+
+    /// The first header with this name, in any letter case.
+    #[must_use]
+    pub fn header(&self, name: &str) -> Option<&'a [u8]> {
+        self.headers().find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
+    /// Every header, in order. Trailers are checked and dropped.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> + use<'a> {
+        self.head.headers.iter().map(|header| (header.name, header.value))
+    }
+
+    /// The whole body, without any chunk framing. It is empty for a
+    /// [streamed](crate::Http::stream_bodies) request.
+    #[inline]
+    #[must_use]
+    pub fn body(&self) -> &'a [u8] {
+        self.body
+    }
+
+    /// Whether the client asks to [upgrade](crate::Reply::upgrade) to `protocol`.
+    #[must_use]
+    pub fn wants_upgrade(&self, protocol: &str) -> bool {
+        let lists = |name: &str, token| {
+            self.headers()
+                .any(|(found, list)| found.eq_ignore_ascii_case(name) && has_token(list, token))
+        };
+        self.head.version == Version::Http11
+            && lists("connection", "upgrade")
+            && lists("upgrade", protocol)
+    }
+
+    /// Passes each piece of the body to `on_data`, and then `state` to `on_end`, once the route
+    /// has returned. If the body never completes, `state` is dropped. To hold the client back,
+    /// pause the connection and resume it later. That holds back `on_data`, but not `on_end`.
+    ///
+    /// ```
+    /// use handbell::http::{Http, Reply, Request};
+    ///
+    /// fn count(request: &Request, reply: Reply) {
+    ///     request.read_body(
+    ///         (reply.later(), 0),
+    ///         |(_, total), piece, _| *total += piece.len(),
+    ///         |(later, total), _| later.finish(move |reply| reply.text(total.to_string())),
+    ///     );
+    /// }
+    ///
+    /// let handler = Http::new(count).stream_bodies(|request| request.path() == "/upload");
+    /// ```
+    pub fn read_body<T: 'static>(
+        &self,
+        state: T,
+        on_data: impl FnMut(&mut T, &[u8], &mut TcpConnection) + 'static,
+        on_end: impl FnOnce(T, &mut TcpConnection) + 'static,
+    ) {
+        self.sink.set(Some(Box::new(Fold(state, on_data, on_end))));
+    }
+}
+
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("method", &self.method().0)
+            .field("path", &self.path())
+            .field("query", &self.query())
+            .finish_non_exhaustive()
+    }
+}

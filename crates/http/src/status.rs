@@ -1,0 +1,96 @@
+//! `Status`: the codes of replies.
+
+use std::fmt;
+
+/// The status of a final reply, from 200 to 599.
+///
+/// ```
+/// use handbell::http::Status;
+///
+/// assert_eq!(Status::new(404), Some(Status::NOT_FOUND));
+/// assert_eq!(Status::NOT_FOUND.to_string(), "404 Not Found");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Status(u16);
+
+macro_rules! statuses {
+    ($($code:literal $name:ident $phrase:literal)*) => {
+        impl Status {
+            $(
+                #[doc = concat!($code, " ", $phrase)]
+                pub const $name: Self = Self($code);
+            )*
+
+            fn phrase(self) -> &'static str {
+                match self.0 {
+                    $($code => $phrase,)*
+                    _ => "",
+                }
+            }
+        }
+    };
+}
+
+statuses! {
+    200 OK "OK"
+    201 CREATED "Created"
+    202 ACCEPTED "Accepted"
+    204 NO_CONTENT "No Content"
+    205 RESET_CONTENT "Reset Content"
+    206 PARTIAL_CONTENT "Partial Content"
+    301 MOVED_PERMANENTLY "Moved Permanently"
+    302 FOUND "Found"
+    303 SEE_OTHER "See Other"
+    304 NOT_MODIFIED "Not Modified"
+    307 TEMPORARY_REDIRECT "Temporary Redirect"
+    308 PERMANENT_REDIRECT "Permanent Redirect"
+    400 BAD_REQUEST "Bad Request"
+    401 UNAUTHORIZED "Unauthorized"
+    403 FORBIDDEN "Forbidden"
+    404 NOT_FOUND "Not Found"
+    405 METHOD_NOT_ALLOWED "Method Not Allowed"
+    408 REQUEST_TIMEOUT "Request Timeout"
+    409 CONFLICT "Conflict"
+    413 CONTENT_TOO_LARGE "Content Too Large"
+    415 UNSUPPORTED_MEDIA_TYPE "Unsupported Media Type"
+    417 EXPECTATION_FAILED "Expectation Failed"
+    426 UPGRADE_REQUIRED "Upgrade Required"
+    429 TOO_MANY_REQUESTS "Too Many Requests"
+    431 REQUEST_HEADER_FIELDS_TOO_LARGE "Request Header Fields Too Large"
+    500 INTERNAL_SERVER_ERROR "Internal Server Error"
+    501 NOT_IMPLEMENTED "Not Implemented"
+    502 BAD_GATEWAY "Bad Gateway"
+    503 SERVICE_UNAVAILABLE "Service Unavailable"
+    504 GATEWAY_TIMEOUT "Gateway Timeout"
+    505 HTTP_VERSION_NOT_SUPPORTED "HTTP Version Not Supported"
+}
+
+impl Status {
+    /// The status with this code, if it is from 200 to 599.
+    #[must_use]
+    pub const fn new(code: u16) -> Option<Self> {
+        if matches!(code, 200..=599) { Some(Self(code)) } else { None }
+    }
+
+    /// The number.
+    #[must_use]
+    pub const fn code(self) -> u16 {
+        self.0
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.0, self.phrase())
+    }
+}
+
+/// Why the server itself turns a request down. The connection closes after it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Refusal(pub Status, pub &'static str);
+
+impl Refusal {
+    pub const fn bad(why: &'static str) -> Self {
+        Self(Status::BAD_REQUEST, why)
+    }
+}
