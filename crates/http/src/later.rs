@@ -23,10 +23,9 @@ pub(crate) enum Notice {
 /// use handbell::http::{Reply, Request};
 ///
 /// fn slow(_: &Request, reply: Reply) {
-///     let later = reply.later();
-///     std::thread::spawn(move || {
-///         let answer = (6 * 7).to_string();
-///         later.finish(|reply| reply.text(answer));
+///     reply.later(|later, conn| {
+///         let pause = std::time::Duration::from_secs(1);
+///         conn.context().run_after(pause, |_| later.finish(|reply| reply.text("at last")));
 ///     });
 /// }
 /// ```

@@ -4,7 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::ops::Range;
 
-use handbell_core::Context;
+use handbell_core::{Context, WorkerPool};
 use handbell_net::{ContextExt, Handler, Payload, TcpConnection};
 
 use crate::exchange::{Desk, Exchange, Progress};
@@ -202,9 +202,32 @@ impl<'a> Reply<'a> {
 
     /// Puts the reply off, and forgets any status and headers. The connection's next request waits
     /// for it, so pipelined replies keep their order.
-    pub fn later(mut self) -> LaterReply {
+    ///
+    /// `start` gets the promise, and the connection, through which it can dial or reach the loop.
+    pub fn later(mut self, start: impl FnOnce(LaterReply, &mut TcpConnection)) {
         self.exchange.progress = Progress::Promised;
-        LaterReply::new(self.conn.handle())
+        start(LaterReply::new(self.conn.handle()), &mut self.conn);
+    }
+
+    /// [`later`](Self::later), for blocking work: runs `job` on one of `workers`, and then `answer`
+    /// with its result. A full queue answers 503, and a job that panics 500.
+    pub fn offload<T: Send + 'static>(
+        mut self,
+        workers: &WorkerPool,
+        job: impl FnOnce() -> T + Send + 'static,
+        answer: impl FnOnce(T, Reply) + Send + 'static,
+    ) {
+        let conn = self.conn.handle();
+        let submitted = workers.submit(self.conn.context(), job, |outcome, _| {
+            LaterReply::new(conn).finish(|reply| match outcome {
+                Ok(value) => answer(value, reply),
+                Err(error) => log::error!("cannot answer a request: {error}"),
+            });
+        });
+        match submitted {
+            Ok(()) => self.exchange.progress = Progress::Promised,
+            Err(_) => self.error(Status::SERVICE_UNAVAILABLE),
+        }
     }
 
     /// Answers `101 Switching Protocols`, and [hands](TcpConnection::hand_over) the connection,

@@ -152,11 +152,13 @@ impl<'a> Request<'a> {
     /// use handbell::http::{Http, Reply, Request};
     ///
     /// fn count(request: &Request, reply: Reply) {
-    ///     request.read_body(
-    ///         (reply.later(), 0),
-    ///         |(_, total), piece, _| *total += piece.len(),
-    ///         |(later, total), _| later.finish(move |reply| reply.text(total.to_string())),
-    ///     );
+    ///     reply.later(|later, _| {
+    ///         request.read_body(
+    ///             0,
+    ///             |total, piece, _| *total += piece.len(),
+    ///             |total, _| later.finish(move |reply| reply.text(total.to_string())),
+    ///         );
+    ///     });
     /// }
     ///
     /// let handler = Http::new(count).stream_bodies(|request| request.path() == "/upload");

@@ -20,11 +20,13 @@ const TOO_LARGE: Refusal = Refusal(Status::CONTENT_TOO_LARGE, "the body is too l
 
 pub(crate) type Route<'a> = &'a mut dyn FnMut(&Request, Reply);
 
+type Pick = Box<dyn Fn(&Request) -> bool>;
+
 pub(crate) struct Settings {
     pub max_head: usize,
     pub max_headers: usize,
     pub max_body: usize,
-    pub streams: Option<Box<dyn Fn(&Request) -> bool>>,
+    pub streams: Option<Pick>,
 }
 
 enum Reading {

@@ -87,7 +87,7 @@ impl fmt::Debug for Batch {
 #[derive(Debug)]
 pub struct Sends<'a> {
     batch: &'a mut Batch,
-    borrowed: PhantomData<fn(&'a [u8]) -> &'a [u8]>,
+    borrowed: PhantomData<&'a mut &'a [u8]>,
 }
 
 impl<'a> Sends<'a> {

@@ -40,6 +40,8 @@ pub(super) struct Deadlines {
     armed: Option<(Instant, TimerId)>,
     keyed: Vec<(Instant, TimerKey)>,
     draining: Option<Draining>,
+    /// What the kernel held when the idle deadline last passed.
+    unsent_when_idle: usize,
 }
 
 /// Kept while output waits, or a closed connection lingers.
@@ -93,6 +95,10 @@ impl Conn {
         self.phase == Phase::Closing && self.outbound == Outbound::Ended
     }
 
+    fn unsent(&self) -> usize {
+        self.socket.as_ref().and_then(|s| driver::unsent_bytes(s.as_fd()).ok()).unwrap_or(0)
+    }
+
     fn linger_timeout(&self) -> Duration {
         let hurried = self.seat.as_ref().is_some_and(Seat::is_shutting_down);
         self.limits.linger_timeout.min(if hurried { SHUTDOWN_LINGER } else { Duration::MAX })
@@ -139,8 +145,7 @@ impl Conn {
         if self.next_probe(draining).is_none_or(|due| due > now) {
             return;
         }
-        let unsent = self.socket.as_ref().and_then(|s| driver::unsent_bytes(s.as_fd()).ok());
-        let unsent = unsent.unwrap_or(0);
+        let unsent = self.unsent();
         if draining.unsent.is_some_and(|before| unsent < before) {
             draining.progress = now;
         }
@@ -207,7 +212,13 @@ fn fire(cx: &mut Context, key: Key) {
         }
     }
     if is_due(conn.view().idle_deadline()) {
-        conn.entry().last_active = now;
-        call(conn.cx, key, |handler, conn| handler.on_idle(conn, &mut ()));
+        let entry = conn.entry();
+        entry.last_active = now;
+        // A peer that is still working through the kernel's buffer is not idle.
+        let unsent = entry.unsent();
+        let before = std::mem::replace(&mut entry.extra().deadlines.unsent_when_idle, unsent);
+        if unsent == 0 || unsent == before {
+            call(conn.cx, key, |handler, conn| handler.on_idle(conn, &mut ()));
+        }
     }
 }

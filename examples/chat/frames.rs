@@ -1,0 +1,44 @@
+//! A member who speaks muduo's chat protocol: every frame goes to everyone, unchanged.
+
+use handbell::prelude::*;
+use shared::MAX_FRAME;
+
+use crate::room::{Room, announce};
+
+pub struct FrameMember(pub LoopState<Room>);
+
+/// Consumes the whole frames at the front of `input`, and returns them with their lengths. An
+/// error is for the frame that follows them.
+pub fn take_frames(input: &mut Input) -> (Payload, io::Result<()>) {
+    let all = input.peek();
+    let outcome = std::iter::from_fn(|| input.take_frame(MAX_FRAME).transpose())
+        .try_for_each(|frame| frame.map(drop));
+    (Payload::copy_from(&all[..all.len() - input.len()]), outcome)
+}
+
+impl Handler<Room> for FrameMember {
+    fn on_open(&mut self, conn: &mut TcpConnection, room: &mut Room) -> io::Result<()> {
+        room.members.insert(conn.id());
+        Ok(())
+    }
+
+    fn on_message(
+        &mut self,
+        _: &mut TcpConnection,
+        _: &mut Room,
+        input: &mut Input,
+    ) -> io::Result<()> {
+        let (frames, outcome) = take_frames(input);
+        announce(&self.0, frames, None);
+        outcome
+    }
+
+    /// A handle's close waits in the loop's queue, behind the member's own last frames.
+    fn on_eof(&mut self, conn: &mut TcpConnection, _: &mut Room, _: &mut Input) -> io::Result<()> {
+        Ok(conn.handle().close()?)
+    }
+
+    fn on_close(&mut self, conn: &mut TcpConnection, room: &mut Room, _: &CloseReason) {
+        room.members.remove(&conn.id());
+    }
+}

@@ -1,0 +1,174 @@
+//! A terminal client for the chat example. Standard input is a `Channel` on the same loop as the
+//! connection, and is read only while the connection can take more.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::Duration;
+
+use clap::Parser;
+use handbell::prelude::*;
+use handbell::{Backend, Channel, ChannelId, Endpoint, Interest, TcpClient};
+use shared::{Framing, MAX_FRAME, MAX_LINE, printable};
+
+/// What the keyboard and the connection both know.
+struct Session {
+    framing: Framing,
+    keyboard: Option<ChannelId>,
+    /// The start of a line.
+    typed: Vec<u8>,
+    /// There is no more to say, so the next close is the end.
+    finished: bool,
+    /// The user has been told that the connection is down.
+    down: bool,
+    outcome: io::Result<()>,
+}
+
+impl Session {
+    fn listen(&self, cx: &mut Context, wanted: bool) -> io::Result<()> {
+        let interest = if wanted && !self.finished { Interest::Read } else { Interest::None };
+        self.keyboard.map_or(Ok(()), |keyboard| cx.set_interest(keyboard, interest))
+    }
+
+    fn end(&mut self, cx: &mut Context, outcome: io::Result<()>) {
+        self.outcome = std::mem::replace(&mut self.outcome, Ok(())).and(outcome);
+        self.finished = true;
+        cx.quit();
+    }
+
+    fn read_keyboard(&mut self, stdin: &mut File, conn: &mut TcpConnection) -> io::Result<()> {
+        let mut buffer = [0; 16 << 10];
+        let read = stdin.read(&mut buffer)?;
+        self.typed.extend_from_slice(&buffer[..read]);
+        self.finished = read == 0;
+        if self.finished && !self.typed.is_empty() {
+            self.typed.push(b'\n');
+        }
+        let mut input = Input::new(&self.typed);
+        let longest = if self.framing == Framing::Line { MAX_LINE } else { MAX_FRAME };
+        loop {
+            match (input.take_line(longest), self.framing) {
+                (Ok(None), _) => break,
+                (Ok(Some(line)), Framing::Length) => conn.send_frame(line),
+                (Ok(Some(line)), Framing::Line) => {
+                    conn.send([line, b"\n"].concat());
+                    self.finished |= line.trim_ascii().eq_ignore_ascii_case(b"/quit");
+                }
+                // The lines before it are still sent.
+                (Err(too_long), _) => {
+                    (self.outcome, self.finished) = (Err(too_long), true);
+                    break;
+                }
+            }
+        }
+        self.typed = input.peek().to_vec();
+        if self.finished {
+            conn.shutdown();
+        }
+        let room = !conn.is_output_full();
+        self.listen(conn.context(), room)
+    }
+}
+
+struct Screen(Rc<RefCell<Session>>);
+
+impl Handler for Screen {
+    fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        if std::mem::take(&mut self.0.borrow_mut().down) {
+            eprintln!("* connected");
+        }
+        self.on_write_complete(conn, &mut ())
+    }
+
+    fn on_write_complete(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        self.0.borrow().listen(conn.context(), true)
+    }
+
+    fn on_message(
+        &mut self,
+        conn: &mut TcpConnection,
+        _: &mut (),
+        input: &mut Input,
+    ) -> io::Result<()> {
+        let mut session = self.0.borrow_mut();
+        while let Some(message) = match session.framing {
+            Framing::Line => input.take_line(MAX_FRAME)?,
+            Framing::Length => input.take_frame(MAX_FRAME)?,
+        } {
+            if let Err(error) = writeln!(io::stdout(), "{}", printable(message)) {
+                session.end(conn.context(), Err(error));
+            }
+        }
+        Ok(())
+    }
+
+    fn on_close(&mut self, conn: &mut TcpConnection, _: &mut (), reason: &CloseReason) {
+        let mut session = self.0.borrow_mut();
+        let _ = session.listen(conn.context(), false);
+        // An error of ours means that the server speaks another protocol, so trying again is no use.
+        if session.finished || reason.kind() == CloseKind::Handler {
+            session.end(
+                conn.context(),
+                if reason.is_clean() { Ok(()) } else { Err(reason.clone().into()) },
+            );
+        } else if !std::mem::replace(&mut session.down, true) {
+            eprintln!("* {reason}; trying again");
+        }
+    }
+}
+
+/// Sends each line of standard input to a chat server, and prints what the room says
+#[derive(Parser)]
+#[command(name = "chat_client")]
+struct Flags {
+    /// The server: HOST:PORT or unix:PATH
+    #[arg(value_name = "ADDR", default_value = "127.0.0.1:2008", value_parser = shared::endpoint)]
+    server: Endpoint,
+    /// The server's framing
+    #[arg(long, value_name = "KIND", default_value = "line", ignore_case = true)]
+    framing: Framing,
+    /// auto, uring, epoll, poll or select
+    #[arg(long, value_name = "NAME", default_value = "auto")]
+    backend: Backend,
+}
+
+fn main() -> ExitCode {
+    shared::main(|Flags { server, framing, backend }| {
+        let mut event_loop = EventLoop::builder().backend(backend).build()?;
+        let cx = event_loop.context();
+        let session = Session {
+            framing,
+            keyboard: None,
+            typed: Vec::new(),
+            finished: false,
+            down: false,
+            outcome: Ok(()),
+        };
+        let session = Rc::new(RefCell::new(session));
+
+        let for_screen = session.clone();
+        let client = TcpClient::builder(server)
+            .reconnect(Duration::from_millis(100), Duration::from_secs(3))
+            .start(cx, move || Screen(for_screen.clone()));
+
+        // As a file, since `Stdin` would keep lines in its buffer where the loop cannot see them.
+        let stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let for_keyboard = session.clone();
+        let keyboard =
+            Channel::new(stdin).interest(Interest::None).register(cx, move |stdin, _, cx| {
+                let mut session = for_keyboard.borrow_mut();
+                let read = match client.connection(cx).filter(TcpConnection::is_open) {
+                    Some(mut conn) => session.read_keyboard(stdin, &mut conn),
+                    None => session.listen(cx, false),
+                };
+                read.unwrap_or_else(|error| session.end(cx, Err(error)));
+            })?;
+        session.borrow_mut().keyboard = Some(keyboard);
+
+        event_loop.run()?;
+        std::mem::replace(&mut session.borrow_mut().outcome, Ok(()))
+    })
+}

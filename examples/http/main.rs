@@ -1,0 +1,81 @@
+//! A web server. Try it with `curl 127.0.0.1:8080`, and load it with wrk.
+
+mod files;
+mod metrics;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Parser;
+use handbell::LoopHandle;
+use handbell::http::{Http, Method, Reply, Request, Status};
+use shared::{Server, ServerFlags, TlsFlags};
+
+use crate::files::Files;
+
+struct Site {
+    loops: Vec<LoopHandle>,
+    files: Option<Files>,
+}
+
+impl Site {
+    fn route(&self, request: &Request, reply: Reply) {
+        let reads = matches!(request.method(), Method::GET | Method::HEAD);
+        match (request.path(), &self.files) {
+            ("/echo", _) => echo(request, reply),
+            ("/", _) if !request.body().is_empty() => echo(request, reply),
+            ("/", _) => reply.text("Hello, World!"),
+            ("/plaintext", _) if reads => reply.text("Hello, World!"),
+            ("/json", _) if reads => {
+                reply
+                    .header("Content-Type", "application/json")
+                    .body(r#"{"message":"Hello, World!"}"#);
+            }
+            ("/metrics", _) if reads => {
+                reply
+                    .header("Content-Type", metrics::CONTENT_TYPE)
+                    .payload(metrics::render(&self.loops));
+            }
+            ("/plaintext" | "/json" | "/metrics", _) => {
+                reply.header("Allow", "GET, HEAD").error(Status::METHOD_NOT_ALLOWED);
+            }
+            (path, Some(files)) if reads && path.starts_with("/files/") => {
+                files.serve(&path["/files/".len()..], reply)
+            }
+            _ => reply.error(Status::NOT_FOUND),
+        }
+    }
+}
+
+/// The type is fixed, so that a browser never takes the sender's text for a page.
+fn echo(request: &Request, reply: Reply) {
+    reply.header("Content-Type", "application/octet-stream").body(request.body());
+}
+
+/// Serves /, /plaintext, /json, /echo and /metrics. Listens on 127.0.0.1:8080 by default
+#[derive(Parser)]
+#[command(name = "http")]
+struct Flags {
+    #[command(flatten)]
+    server: ServerFlags,
+    #[command(flatten)]
+    tls: TlsFlags,
+    /// Also serve the files in this directory, under /files/
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    shared::main(|flags: Flags| {
+        let files = flags.root.as_deref().map(Files::open).transpose()?;
+        let server = Server::new(flags.server, "127.0.0.1:8080")?
+            .tls(flags.tls, &["http/1.1", "http/1.0"])?
+            .refusal("HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+        let site = Arc::new(Site { loops: server.all_loops(), files });
+        server.run(move || {
+            let site = site.clone();
+            Http::new(move |request, reply| site.route(request, reply))
+        })
+    })
+}

@@ -1,0 +1,99 @@
+//! The keys, their values, and when they expire.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Instant, SystemTime};
+
+use handbell::Payload;
+
+/// The most keys that one sweep removes, so that it never holds the loop for long.
+const SWEEP: usize = 20_000;
+
+/// Milliseconds since 1970.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(pub i64);
+
+pub struct Entry {
+    pub value: Payload,
+    pub expires: Option<Time>,
+}
+
+pub struct Store {
+    entries: HashMap<Box<[u8]>, Entry>,
+    by_expiry: BTreeSet<(Time, Box<[u8]>)>,
+    /// The wall clock is read once, so that its jumps expire nothing.
+    started: (Instant, Time),
+    pub now: Time,
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        let now =
+            Time(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64));
+        Self {
+            entries: HashMap::new(),
+            by_expiry: BTreeSet::new(),
+            started: (Instant::now(), now),
+            now,
+        }
+    }
+}
+
+impl Store {
+    pub fn set_clock(&mut self, now: Instant) {
+        self.now = Time(self.started.1.0 + (now - self.started.0).as_millis() as i64);
+    }
+
+    /// Includes expired keys that the sweep has yet to reach, as Redis does.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn expiring(&self) -> usize {
+        self.by_expiry.len()
+    }
+
+    pub fn get(&mut self, key: &[u8]) -> Option<&Entry> {
+        let some_expired = self.by_expiry.first().is_some_and(|(expires, _)| *expires < self.now);
+        if some_expired && self.entries.get(key)?.expires.is_some_and(|expires| expires < self.now)
+        {
+            self.remove(key);
+        }
+        self.entries.get(key)
+    }
+
+    pub fn set(&mut self, key: &[u8], value: Payload, expires: Option<Time>) {
+        let entry = Entry { value, expires };
+        let old = match self.entries.get_mut(key) {
+            Some(held) => Some(std::mem::replace(held, entry)),
+            None => self.entries.insert(key.into(), entry),
+        };
+        self.forget_expiry(key, old.as_ref());
+        self.by_expiry.extend(expires.map(|expires| (expires, key.into())));
+    }
+
+    /// Returns whether the key was there, and had not expired.
+    pub fn remove(&mut self, key: &[u8]) -> bool {
+        let old = self.entries.remove(key);
+        self.forget_expiry(key, old.as_ref());
+        old.is_some_and(|old| old.expires.is_none_or(|expires| expires >= self.now))
+    }
+
+    fn forget_expiry(&mut self, key: &[u8], old: Option<&Entry>) {
+        if let Some(expires) = old.and_then(|old| old.expires) {
+            self.by_expiry.remove(&(expires, key.into()));
+        }
+    }
+
+    pub fn clear(&mut self) {
+        (self.entries, self.by_expiry) = Default::default();
+    }
+
+    pub fn sweep(&mut self) {
+        for _ in 0..SWEEP {
+            match self.by_expiry.first() {
+                Some((expires, key)) if *expires < self.now => self.remove(&key.clone()),
+                _ => return,
+            };
+        }
+    }
+}

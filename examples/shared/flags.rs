@@ -1,0 +1,74 @@
+//! The flags that several examples take.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use handbell::{Backend, Endpoint};
+
+/// The longest chat line, in bytes.
+pub const MAX_LINE: usize = 4096;
+/// The longest frame in muduo's chat protocol.
+pub const MAX_FRAME: usize = 65_536;
+
+/// How messages are told apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Framing {
+    /// Lines of text, for nc and telnet
+    Line,
+    /// A 4-byte big-endian length and then the body, as in muduo
+    Length,
+}
+
+/// The flags of every server.
+#[derive(Args, Debug)]
+pub struct ServerFlags {
+    /// Where to listen: HOST:PORT or unix:PATH. May be repeated
+    #[arg(long, value_name = "ADDR", value_parser = endpoint)]
+    pub listen: Vec<Endpoint>,
+    /// Threads for connections, one per core by default. With 0, one thread does everything
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(u16).range(..=1024))]
+    pub threads: Option<u16>,
+    /// auto, uring, epoll, poll or select
+    #[arg(long, value_name = "NAME", default_value = "auto")]
+    pub backend: Backend,
+    /// Refuse connections past this many
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub max_conns: Option<NonZeroUsize>,
+    /// Close a connection that is silent for this long
+    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = seconds)]
+    pub idle_timeout: Option<Duration>,
+    /// Keep polling this long after each event (1000 if not given), trading a core for latency
+    #[arg(long, value_name = "MICROSECONDS", allow_negative_numbers = true, num_args = 0..=1, default_missing_value = "1000")]
+    pub busy_poll: Option<u32>,
+}
+
+/// The flags of the servers that offer TLS.
+#[derive(Args, Debug)]
+pub struct TlsFlags {
+    /// Serve TLS with this certificate chain. SIGHUP reads it again
+    #[arg(long, value_name = "PEM", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key
+    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+}
+
+/// Checks the form of an address, so that a slip is reported at the start.
+pub fn endpoint(text: &str) -> Result<Endpoint, &'static str> {
+    match text.rsplit_once(':') {
+        _ if text.starts_with("unix:") => Ok(text.into()),
+        Some((host, port))
+            if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
+        {
+            Ok(text.into())
+        }
+        _ => Err("expected HOST:PORT, with a port up to 65535, or unix:PATH"),
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    parsed.filter(|duration| !duration.is_zero()).ok_or("expected a number of seconds above 0")
+}

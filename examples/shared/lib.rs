@@ -1,0 +1,47 @@
+//! What the examples share, so that each reads as its handler and little else.
+
+mod flags;
+mod server;
+
+use std::io;
+use std::process::ExitCode;
+
+pub use flags::{Framing, MAX_FRAME, MAX_LINE, ServerFlags, TlsFlags, endpoint};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+pub use server::Server;
+
+/// Parses the flags, prepares the process, and reports any error in one line.
+pub fn main<F: clap::Parser>(run: fn(F) -> io::Result<()>) -> ExitCode {
+    let flags = match F::try_parse() {
+        Ok(flags) => flags,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(error) => {
+            let error = error.to_string();
+            let cause: Vec<_> =
+                error.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+            eprintln!("{} (see --help)", cause.join(" "));
+            return ExitCode::from(2);
+        }
+    };
+    env_logger::init_from_env(env_logger::Env::new().default_filter_or("warn"));
+    let files = Resource::RLIMIT_NOFILE;
+    if let Err(error) = getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)) {
+        log::warn!("cannot raise the limit on descriptors: {error}");
+    }
+    match run(flags) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Someone else's bytes as one line of text that cannot steer a terminal.
+#[must_use]
+pub fn printable(bytes: &[u8]) -> String {
+    // Beyond the control characters: Unicode's line breaks, and its changes of writing direction.
+    let steers =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    String::from_utf8_lossy(bytes).replace(steers, "")
+}

@@ -1,0 +1,135 @@
+//! Turns the shared flags into a running server.
+
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use handbell::prelude::*;
+use handbell::tls::ServerTls;
+use handbell::{Acceptor, LoopHandle, ServerBuilder, Signal, WhenFull};
+use listenfd::ListenFd;
+
+use crate::{ServerFlags, TlsFlags};
+
+const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(10);
+
+/// A server whose loops exist, and which has yet to listen.
+#[derive(Debug)]
+#[must_use]
+pub struct Server {
+    flags: ServerFlags,
+    event_loop: EventLoop,
+    pool: EventLoopThreadPool,
+    builder: ServerBuilder,
+    limits: Limits,
+    refusal: Payload,
+    tls: Option<ServerTls>,
+}
+
+impl Server {
+    /// Starts the loops. Without `--listen`, the server uses the sockets that systemd has passed
+    /// it, or else `default_address`.
+    pub fn new(mut flags: ServerFlags, default_address: &str) -> io::Result<Self> {
+        let spin = Duration::from_micros(flags.busy_poll.unwrap_or(0).into());
+        let mut event_loop = EventLoop::builder().backend(flags.backend).busy_poll(spin).build()?;
+        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let pool = EventLoopThreadPool::start(
+            event_loop.context(),
+            flags.threads.map_or(cores, usize::from),
+        )?;
+        if flags.listen.is_empty() && std::env::var_os("LISTEN_FDS").is_none() {
+            flags.listen.push(default_address.into());
+        }
+        let builder = TcpServer::builder().pool(&pool);
+        Ok(Self {
+            flags,
+            event_loop,
+            pool,
+            builder,
+            limits: Limits::new(),
+            refusal: Payload::default(),
+            tls: None,
+        })
+    }
+
+    /// The loops that connections run on.
+    #[must_use]
+    pub fn loops(&self) -> &[LoopHandle] {
+        self.pool.loops()
+    }
+
+    /// Those, and the one that accepts.
+    #[must_use]
+    pub fn all_loops(&self) -> Vec<LoopHandle> {
+        let mut loops = [&[self.event_loop.handle()], self.loops()].concat();
+        loops.dedup();
+        loops
+    }
+
+    /// Serves TLS, if the flags ask for it.
+    pub fn tls(mut self, flags: TlsFlags, alpn: &[&str]) -> io::Result<Self> {
+        let Some((chain, key)) = flags.tls_cert.zip(flags.tls_key) else { return Ok(self) };
+        let tls = ServerTls::from_pem_files(chain, key)?.alpn(alpn);
+        self.tls = Some(tls.clone());
+        self.event_loop.context().on_signal(Signal::HangUp, move |_| {
+            tls.reload()
+                .unwrap_or_else(|error| log::error!("keeping the old certificate: {error}"));
+        })?;
+        Ok(self)
+    }
+
+    /// Sets the limits of each connection. `--idle-timeout` is added to them.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Sets the budget for all the connections' buffers.
+    pub fn buffer_budget(self, bytes: usize) -> Self {
+        Self { builder: self.builder.buffer_budget(bytes), ..self }
+    }
+
+    /// Sets what a client is told when `--max-conns` turns it away.
+    pub fn refusal(self, message: &'static str) -> Self {
+        Self { refusal: message.into(), ..self }
+    }
+
+    /// Listens, says so, and serves until SIGINT or SIGTERM.
+    pub fn run<H: Handler + 'static>(
+        mut self,
+        factory: impl Fn() -> H + Send + Sync + 'static,
+    ) -> io::Result<()> {
+        let most = self.flags.max_conns.map_or(usize::MAX, NonZeroUsize::get);
+        let mut builder = self
+            .builder
+            .limits(self.limits.idle_timeout(self.flags.idle_timeout))
+            .max_connections(most, WhenFull::Refuse(self.refusal))
+            .shutdown_on_signals(SHUTDOWN_DEADLINE)
+            .on_stopped(|cx| cx.quit());
+
+        let factory = Arc::new(factory);
+        let named = self.flags.listen.iter().map(Acceptor::new).collect();
+        for acceptor in if self.flags.listen.is_empty() { inherited()? } else { named } {
+            let (acceptor, factory) =
+                (self.tls.iter().fold(acceptor, Acceptor::tls), factory.clone());
+            builder = builder.listen(acceptor, move |_| factory());
+        }
+        for address in builder.start(self.event_loop.context())?.local_addrs() {
+            writeln!(io::stdout(), "listening on {address}")?;
+        }
+        self.event_loop.run()
+    }
+}
+
+/// The sockets of systemd's socket activation.
+fn inherited() -> io::Result<Vec<Acceptor>> {
+    let mut passed = ListenFd::from_env();
+    let take = |index| match passed.take_tcp_listener(index) {
+        Ok(tcp) => tcp.map(|tcp| Ok(Acceptor::from_fd(tcp))),
+        Err(_) => {
+            passed.take_unix_listener(index).transpose().map(|unix| unix.map(Acceptor::from_fd))
+        }
+    };
+    (0..).map_while(take).collect()
+}
