@@ -31,6 +31,8 @@ pub(crate) struct Exchange {
     pub last: bool,
     /// A streamed body has yet to end, and may never be read.
     pub body_pending: bool,
+    /// The reply is an error, so the rest of that body is not wanted.
+    pub body_rejected: bool,
     /// The client is waiting for `100 Continue`.
     pub owes_continue: bool,
 }

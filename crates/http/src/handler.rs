@@ -11,7 +11,7 @@ use crate::exchange::{Desk, Progress};
 use crate::later::{Notice, OnDrained};
 use crate::session::{MAX_FRAMING, MAX_HEADERS, Session, Settings, guard};
 use crate::status::Refusal;
-use crate::{Reply, Request};
+use crate::{Reply, Request, Status};
 
 const MAX_HEAD: usize = 32 << 10;
 const MAX_BODY: usize = 8 << 20;
@@ -49,7 +49,7 @@ impl<F: FnMut(&Request, Reply)> Http<F> {
         Self { route, session: Session::new(settings), on_drained: None }
     }
 
-    /// A longer head gets 431. The default is 32 KiB.
+    /// A longer head gets 431, or 414 if its target alone is too long. The default is 32 KiB.
     pub fn max_head(mut self, bytes: usize) -> Self {
         self.session.settings.max_head = bytes;
         self
@@ -88,7 +88,7 @@ impl<F: FnMut(&Request, Reply)> Http<F> {
 
     /// For the requests that `pick` chooses, calls the route as soon as the head is there, and sets
     /// no limit on the body. The route gets it through [`Request::read_body`]. A reply that begins
-    /// before the body has ended is the connection's last.
+    /// before the body has ended is the connection's last, and an error status drops the rest.
     pub fn stream_bodies(mut self, pick: impl Fn(&Request) -> bool + 'static) -> Self {
         self.session.settings.streams = Some(Box::new(pick));
         self
@@ -104,6 +104,23 @@ impl<F> Http<F> {
     fn wind_down(&mut self, conn: &mut TcpConnection) {
         self.session.exchange.last = true;
         Desk::with(conn.context().now(), |desk| self.session.conclude(conn, desk));
+    }
+
+    /// Only the default `on_idle` can give a close that reason.
+    fn close_as_idle(&mut self, conn: &mut TcpConnection) -> io::Result<()> {
+        struct Defaults;
+        impl Handler for Defaults {
+            fn on_message(
+                &mut self,
+                _: &mut TcpConnection,
+                _: &mut (),
+                _: &mut Input,
+            ) -> io::Result<()> {
+                Ok(())
+            }
+        }
+        self.session.exchange.progress = Progress::Over;
+        Defaults.on_idle(conn, &mut ())
     }
 
     fn resume_stream(&mut self, conn: &mut TcpConnection) {
@@ -155,7 +172,7 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
     fn on_timer(&mut self, conn: &mut TcpConnection, _: &mut (), _: TimerKey) -> io::Result<()> {
         match self.session.deadlines.check(conn) {
             Verdict::Wait => {}
-            Verdict::Close => self.session.close(conn),
+            Verdict::Close => return self.close_as_idle(conn),
             Verdict::Refuse(refusal) => self.refuse(conn, refusal),
         }
         Ok(())
@@ -184,10 +201,14 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
         Ok(())
     }
 
-    /// A client that waits for its reply is not idle.
+    /// A client that waits for its reply, or that is being held back, is not idle.
     fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        if self.session.is_mid_request() || self.session.exchange.progress == Progress::Answered {
-            self.session.close(conn);
+        if self.session.is_mid_request() {
+            if !conn.is_read_paused() {
+                self.refuse(conn, Refusal(Status::REQUEST_TIMEOUT, "the request stalled"));
+            }
+        } else if self.session.exchange.progress == Progress::Answered {
+            return self.close_as_idle(conn);
         }
         Ok(())
     }

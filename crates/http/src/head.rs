@@ -51,6 +51,9 @@ pub(crate) fn parse<'h, 'b: 'h>(
     let len = match parsed.parse_with_uninit_headers(bytes, room) {
         Ok(httparse::Status::Complete(len)) => len,
         Ok(httparse::Status::Partial) if bytes.len() < max_len => return Ok(None),
+        Ok(httparse::Status::Partial) if parsed.method.is_some() && parsed.path.is_none() => {
+            return Err(Refusal(Status::URI_TOO_LONG, "the target is too long"));
+        }
         Ok(httparse::Status::Partial) => return Err(TOO_LARGE),
         Err(error) => return Err(explain(error, bytes, &parsed)),
     };
@@ -102,10 +105,24 @@ pub(crate) fn is_token(text: &[u8]) -> bool {
     !text.is_empty() && text.iter().all(allowed)
 }
 
+/// Checks for a name or a bracketed address, and then any port.
 fn host(text: &[u8]) -> Result<&str, Refusal> {
-    let allowed = |byte: &u8| matches!(byte, b'a'..=b'z' | b'0'..=b';' | b'$'..=b'.' | b'A'..=b'[' | b']' | b'_' | b'~' | b'!' | b'=');
-    let text = str::from_utf8(text).ok().filter(|_| text.iter().all(allowed));
-    text.ok_or(Refusal::bad("the host is malformed"))
+    let in_name = |byte: &u8| {
+        matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'A'..=b'Z' | b'$'..=b'.')
+            || matches!(byte, b'_' | b'~' | b'!' | b'=' | b';')
+    };
+    let port = match text {
+        [b'[', rest @ ..] => {
+            let len = rest.iter().take_while(|&byte| in_name(byte) || *byte == b':').count();
+            rest[len..].strip_prefix(b"]")
+        }
+        _ => Some(&text[text.iter().take_while(|&byte| in_name(byte)).count()..]),
+    };
+    let valid = match port {
+        Some([b':', digits @ ..]) => digits.iter().all(u8::is_ascii_digit),
+        other => other.is_some_and(<[u8]>::is_empty),
+    };
+    str::from_utf8(text).ok().filter(|_| valid).ok_or(Refusal::bad("the host is malformed"))
 }
 
 fn content_length(text: &[u8]) -> Result<u64, Refusal> {

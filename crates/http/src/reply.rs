@@ -37,6 +37,7 @@ pub struct Reply<'a> {
     status: Status,
     /// A header name was not a token, so the reply is dropped.
     spoilt: bool,
+    has_type: bool,
 }
 
 impl<'a> Reply<'a> {
@@ -50,7 +51,7 @@ impl<'a> Reply<'a> {
         let conn = conn.context().connection(id).expect("its callback is running");
         desk.head.clear();
         desk.add(OK_LINE);
-        Self { conn, exchange, desk, status: Status::OK, spoilt: false }
+        Self { conn, exchange, desk, status: Status::OK, spoilt: false, has_type: false }
     }
 
     /// The connection's loop.
@@ -87,6 +88,10 @@ impl<'a> Reply<'a> {
             log::error!("cannot send a header named {name:?}");
             self.spoilt = true;
         } else if !(is("content-length") || is("transfer-encoding") || is("date")) {
+            self.has_type |= is("content-type");
+            if is("upgrade") {
+                self.desk.add("Connection: Upgrade\r\n");
+            }
             self.desk.add(name);
             self.desk.add(": ");
             let tame = |&byte: &u8| if byte.is_ascii_control() { b' ' } else { byte };
@@ -121,7 +126,10 @@ impl<'a> Reply<'a> {
             }
             None => exchange.last = true,
         }
-        exchange.last |= exchange.body_pending;
+        if exchange.body_pending {
+            exchange.last = true;
+            exchange.body_rejected = self.status >= Status::BAD_REQUEST;
+        }
         if exchange.last {
             desk.add("Connection: close\r\n");
         } else if exchange.version == Version::Http10 {
@@ -158,10 +166,12 @@ impl<'a> Reply<'a> {
         }
     }
 
-    /// [`body`](Self::body), with the `Content-Type` of plain UTF-8 text.
+    /// [`body`](Self::body), with the `Content-Type` of plain UTF-8 text unless one is set.
     #[inline]
     pub fn text(self, text: impl AsRef<[u8]>) {
-        self.desk.add(PLAIN_TEXT);
+        if !self.has_type {
+            self.desk.add(PLAIN_TEXT);
+        }
         self.body(text);
     }
 
@@ -238,7 +248,7 @@ impl<'a> Reply<'a> {
         if !self.spoilt {
             self.exchange.send_continue(&mut self.conn);
             self.set_status_line("101 Switching Protocols");
-            self.desk.add("Connection: Upgrade\r\n\r\n");
+            self.desk.add("\r\n");
             self.conn.send(&self.desk.head);
             self.conn.hand_over(handler);
             self.exchange.progress = Progress::Over;

@@ -146,7 +146,7 @@ impl<'a> Request<'a> {
 
     /// Passes each piece of the body to `on_data`, and then `state` to `on_end`, once the route
     /// has returned. If the body never completes, `state` is dropped. To hold the client back,
-    /// pause the connection and resume it later. That holds back `on_data`, but not `on_end`.
+    /// pause the connection and resume it later. `on_end` may run during a pause.
     ///
     /// ```
     /// use handbell::http::{Http, Reply, Request};

@@ -17,6 +17,7 @@ pub(crate) const MAX_HEADERS: usize = 100;
 /// How much chunk framing a buffered body may bring.
 pub(crate) const MAX_FRAMING: usize = 7 << 20;
 const TOO_LARGE: Refusal = Refusal(Status::CONTENT_TOO_LARGE, "the body is too long");
+const PANICKED: Refusal = Refusal(Status::INTERNAL_SERVER_ERROR, "the body could not be handled");
 
 pub(crate) type Route<'a> = &'a mut dyn FnMut(&Request, Reply);
 
@@ -111,15 +112,16 @@ impl Session {
         desk: &mut Desk,
         route: Route,
     ) -> Result<Option<Awaiting>, Refusal> {
-        if let Some(awaiting) = self.check_new_bytes(input)? {
-            return Ok(Some(awaiting));
+        let awaiting = self.check_new_bytes(input)?;
+        self.exchange.head_only = input.peek().starts_with(b"HEAD ");
+        if awaiting.is_some() {
+            return Ok(awaiting);
         }
         let (mut few, mut many) = ([MaybeUninit::uninit(); MAX_HEADERS], Vec::new());
         let room = few.get_mut(..self.settings.max_headers).unwrap_or_else(|| {
             many.resize(self.settings.max_headers, MaybeUninit::uninit());
             &mut many
         });
-        self.exchange.head_only = input.peek().starts_with(b"HEAD ");
         let Some(head) = head::parse(input.peek(), room, self.settings.max_head)? else {
             self.reading = Reading::Head(input.len());
             return Ok(Some(Awaiting::Head));
@@ -129,7 +131,7 @@ impl Session {
         let mut body = &[][..];
         let mut len = head.len;
         if head.framing != Framing::Length(0) {
-            if self.is_streamed(conn, &head) {
+            if self.is_streamed(conn, &head)? {
                 self.exchange.body_pending = true;
                 self.exchange.owes_continue = head.expects_continue;
             } else if let Some(end) = self.find_end(conn, &head, input.peek())? {
@@ -166,10 +168,11 @@ impl Session {
         })
     }
 
-    fn is_streamed(&mut self, conn: &mut TcpConnection, head: &Head) -> bool {
-        let Some(streams) = &self.settings.streams else { return false };
-        !matches!(self.reading, Reading::Buffered(_))
-            && guard(conn, |_| streams(&Request::new(head, &[]))).unwrap_or(false)
+    fn is_streamed(&mut self, conn: &mut TcpConnection, head: &Head) -> Result<bool, Refusal> {
+        match (&self.settings.streams, &self.reading) {
+            (None, _) | (_, Reading::Buffered(_)) => Ok(false),
+            (Some(pick), _) => guard(conn, |_| pick(&Request::new(head, &[]))).ok_or(PANICKED),
+        }
     }
 
     /// Where the request ends in `bytes`, if it is all there.
@@ -243,25 +246,23 @@ impl Session {
         conn: &mut TcpConnection,
         input: &mut Input,
     ) -> Result<Option<Awaiting>, Refusal> {
-        const FAILED: Refusal =
-            Refusal(Status::INTERNAL_SERVER_ERROR, "the body could not be handled");
         while let Reading::Streamed(decoder, passed, sink) = &mut self.reading {
             // Resuming brings only input that is left, so a pause must not hold back the end alone.
-            let held = conn.is_read_paused() && !input.is_empty();
+            let held = !conn.is_open() || conn.is_read_paused() && *decoder != Decoder::Plain(0);
             match if held { Step::NeedMore } else { decoder.next(input)? } {
                 Step::NeedMore => return Ok(Some(Awaiting::Body(*passed))),
                 Step::Announced(_) => {}
                 Step::Data(piece) => {
                     *passed += piece.len() as u64;
-                    guard(conn, |conn| sink.data(piece, conn)).ok_or(FAILED)?;
+                    guard(conn, |conn| sink.data(piece, conn)).ok_or(PANICKED)?;
                 }
                 Step::End => break,
             }
         }
-        (self.exchange.body_pending, self.exchange.owes_continue) = (false, false);
         if let Reading::Streamed(_, _, sink) = mem::replace(&mut self.reading, Reading::Head(0)) {
-            guard(conn, |conn| sink.end(conn)).ok_or(FAILED)?;
+            guard(conn, |conn| sink.end(conn)).ok_or(PANICKED)?;
         }
+        (self.exchange.body_pending, self.exchange.owes_continue) = (false, false);
         Ok(None)
     }
 
@@ -273,7 +274,7 @@ impl Session {
         }
         if self.exchange.progress == Progress::Answered
             && self.exchange.last
-            && !self.is_mid_request()
+            && (self.exchange.body_rejected || !self.is_mid_request())
         {
             self.close(conn);
         }

@@ -52,6 +52,7 @@ statuses! {
     408 REQUEST_TIMEOUT "Request Timeout"
     409 CONFLICT "Conflict"
     413 CONTENT_TOO_LARGE "Content Too Large"
+    414 URI_TOO_LONG "URI Too Long"
     415 UNSUPPORTED_MEDIA_TYPE "Unsupported Media Type"
     417 EXPECTATION_FAILED "Expectation Failed"
     426 UPGRADE_REQUIRED "Upgrade Required"

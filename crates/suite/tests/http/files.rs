@@ -1,0 +1,114 @@
+//! The `http` example serves the files in `--root`, and none outside it.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::process::Command;
+
+use nix::sys::stat::Mode;
+use suite::{MIB, Process, have, pattern};
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// Serves the `root` folder of a new directory, with these files in it.
+fn site(files: &[(&str, &[u8])]) -> (TempDir, Process, SocketAddr) {
+    let dir = TempDir::new().unwrap();
+    let root = dir.path().join("root");
+    fs::create_dir_all(root.join("sub")).unwrap();
+    files.iter().for_each(|(name, bytes)| fs::write(root.join(name), bytes).unwrap());
+    let (server, address) = Process::serve("http", &["--root", root.to_str().unwrap()]);
+    (dir, server, address)
+}
+
+#[test]
+fn files_come_whole_and_in_order() {
+    let large = pattern(1, 5 * MIB);
+    let (dir, _server, address) = site(&[
+        ("large", &large),
+        ("é b.txt", b"text"),
+        ("empty", b""),
+        ("sub/index.html", b"<p>"),
+    ]);
+    symlink("../é b.txt", dir.path().join("root/sub/link")).unwrap();
+    let names = ["large", "%C3%A9%20b.txt?v=1", "empty", "sub/", "sub/link"];
+    let replies = ask(address, names.map(|name| get(&format!("/files/{name}"))).concat());
+    assert_eq!(statuses(&replies), [200; 5]);
+    assert!(replies[0].body == large);
+    assert_eq!(
+        Vec::from_iter(replies[1..].iter().map(Response::text)),
+        ["text", "", "<p>", "text"]
+    );
+    assert_eq!(replies[3].header("Content-Type"), Some("text/html; charset=utf-8"));
+}
+
+#[test]
+fn nothing_outside_the_root_and_nothing_but_files_is_served() {
+    let (dir, _server, address) = site(&[("inside", b"")]);
+    let (root, outside) = (dir.path().join("root"), dir.path().join("outside"));
+    fs::write(&outside, "secret").unwrap();
+    symlink(&outside, root.join("absolute")).unwrap();
+    symlink("../outside", root.join("relative")).unwrap();
+    symlink("..", root.join("up")).unwrap();
+    symlink("loop", root.join("loop")).unwrap();
+    nix::unistd::mkfifo(&root.join("pipe"), Mode::S_IRWXU).unwrap();
+    let absolute = outside.to_str().unwrap();
+    for name in [
+        "../outside",
+        "sub/../../outside",
+        "%2e%2e/outside",
+        "..%2Foutside",
+        "%252e%252e/outside",
+        "..%5Coutside",
+        absolute,
+        &absolute.replace('/', "%2f"),
+        "absolute",
+        "relative",
+        "up/outside",
+        "loop",
+        "pipe",
+        "sub",
+        "inside%00",
+        &"a".repeat(5000),
+    ] {
+        assert_eq!(statuses(&ask(address, get(&format!("/files/{name}")))), [404], "{name}");
+    }
+}
+
+#[test]
+fn a_missing_root_is_named_at_the_start() {
+    let dir = TempDir::new().unwrap();
+    let missing = dir.path().join("missing");
+    let mut http = suite::example("http");
+    let mut server = Process::spawn(http.args(["--listen", "127.0.0.1:0", "--root"]).arg(&missing));
+    assert!(!server.wait().success() && server.stderr().contains(missing.to_str().unwrap()));
+}
+
+#[test]
+fn a_browser_loads_a_page_and_its_files() {
+    if !have(&["chromium"]) {
+        return;
+    }
+    let script = b"onload = () => document.title =
+        getComputedStyle(document.body).color + ' ' + document.images[0].naturalWidth";
+    let page = b"<!doctype html><link rel=stylesheet href=a.css>
+        <script type=module src=a.js></script><img src=sub/a.svg>";
+    let (dir, _server, address) = site(&[
+        ("index.html", page),
+        ("a.css", b"body { color: rgb(1, 2, 3) }"),
+        ("a.js", script),
+        ("sub/a.svg", b"<svg xmlns='http://www.w3.org/2000/svg' width='7' height='7'/>"),
+    ]);
+    let mut chromium = Command::new("chromium");
+    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);
+    chromium.args(["--disable-background-networking", "--disable-component-update"]);
+    chromium.args(["--disable-sync", "--dump-dom"]);
+    chromium.arg(format!("--user-data-dir={}", dir.path().join("profile").display()));
+    let is_root = dir.path().metadata().unwrap().uid() == 0;
+    chromium.args(is_root.then_some("--no-sandbox")).arg(format!("http://{address}/files/"));
+    let mut browser = Process::spawn(&mut chromium);
+    let title =
+        std::iter::repeat_with(|| browser.next_line()).find(|line| line.contains("<title>"));
+    assert!(title.as_ref().unwrap().contains("<title>rgb(1, 2, 3) 7</title>"), "{title:?}");
+    browser.wait();
+}
