@@ -15,7 +15,7 @@ pub use process::{Process, Usage, example};
 use proptest::test_runner::{Config, RngSeed};
 
 /// How long a test waits for something that should happen at once.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 /// 2²⁰ bytes.
 pub const MIB: usize = 1 << 20;
 
@@ -39,7 +39,7 @@ pub fn skip(why: &str) {
     let test = thread::current().name().unwrap_or("a test").to_owned();
     assert!(env::var_os("HANDBELL_NO_SKIP").is_none(), "{test} may not be skipped: {why}");
     // Not `eprintln!`, which the harness hides for a test that passes.
-    writeln!(std::io::stderr(), "SKIPPED {test}: {why}").unwrap();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {why}");
 }
 
 /// Whether all these programs are installed. If not, the test is [skipped](skip), and should return.
@@ -52,11 +52,9 @@ pub fn have(programs: &[&str]) -> bool {
 
 /// Whether the kernel allows `backend`. If not, the test is [skipped](skip), and should return.
 pub fn allows(backend: Backend) -> bool {
-    let refused = if backend == Backend::Uring {
-        EventLoop::builder().backend(backend).build().err()
-    } else {
-        None
-    };
+    // On a thread of its own, because dropping a ring interrupts a later system call of its thread.
+    let probe = || EventLoop::builder().backend(backend).spawn("probe", |_| Ok(())).err();
+    let refused = if backend == Backend::Uring { probe() } else { None };
     refused.inspect(|error| skip(&error.to_string())).is_none()
 }
 

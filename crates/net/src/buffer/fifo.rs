@@ -43,7 +43,9 @@ impl Fifo {
     /// Leaves at least as much room as there were bytes to move, so appending takes linear time.
     #[inline(never)]
     fn append_after_making_room(&mut self, bytes: &[u8]) {
-        let wanted = (self.len() * 2).max(self.len() + bytes.len());
+        let needed = self.len() + bytes.len();
+        let most = if self.start == 0 && needed <= SMALL { SMALL } else { usize::MAX };
+        let wanted = (self.len() * 2).clamp(needed, most);
         self.move_to_front();
         match &mut self.store {
             Store::Small(small) if wanted <= SMALL => small.reserve_exact(wanted - small.len()),

@@ -7,10 +7,13 @@ use handbell_core::driver::{self, Io, Key};
 
 use super::state::{Conn, Flags, Outbound, Phase};
 use super::table::Table;
+use crate::buffer::Fifo;
 use crate::{CloseKind, CloseReason};
 
 /// The most of a file that one connection is sent in one turn.
 const FILE_CHUNK: usize = 1 << 20;
+/// The largest empty buffer that a TLS connection keeps.
+const IDLE_WIRE: usize = 4 << 10;
 
 pub(super) fn write_all(table: &mut Table, io: &mut Io, keys: &[Key]) {
     let mut scratch = mem::take(&mut table.scratch);
@@ -100,6 +103,12 @@ fn finish(table: &mut Table, key: Key) {
         conn.flags.set(Flags::DRAINING, true);
     } else if let Some(output) = &mut conn.output {
         output.take_back_lent(&table.arena);
+    }
+    if let Some(secure) = &mut conn.secure
+        && secure.wire.is_empty()
+        && secure.wire.capacity() > IDLE_WIRE
+    {
+        secure.wire = Fifo::default();
     }
     let backlog = conn.output_weight();
     if backlog != conn.backlog {

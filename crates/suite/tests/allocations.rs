@@ -1,0 +1,140 @@
+//! Counts that do not depend on timing: allocations and writes in a steady stream of messages.
+
+#![allow(unsafe_code, reason = "an allocator is the only place to count allocations")]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use handbell::http::Http;
+use handbell::prelude::*;
+use handbell::{Backend, Stats};
+use nix::libc;
+
+struct Counting;
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+// SAFETY: every call goes to the system's allocator. The default `realloc` calls these two.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are the ones that this needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+suite::on_every_backend!(
+    steady_echo_allocates_nothing,
+    steady_http_allocates_nothing,
+    a_pipelined_batch_is_one_write
+);
+
+const REQUEST: &str = "GET / HTTP/1.1\r\nHost: here\r\n\r\n";
+
+struct Echo;
+
+impl Handler for Echo {
+    fn on_message(
+        &mut self,
+        conn: &mut TcpConnection,
+        _: &mut (),
+        input: &mut Input,
+    ) -> io::Result<()> {
+        conn.send(input.take_all());
+        Ok(())
+    }
+}
+
+fn hello() -> impl Handler {
+    Http::new(|_, reply| reply.header("Server", "handbell").text("Hello, World!"))
+}
+
+/// A server and its clients, all on the test's thread.
+struct Bench {
+    event_loop: EventLoop,
+    clients: Vec<TcpStream>,
+}
+
+impl Bench {
+    fn new<H: Handler + 'static>(backend: Backend, handler: fn() -> H) -> Self {
+        let mut event_loop = EventLoop::builder().backend(backend).build().unwrap();
+        let server = TcpServer::builder()
+            .listen("127.0.0.1:0", move |_| handler())
+            .start(event_loop.context());
+        let address = server.unwrap().local_addr().as_inet().unwrap();
+        Self { event_loop, clients: (0..8).map(|_| suite::connect(address)).collect() }
+    }
+
+    /// Has every client send `message`, and returns how often the loop allocated in answering.
+    fn round(&mut self, message: &[u8]) -> u64 {
+        let handle = self.event_loop.handle();
+        let before = Stats::of(&handle);
+        self.clients.iter_mut().for_each(|client| client.write_all(message).unwrap());
+        let allocations = ALLOCATIONS.get();
+        while Stats::of(&handle).bytes_received() - before.bytes_received()
+            < 8 * message.len() as u64
+        {
+            self.event_loop.run_once(Some(suite::PATIENCE)).unwrap();
+        }
+        let allocations = ALLOCATIONS.get() - allocations;
+        let mut reply =
+            vec![0; (Stats::of(&handle).bytes_sent() - before.bytes_sent()) as usize / 8];
+        assert!(reply.len() >= message.len());
+        self.clients.iter_mut().for_each(|client| client.read_exact(&mut reply).unwrap());
+        allocations
+    }
+
+    fn steady_allocations(&mut self, message: &[u8]) -> u64 {
+        assert!((0..10).map(|_| self.round(message)).sum::<u64>() > 0, "warming up is counted");
+        (0..500).map(|_| self.round(message)).sum()
+    }
+}
+
+fn steady_echo_allocates_nothing(backend: Backend) {
+    for size in [64, 16 << 10] {
+        assert_eq!(Bench::new(backend, || Echo).steady_allocations(&vec![0; size]), 0);
+    }
+}
+
+fn steady_http_allocates_nothing(backend: Backend) {
+    for depth in [1, 16] {
+        assert_eq!(
+            Bench::new(backend, hello).steady_allocations(REQUEST.repeat(depth).as_bytes()),
+            0
+        );
+    }
+}
+
+/// With no-delay, each write is at least one segment, whichever call made it.
+fn a_pipelined_batch_is_one_write(backend: Backend) {
+    /// Where `tcpi_data_segs_in` lies in Linux's `tcp_info`, in 32-bit words.
+    const DATA_SEGMENTS_IN: usize = 38;
+    let mut bench = Bench::new(backend, hello);
+    (0..3).for_each(|_| _ = bench.round(REQUEST.repeat(16).as_bytes()));
+    let mut info = [0u32; DATA_SEGMENTS_IN + 1];
+    let (socket, mut len) =
+        (std::os::fd::AsRawFd::as_raw_fd(&bench.clients[0]), size_of_val(&info) as u32);
+    // SAFETY: the kernel writes at most `len` bytes, which is the size of `info`.
+    unsafe {
+        libc::getsockopt(
+            socket,
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            info.as_mut_ptr().cast(),
+            &mut len,
+        )
+    };
+    assert_eq!(info[DATA_SEGMENTS_IN], 3);
+}

@@ -1,0 +1,79 @@
+/* Preloaded into a test's child process: fails some system calls, and moves the wall clock. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/select.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+/* The test reads these through dlsym, to see that the faults really happened. */
+long injected_faults, wall_clock_shift;
+
+#define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+
+/* Fails every third call on the server's thread, with each of `errors` in turn. */
+static int fails(unsigned *calls, const int *errors, unsigned count) {
+    char thread[16];
+    prctl(PR_GET_NAME, thread);
+    if (!getenv("INJECT_ERRORS") || strcmp(thread, "server") != 0 || ++*calls % 3 != 0)
+        return 0;
+    injected_faults++;
+    errno = errors[*calls / 3 % count];
+    return 1;
+}
+
+#define FAULTY(type, name, parameters, arguments, ...)                                     \
+    type name parameters {                                                                 \
+        static unsigned calls;                                                             \
+        static const int errors[] = {__VA_ARGS__};                                         \
+        return fails(&calls, errors, sizeof errors / sizeof *errors) ? -1 : REAL(name) arguments; \
+    }
+
+FAULTY(ssize_t, recv, (int s, void *b, size_t n, int f), (s, b, n, f), EINTR, ENOMEM, EAGAIN)
+FAULTY(ssize_t, send, (int s, const void *b, size_t n, int f), (s, b, n, f), EINTR, ENOBUFS, ENOMEM)
+FAULTY(ssize_t, sendmsg, (int s, const struct msghdr *m, int f), (s, m, f), ENOBUFS, EINTR, ENOMEM)
+FAULTY(int, accept4, (int s, __SOCKADDR_ARG a, socklen_t *n, int f), (s, a, n, f),
+       ECONNABORTED, EINTR, ENOBUFS, ENOMEM)
+FAULTY(int, epoll_wait, (int e, struct epoll_event *v, int n, int t), (e, v, n, t), EINTR)
+FAULTY(int, poll, (struct pollfd *v, nfds_t n, int t), (v, n, t), EINTR, ENOMEM)
+FAULTY(int, select, (int n, fd_set *r, fd_set *w, fd_set *x, struct timeval *t), (n, r, w, x, t),
+       EINTR, ENOMEM)
+
+/* io_uring_enter is interrupted, and takes only half of a batch. INJECT_SUBMIT then fails it. */
+long syscall(long number, ...) {
+    static unsigned calls, batches;
+    static const int interrupted[] = {EINTR};
+    long a[6];
+    va_list list;
+    va_start(list, number);
+    for (int i = 0; i < 6; i++)
+        a[i] = va_arg(list, long);
+    va_end(list);
+
+    int waits = number == SYS_io_uring_enter && (unsigned)a[2] > 0;
+    if (waits && getenv("INJECT_SUBMIT") && ++batches == 2) {
+        injected_faults++;
+        errno = EAGAIN;
+        return -1;
+    }
+    if (waits && fails(&calls, interrupted, 1))
+        return -1;
+    if (waits)
+        a[1] = a[2] = ((unsigned)a[1] + 1) / 2;
+    return REAL(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+}
+
+int clock_gettime(clockid_t clock, struct timespec *time) {
+    int result = REAL(clock_gettime)(clock, time);
+    if (clock == CLOCK_REALTIME)
+        time->tv_sec += wall_clock_shift;
+    return result;
+}

@@ -1,0 +1,9 @@
+//! Faults, limits and process-wide state. Each test runs in a child process of its own.
+
+mod child;
+mod descriptors;
+mod injected;
+mod process_wide;
+#[allow(dead_code, unused_imports, unused_macros, reason = "these tests need only part of it")]
+#[path = "../framework/support/mod.rs"]
+mod support;

@@ -1,0 +1,11 @@
+//! What one connection promises.
+
+mod back_pressure;
+mod closing;
+mod deadlines;
+mod framing;
+mod handles;
+mod misuse;
+mod random_walk;
+mod soak;
+mod streams;

@@ -1,0 +1,55 @@
+//! A bounded mix of good and bad peers on several loops. `SOAK_ROUNDS` makes it longer.
+
+use std::{env, thread};
+
+use suite::{MIB, pattern, wait_until};
+
+use crate::support::*;
+
+on_every_setup!(descriptors_and_memory_end_where_they_began);
+
+/// One client's life. Every byte that it gets back is checked.
+fn visit(mut client: Client, source: &[u8], random: &mut fastrand::Rng) {
+    let len =
+        if random.u8(..8) == 0 { random.usize(MIB..6 * MIB) } else { random.usize(1..50_000) };
+    let bytes = &source[random.usize(..MIB)..][..len];
+    let (stalls, resets) = (random.u8(..4) == 0, random.u8(..4) == 0);
+    let writer = client.clone();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            if writer.try_send(bytes).is_ok() && !resets {
+                writer.half_close();
+            }
+        });
+        if stalls {
+            thread::sleep(10 * MILLISECOND);
+        }
+        if resets {
+            client.expect(&bytes[..len / 2]);
+            // This frees the writer, and then the last of the two to go resets.
+            let _ = client.tcp.shutdown(std::net::Shutdown::Write);
+            client.reset();
+        } else {
+            client.expect_last(bytes);
+        }
+    });
+}
+
+fn descriptors_and_memory_end_where_they_began(setup: Setup) {
+    let rounds = env::var("SOAK_ROUNDS").map_or(25, |rounds| rounds.parse().unwrap());
+    let ((server, address), source) = (setup.echo_process(), pattern(11, 7 * MIB));
+    let before = server.usage();
+    let crowd = |seed| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        (0..rounds).for_each(|_| {
+            visit(Client::new(suite::connect(address), setup.1), &source, &mut random)
+        });
+    };
+    thread::scope(|scope| (0..4).for_each(|seed| drop(scope.spawn(move || crowd(seed)))));
+    wait_until("every descriptor is back", || server.usage().descriptors == before.descriptors);
+    let after = server.usage();
+    println!("from {before:?} to {after:?}");
+    // What stays is the loops' pools, and the pages of code and arena that have now been touched.
+    assert!(after.resident < before.resident + 8 * MIB);
+    assert!(!server.stderr().contains("panicked"));
+}

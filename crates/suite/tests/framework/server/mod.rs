@@ -1,0 +1,7 @@
+//! Servers and clients.
+
+mod assignment;
+mod clients;
+mod hard_cases;
+mod listening;
+mod shutdown;

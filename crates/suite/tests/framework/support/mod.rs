@@ -1,0 +1,212 @@
+//! A server on a thread of its own, and a handler that a closure drives.
+
+mod client;
+mod script;
+
+use std::net::SocketAddr;
+use std::sync::{LazyLock, mpsc};
+use std::time::Duration;
+
+pub use client::Client;
+use handbell::prelude::*;
+use handbell::tls::{ClientTls, ServerTls};
+use handbell::{Acceptor, Backend, Connector, EventLoopThread, LoopHandle, ServerBuilder, Stats};
+pub use script::{On, Script, echo};
+use suite::{Certs, PATIENCE, Process};
+
+pub const MILLISECOND: Duration = Duration::from_millis(1);
+/// Long enough to see that a loop which should sleep is spinning.
+pub const A_WHILE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Transport {
+    Plain,
+    Tls,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Setup(pub Backend, pub Transport);
+
+/// Makes eight tests of each function that takes a [`Setup`].
+macro_rules! on_every_setup {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use crate::support::{Setup, Transport};
+
+            fn plain(backend: handbell::Backend) {
+                super::$test(Setup(backend, Transport::Plain));
+            }
+
+            fn tls(backend: handbell::Backend) {
+                super::$test(Setup(backend, Transport::Tls));
+            }
+
+            suite::on_every_backend!(plain, tls);
+        }
+    )*};
+}
+pub(crate) use on_every_setup;
+
+struct Trust {
+    server: ServerTls,
+    client: ClientTls,
+    authority: Vec<u8>,
+    /// The server's certificate and key, for one that runs in another process.
+    pem: Vec<u8>,
+}
+
+static TRUST: LazyLock<Trust> = LazyLock::new(|| {
+    let certs = Certs::default();
+    let (chain, key) = certs.issue("localhost");
+    Trust {
+        pem: [&chain, &key].map(|path| std::fs::read(path).unwrap()).concat(),
+        server: ServerTls::from_pem_files(chain, key).unwrap(),
+        client: ClientTls::from_ca_file(certs.ca()).unwrap(),
+        authority: std::fs::read(certs.ca()).unwrap(),
+    }
+});
+
+pub fn event_loop(backend: Backend) -> EventLoop {
+    EventLoop::builder().backend(backend).build().unwrap()
+}
+
+pub fn loop_thread(backend: Backend) -> EventLoopThread {
+    EventLoop::builder().backend(backend).spawn("test", |_| Ok(())).unwrap().0
+}
+
+/// Takes turns until `done`, and fails the test if that never happens.
+#[track_caller]
+pub fn run_until(event_loop: &mut EventLoop, mut done: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !done() {
+        assert!(start.elapsed() < PATIENCE, "the loop never got there");
+        event_loop.run_once(Some(10 * MILLISECOND)).unwrap();
+    }
+}
+
+/// Runs `work` on a loop's thread, and waits for its result.
+pub fn ask<T: Send + 'static>(
+    target: &LoopHandle,
+    work: impl FnOnce(&mut Context) -> T + Send + 'static,
+) -> T {
+    let (sender, answer) = mpsc::channel();
+    target.queue_in_loop(move |cx| drop(sender.send(work(cx)))).unwrap();
+    next(&answer)
+}
+
+#[track_caller]
+pub fn next<T>(receiver: &mpsc::Receiver<T>) -> T {
+    receiver.recv_timeout(PATIENCE).unwrap()
+}
+
+/// Keeps a loop from polling until the result is dropped.
+pub fn hold(event_loop: &LoopHandle) -> mpsc::Sender<()> {
+    let ((release, held), (entered, entry)) = (mpsc::channel(), mpsc::channel());
+    event_loop.queue_in_loop(move |_| _ = (entered.send(()), held.recv())).unwrap();
+    next(&entry);
+    release
+}
+
+/// Fails if the loop takes more than a few turns in [`A_WHILE`].
+#[track_caller]
+pub fn assert_sleeps(event_loop: &LoopHandle) {
+    let before = Stats::of(event_loop).turns();
+    std::thread::sleep(A_WHILE);
+    let turns = Stats::of(event_loop).turns() - before;
+    assert!(turns < 20, "the loop took {turns} turns with nothing to do");
+}
+
+pub struct Server {
+    pub server: TcpServer,
+    pub address: SocketAddr,
+    /// Each connection's handle, as it opens.
+    pub opened: mpsc::Receiver<ConnHandle>,
+    pub closed: mpsc::Receiver<CloseReason>,
+    pub stopped: mpsc::Receiver<()>,
+    pub thread: EventLoopThread,
+    transport: Transport,
+}
+
+impl Setup {
+    pub fn plain(backend: Backend) -> Self {
+        Self(backend, Transport::Plain)
+    }
+
+    pub fn acceptor(self, acceptor: Acceptor) -> Acceptor {
+        if self.1 == Transport::Tls { acceptor.tls(&TRUST.server) } else { acceptor }
+    }
+
+    pub fn connector(self, address: SocketAddr) -> Connector {
+        let connector = Connector::new(address);
+        if self.1 == Transport::Tls { connector.tls(&TRUST.client, "localhost") } else { connector }
+    }
+
+    /// Starts the echo example, with three loops.
+    pub fn echo_process(self) -> (Process, SocketAddr) {
+        let (backend, file) = (self.0.to_string(), tempfile::NamedTempFile::new().unwrap());
+        std::fs::write(&file, &TRUST.pem).unwrap();
+        let pem = file.path().to_str().unwrap();
+        let flags = ["--threads", "3", "--backend", &backend, "--tls-cert", pem, "--tls-key", pem];
+        Process::serve("echo", &flags[..if self.1 == Transport::Tls { 8 } else { 4 }])
+    }
+
+    /// Starts a server with default settings, whose connections each get a clone of `script`.
+    pub fn serve(
+        self,
+        script: impl FnMut(On, &mut TcpConnection) -> io::Result<()> + Clone + Send + Sync + 'static,
+    ) -> Server {
+        self.serve_with(|builder| builder, script)
+    }
+
+    pub fn serve_with(
+        self,
+        configure: impl FnOnce(ServerBuilder) -> ServerBuilder + Send + 'static,
+        script: impl FnMut(On, &mut TcpConnection) -> io::Result<()> + Clone + Send + Sync + 'static,
+    ) -> Server {
+        let ((on_open, opened), (on_close, closed)) = (mpsc::channel(), mpsc::channel());
+        let (on_stop, stopped) = mpsc::channel();
+        let handler = move || {
+            let (mut script, on_open, on_close) =
+                (script.clone(), on_open.clone(), on_close.clone());
+            Script::new(move |on, conn| {
+                match &on {
+                    On::Open => drop(on_open.send(conn.handle())),
+                    On::Close(reason) => drop(on_close.send((*reason).clone())),
+                    _ => {}
+                }
+                script(on, conn)
+            })
+        };
+        let start = move |cx: &mut Context| {
+            configure(
+                TcpServer::builder()
+                    .listen(self.acceptor("127.0.0.1:0".into()), move |_| handler()),
+            )
+            .on_stopped(move |_| _ = on_stop.send(()))
+            .start(cx)
+        };
+        let (thread, server) = EventLoop::builder().backend(self.0).spawn("server", start).unwrap();
+        let address = server.local_addr().as_inet().unwrap();
+        Server { server, address, opened, closed, stopped, thread, transport: self.1 }
+    }
+}
+
+impl Server {
+    pub fn connect(&self) -> Client {
+        Client::new(suite::connect(self.address), self.transport)
+    }
+
+    /// A client, and the handle of its connection once that has opened.
+    pub fn accept(&self) -> (Client, ConnHandle) {
+        (self.connect(), next(&self.opened))
+    }
+
+    #[track_caller]
+    pub fn next_close(&self) -> CloseKind {
+        next(&self.closed).kind()
+    }
+
+    pub fn stats(&self) -> Stats {
+        Stats::of(&self.server.loops()[0])
+    }
+}
