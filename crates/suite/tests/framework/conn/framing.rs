@@ -11,10 +11,7 @@ use crate::support::*;
 type Parser = fn(&mut Input) -> io::Result<Option<Vec<u8>>>;
 
 const MAX: usize = 12;
-const LINES: Parser = |input| {
-    input.take_line(MAX)?.map(<[u8]>::to_vec);
-    Ok(())
-};
+const LINES: Parser = |input| Ok(input.take_line(MAX)?.map(<[u8]>::to_vec));
 const FRAMES: Parser = |input| Ok(input.take_frame(MAX)?.map(<[u8]>::to_vec));
 const DELIMITED: Parser = |input| {
     // A search for something else must not confuse the next one.
