@@ -2,6 +2,7 @@
 //! connection, and is read only while the connection can take more.
 
 use std::cell::RefCell;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
@@ -41,7 +42,7 @@ impl Session {
 
     fn read_keyboard(&mut self, stdin: &mut File, conn: &mut TcpConnection) -> io::Result<()> {
         let mut buffer = [0; 16 << 10];
-        let read = stdin.read(&mut buffer)?;
+        let read = stdin.read(&mut buffer).map_err(explain("cannot read standard input"))?;
         self.typed.extend_from_slice(&buffer[..read]);
         self.finished = read == 0;
         if self.finished && !self.typed.is_empty() {
@@ -52,11 +53,14 @@ impl Session {
         loop {
             match (input.take_line(longest), self.framing) {
                 (Ok(None), _) => break,
-                (Ok(Some(line)), Framing::Length) => conn.send_frame(line),
-                (Ok(Some(line)), Framing::Line) => {
-                    conn.send([line, b"\n"].concat());
-                    self.finished |= line.trim_ascii().eq_ignore_ascii_case(b"/quit");
+                (Ok(Some(line)), framing) if is_quit(line) => {
+                    // muduo's protocol has no commands.
+                    conn.send(if framing == Framing::Line { "/quit\n" } else { "" });
+                    self.finished = true;
+                    break;
                 }
+                (Ok(Some(line)), Framing::Length) => conn.send_frame(line),
+                (Ok(Some(line)), Framing::Line) => conn.send([line, b"\n"].concat()),
                 // The lines before it are still sent.
                 (Err(too_long), _) => {
                     (self.outcome, self.finished) = (Err(too_long), true);
@@ -71,6 +75,15 @@ impl Session {
         let room = !conn.is_output_full();
         self.listen(conn.context(), room)
     }
+}
+
+fn explain<E: Display>(what: &'static str) -> impl Fn(E) -> io::Error {
+    move |error| io::Error::other(format!("{what}: {error}"))
+}
+
+/// As the server reads it, or its close would look like an outage.
+fn is_quit(line: &[u8]) -> bool {
+    printable(line).trim().split(' ').next().is_some_and(|word| word.eq_ignore_ascii_case("/quit"))
 }
 
 struct Screen(Rc<RefCell<Session>>);
@@ -99,7 +112,7 @@ impl Handler for Screen {
             Framing::Length => input.take_frame(MAX_FRAME)?,
         } {
             if let Err(error) = writeln!(io::stdout(), "{}", printable(message)) {
-                session.end(conn.context(), Err(error));
+                session.end(conn.context(), Err(explain("cannot write standard output")(error)));
             }
         }
         Ok(())
@@ -109,7 +122,10 @@ impl Handler for Screen {
         let mut session = self.0.borrow_mut();
         let _ = session.listen(conn.context(), false);
         // An error of ours means that the server speaks another protocol, so trying again is no use.
-        if session.finished || reason.kind() == CloseKind::Handler {
+        if let Some(error) = reason.error().filter(|_| reason.kind() == CloseKind::Handler) {
+            let error = explain("the server seems to use another --framing")(error);
+            session.end(conn.context(), Err(error));
+        } else if session.finished {
             session.end(
                 conn.context(),
                 if reason.is_clean() { Ok(()) } else { Err(reason.clone().into()) },

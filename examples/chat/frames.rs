@@ -16,6 +16,11 @@ pub fn take_frames(input: &mut Input) -> (Payload, io::Result<()>) {
     (Payload::copy_from(&all[..all.len() - input.len()]), outcome)
 }
 
+/// A handle's close waits in the loop's queue, behind what the member has announced.
+fn close_after_own_frames(conn: &mut TcpConnection) -> io::Result<()> {
+    Ok(conn.handle().close()?)
+}
+
 impl Handler<Room> for FrameMember {
     fn on_open(&mut self, conn: &mut TcpConnection, room: &mut Room) -> io::Result<()> {
         room.members.insert(conn.id());
@@ -24,18 +29,17 @@ impl Handler<Room> for FrameMember {
 
     fn on_message(
         &mut self,
-        _: &mut TcpConnection,
+        conn: &mut TcpConnection,
         _: &mut Room,
         input: &mut Input,
     ) -> io::Result<()> {
         let (frames, outcome) = take_frames(input);
         announce(&self.0, frames, None);
-        outcome
+        outcome.or_else(|_| close_after_own_frames(conn))
     }
 
-    /// A handle's close waits in the loop's queue, behind the member's own last frames.
     fn on_eof(&mut self, conn: &mut TcpConnection, _: &mut Room, _: &mut Input) -> io::Result<()> {
-        Ok(conn.handle().close()?)
+        close_after_own_frames(conn)
     }
 
     fn on_close(&mut self, conn: &mut TcpConnection, room: &mut Room, _: &CloseReason) {

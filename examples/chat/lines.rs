@@ -47,11 +47,7 @@ impl LineMember {
                     .chunks(25)
                     .try_for_each(|names| writeln!(conn, "* here: {}", names.join(", ")))
             }
-            "/quit" => {
-                conn.send("* bye\n");
-                conn.close();
-                Ok(())
-            }
+            "/quit" => dismiss(conn, "bye"),
             _ if text.starts_with('/') => writeln!(conn, "* no such command: {COMMANDS}"),
             _ => writeln!(news, "{}: {text}", self.name),
         }
@@ -63,6 +59,12 @@ impl LineMember {
             announce(&self.rooms, format!("* {} left\n", self.name), None);
         }
     }
+}
+
+fn dismiss(conn: &mut TcpConnection, notice: &str) -> io::Result<()> {
+    writeln!(conn, "* {notice}")?;
+    conn.close();
+    Ok(())
 }
 
 impl Handler<Room> for LineMember {
@@ -84,10 +86,7 @@ impl Handler<Room> for LineMember {
             match input.take_line(MAX_LINE) {
                 Ok(Some(line)) => self.hear(conn, line, &mut news)?,
                 Ok(None) => break,
-                Err(too_long) => {
-                    writeln!(conn, "* {too_long}, which is too long: bye")?;
-                    conn.close();
-                }
+                Err(too_long) => dismiss(conn, &format!("{too_long}: bye"))?,
             }
         }
         announce(&self.rooms, news, Some(conn.id()));
@@ -111,10 +110,12 @@ impl Handler<Room> for LineMember {
         Ok(())
     }
 
+    fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut Room) -> io::Result<()> {
+        dismiss(conn, "idle for too long: bye")
+    }
+
     fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut Room) -> io::Result<()> {
-        conn.send("* the server is shutting down\n");
-        conn.close();
-        Ok(())
+        dismiss(conn, "the server is shutting down")
     }
 
     fn on_close(&mut self, conn: &mut TcpConnection, room: &mut Room, _: &CloseReason) {

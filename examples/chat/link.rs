@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use handbell::prelude::*;
 use handbell::{Endpoint, TcpClient};
-use shared::{Framing, printable};
+use shared::{Framing, MAX_FRAME, printable};
 
 use crate::frames::take_frames;
 use crate::room::{Forward, Room};
@@ -99,8 +99,9 @@ impl Link {
         let news = match self.framing {
             Framing::Length => take_frames(&mut Input::new(news)).0,
             Framing::Line => {
-                let lines = news.split_inclusive(|&byte| byte == b'\n');
-                lines.map(|line| printable(line) + "\n").collect::<String>().into()
+                let lines = news.split(|&byte| byte == b'\n').map(printable);
+                let fit = lines.filter(|line| (1..=MAX_FRAME).contains(&line.len()));
+                fit.map(|line| line + "\n").collect::<String>().into()
             }
         };
         let _ = self.rooms.broadcast(move |room, cx| room.tell(cx, &news, None));
@@ -152,8 +153,11 @@ impl Handler<Room> for Link {
     }
 
     fn on_close(&mut self, _: &mut TcpConnection, room: &mut Room, reason: &CloseReason) {
-        if room.warning.is_none() && reason.kind() != CloseKind::Shutdown {
-            log::warn!("no link to Redis, and trying again: {reason}");
+        match reason.kind() {
+            _ if room.warning.is_some() => {}
+            CloseKind::Shutdown => {}
+            CloseKind::Aborted => log::warn!("no link to Redis, and trying again: it is silent"),
+            _ => log::warn!("no link to Redis, and trying again: {reason}"),
         }
         self.set_warning(room, Some(LOST));
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
+/// In bytes, since every line repeats the name: this bounds what one read can make the room send.
 const MAX_NAME: usize = 32;
 
 pub struct Roster {
@@ -35,9 +36,9 @@ impl Roster {
     /// The error is for the member to read.
     pub fn rename(&self, old: &str, new: &str) -> Result<(), String> {
         let allowed = |c: char| c.is_alphanumeric() || "_-.".contains(c);
-        if !(1..=MAX_NAME).contains(&new.chars().count()) || !new.chars().all(allowed) {
+        if !(1..=MAX_NAME).contains(&new.len()) || !new.chars().all(allowed) {
             return Err(format!(
-                "a name is 1 to {MAX_NAME} letters, digits, dots, dashes or underscores"
+                "a name is 1 to {MAX_NAME} bytes of letters, digits, dots, dashes or underscores"
             ));
         }
         let mut names = self.names();

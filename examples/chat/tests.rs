@@ -43,14 +43,15 @@ fn text_cannot_steer_a_terminal_or_pose_as_the_server() {
     let (_, [speaker, hearer]) = room();
     speaker.send("a\x1b[2J\x07b\r* c\u{9b}\u{2028}\u{202e}d\n");
     speaker.send(b"\xff\n/nick *\n/nick a: b\n");
+    speaker.send(format!("/nick {}\n", "é".repeat(17)));
     assert_eq!(hearer.take_text(), "guest1: a[2Jb* cd\nguest1: \u{fffd}\n");
-    assert_eq!(speaker.take_text().matches("* a name is").count(), 2);
+    assert_eq!(speaker.take_text().matches("* a name is").count(), 3);
 }
 
 #[test]
 fn commands_work_in_any_letter_case() {
     let (_, [first, second]) = room();
-    first.send("/NICK  Bell \r\nhi\n");
+    first.send("\u{feff}/NICK  Bell \r\nhi\n");
     assert_eq!(first.take_text(), "* you are now Bell\n");
     assert_eq!(second.take_text(), "* guest1 is now Bell\nBell: hi\n");
     second.send("/nick bell\n/Who\n/ring\n");
@@ -107,6 +108,7 @@ fn a_silent_member_leaves_at_the_idle_deadline() {
     test.advance(Duration::from_secs(599));
     assert!(!member.saw_eof());
     test.advance(Duration::from_secs(1));
+    assert_eq!(member.take_text(), "* idle for too long: bye\n");
     assert!(member.saw_eof());
 }
 

@@ -36,7 +36,7 @@ pub struct ServerFlags {
     /// Refuse connections past this many
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub max_conns: Option<NonZeroUsize>,
-    /// Close a connection that is silent for this long
+    /// Close a connection on which nothing moves, either way, for this long
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = seconds)]
     pub idle_timeout: Option<Duration>,
     /// Keep polling this long after each event (1000 if not given), trading a core for latency
@@ -58,7 +58,7 @@ pub struct TlsFlags {
 /// Checks the form of an address, so that a slip is reported at the start.
 pub fn endpoint(text: &str) -> Result<Endpoint, &'static str> {
     match text.rsplit_once(':') {
-        _ if text.starts_with("unix:") => Ok(text.into()),
+        _ if text.strip_prefix("unix:").is_some_and(|path| !path.is_empty()) => Ok(text.into()),
         Some((host, port))
             if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
         {

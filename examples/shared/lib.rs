@@ -40,8 +40,11 @@ pub fn main<F: clap::Parser>(run: fn(F) -> io::Result<()>) -> ExitCode {
 /// Someone else's bytes as one line of text that cannot steer a terminal.
 #[must_use]
 pub fn printable(bytes: &[u8]) -> String {
-    // Beyond the control characters: Unicode's line breaks, and its changes of writing direction.
-    let steers =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    // Beyond the control characters: Unicode's line breaks, its changes of writing direction, and
+    // the byte-order mark that some editors put before a file's first line.
+    let steers = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
+    };
     String::from_utf8_lossy(bytes).replace(steers, "")
 }

@@ -20,6 +20,7 @@ const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(10);
 #[must_use]
 pub struct Server {
     flags: ServerFlags,
+    acceptors: Vec<Acceptor>,
     event_loop: EventLoop,
     pool: EventLoopThreadPool,
     builder: ServerBuilder,
@@ -31,7 +32,12 @@ pub struct Server {
 impl Server {
     /// Starts the loops. Without `--listen`, the server uses the sockets that systemd has passed
     /// it, or else `default_address`.
-    pub fn new(mut flags: ServerFlags, default_address: &str) -> io::Result<Self> {
+    pub fn new(flags: ServerFlags, default_address: &str) -> io::Result<Self> {
+        let named = flags.listen.iter().map(Acceptor::new).collect();
+        let mut acceptors = if flags.listen.is_empty() { inherited()? } else { named };
+        if acceptors.is_empty() {
+            acceptors.push(Acceptor::new(default_address));
+        }
         let spin = Duration::from_micros(flags.busy_poll.unwrap_or(0).into());
         let mut event_loop = EventLoop::builder().backend(flags.backend).busy_poll(spin).build()?;
         let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
@@ -39,12 +45,10 @@ impl Server {
             event_loop.context(),
             flags.threads.map_or(cores, usize::from),
         )?;
-        if flags.listen.is_empty() && std::env::var_os("LISTEN_FDS").is_none() {
-            flags.listen.push(default_address.into());
-        }
         let builder = TcpServer::builder().pool(&pool);
         Ok(Self {
             flags,
+            acceptors,
             event_loop,
             pool,
             builder,
@@ -109,8 +113,7 @@ impl Server {
             .on_stopped(|cx| cx.quit());
 
         let factory = Arc::new(factory);
-        let named = self.flags.listen.iter().map(Acceptor::new).collect();
-        for acceptor in if self.flags.listen.is_empty() { inherited()? } else { named } {
+        for acceptor in self.acceptors {
             let (acceptor, factory) =
                 (self.tls.iter().fold(acceptor, Acceptor::tls), factory.clone());
             builder = builder.listen(acceptor, move |_| factory());
@@ -122,7 +125,8 @@ impl Server {
     }
 }
 
-/// The sockets of systemd's socket activation.
+/// The sockets of systemd's socket activation. This changes the environment, so it must run before
+/// any thread starts.
 fn inherited() -> io::Result<Vec<Acceptor>> {
     let mut passed = ListenFd::from_env();
     let take = |index| match passed.take_tcp_listener(index) {
@@ -131,5 +135,6 @@ fn inherited() -> io::Result<Vec<Acceptor>> {
             passed.take_unix_listener(index).transpose().map(|unix| unix.map(Acceptor::from_fd))
         }
     };
-    (0..).map_while(take).collect()
+    let acceptors: io::Result<_> = (0..).map_while(take).collect();
+    acceptors.map_err(|error| io::Error::other(format!("cannot listen on LISTEN_FDS: {error}")))
 }
