@@ -1,0 +1,78 @@
+//! What careless clients can cost the echo server, measured in its process.
+
+use std::io::Write;
+use std::net::{Shutdown, TcpStream};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use handbell::Backend;
+use suite::{MIB, Process, connect, pattern, wait_until};
+
+use crate::support::*;
+
+suite::on_every_backend!(
+    a_peer_that_never_reads_costs_little_and_loses_nothing,
+    memory_is_given_back_after_a_burst,
+    running_out_of_descriptors_costs_little_and_passes,
+);
+
+fn assert_echoes(mut client: &TcpStream) {
+    client.write_all(b"ring").unwrap();
+    expect(client, "ring");
+}
+
+fn a_peer_that_never_reads_costs_little_and_loses_nothing(backend: Backend) {
+    let (echo, address) = Process::serve("echo", &[&using(backend), "--threads=1"]);
+    let client = connect(address);
+    let sent = write_until_held_back(&client, &pattern(1, MIB));
+    assert_echoes(&connect(address));
+    client.shutdown(Shutdown::Write).unwrap();
+    assert_same(&read_all(client), &sent);
+    let peak = echo.usage().peak_resident;
+    assert!(peak < 16 * MIB, "{peak} bytes");
+}
+
+fn memory_is_given_back_after_a_burst(backend: Backend) {
+    let (echo, address) = Process::serve("echo", &[&using(backend), "--threads=2"]);
+    let clients = [(); 40].map(|()| connect(address));
+    let bulk = pattern(2, 8 * MIB);
+    // Each reads only once the server is backed up, or has taken everything.
+    thread::scope(|scope| {
+        for mut client in &clients {
+            let bulk = &bulk;
+            scope.spawn(move || {
+                client.set_write_timeout(Some(Duration::from_millis(100))).unwrap();
+                let taken = client.write(bulk).unwrap_or(0);
+                client.set_write_timeout(Some(suite::PATIENCE)).unwrap();
+                scope.spawn(move || client.write_all(&bulk[taken..]).unwrap());
+                bulk.chunks(64 << 10).for_each(|chunk| expect(client, chunk));
+            });
+        }
+    });
+    wait_until("under 16 MiB are resident", || echo.usage().resident < 16 * MIB);
+    clients.iter().for_each(assert_echoes);
+}
+
+fn running_out_of_descriptors_costs_little_and_passes(backend: Backend) {
+    let mut command = after_script("ulimit -n 64", "echo");
+    let echo =
+        Process::spawn(command.args(["--listen=127.0.0.1:0", "--threads=2", &using(backend)]));
+    let address = echo.ready();
+    let old = connect(address);
+    assert_echoes(&old);
+
+    let crowd = [(); 200].map(|()| connect(address));
+    wait_until("it says what is wrong", || echo.stderr().contains("open files"));
+    let (start, before) = (Instant::now(), echo.usage().cpu);
+    thread::sleep(Duration::from_millis(500));
+    let (spent, window) = (echo.usage().cpu - before, start.elapsed());
+    assert!(spent < window / 10, "{spent:?} of CPU in {window:?}");
+    assert_echoes(&old);
+
+    drop(crowd);
+    wait_until("it accepts again", || {
+        let mut client = connect(address);
+        client.write_all(b"!").is_ok() && client.peek(&mut [0]).is_ok_and(|read| read == 1)
+    });
+    assert!(complaints(&echo).len() <= 5, "{}", echo.stderr());
+}

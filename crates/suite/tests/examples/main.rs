@@ -1,0 +1,14 @@
+//! The example programs, as real processes on real sockets.
+
+mod admission;
+mod chat_client;
+mod chat_flood;
+mod chat_link;
+mod chat_room;
+mod echo_bounds;
+mod kv_as_redis;
+mod kv_in_use;
+mod proxy;
+mod shutdown;
+mod startup;
+mod support;
