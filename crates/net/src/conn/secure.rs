@@ -177,6 +177,7 @@ impl Conn {
         // the peer cannot take the stream for complete.
         secure.stage = Stage::Finished;
         secure.clear = 0;
+        secure.cipher.drain(&mut secure.wire);
         self.output = None;
         self.phase = self.phase.max(Phase::Closing);
         self.end_output();

@@ -24,6 +24,15 @@ fn invalid(message: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, message.to_string())
 }
 
+/// The parser's own messages show labels and lines as lists of numbers.
+fn malformed(error: pem::Error) -> io::Error {
+    match error {
+        pem::Error::MissingSectionEnd { .. } => invalid("a PEM block has no END line"),
+        pem::Error::IllegalSectionStart { .. } => invalid("a BEGIN line is malformed"),
+        other => invalid(other),
+    }
+}
+
 fn load<T>(what: &str, path: &Path, parse: impl FnOnce(&[u8]) -> io::Result<T>) -> io::Result<T> {
     fs::read(path)
         .and_then(|text| parse(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)))
@@ -33,7 +42,7 @@ fn load<T>(what: &str, path: &Path, parse: impl FnOnce(&[u8]) -> io::Result<T>) 
 fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
     load("certificates", path, |text| {
         let found = CertificateDer::pem_slice_iter(text).collect::<Result<Vec<_>, _>>();
-        Some(found.map_err(invalid)?)
+        Some(found.map_err(malformed)?)
             .filter(|found| !found.is_empty())
             .ok_or_else(|| invalid("it has no PEM block that says BEGIN CERTIFICATE"))
     })
@@ -44,8 +53,11 @@ pub(super) fn identity(chain: &Path, key: &Path) -> io::Result<Arc<CertifiedKey>
     let certificates = certificates(chain)?;
     let private = load("the key", key, |text| {
         PrivateKeyDer::from_pem_slice(text).map_err(|error| match error {
-            pem::Error::NoItemsFound => invalid("it has no PEM private key without a passphrase"),
-            other => invalid(other),
+            _ if memchr::memmem::find(text, b"ENCRYPTED").is_some() => {
+                invalid("it needs a passphrase, which `openssl pkey` can remove")
+            }
+            pem::Error::NoItemsFound => invalid("it has no PEM block that says PRIVATE KEY"),
+            other => malformed(other),
         })
     })?;
     let (chain, key) = (chain.display(), key.display());

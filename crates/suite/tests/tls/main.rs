@@ -1,0 +1,10 @@
+//! TLS for servers and clients, against rustls's own streams, openssl and itself.
+
+mod closing;
+mod examples;
+mod handshake;
+mod pem_files;
+mod start_tls;
+mod support;
+mod transfer;
+mod trust;
