@@ -8,7 +8,7 @@ use std::thread;
 use handbell::http::{BodyStream, Http, Reply, Request, Status};
 use handbell::prelude::*;
 use handbell::testing::{TestClient, TestLoop};
-use suite::{MIB, PATIENCE, pattern};
+use suite::{MIB, pattern};
 
 use crate::support::*;
 
@@ -183,9 +183,25 @@ fn an_early_reply_ends_the_upload_only_if_it_is_an_error() {
         client.send("b");
         client.half_close();
         assert_eq!(last_status(&client), status.code());
-        assert_eq!(
-            Vec::from_iter(std::iter::from_fn(|| pieces.recv_timeout(PATIENCE).ok())),
-            expected
-        );
+        assert_eq!(Vec::from_iter(pieces.try_iter()), expected);
     }
+}
+
+#[test]
+fn a_reader_that_closes_gets_no_more_of_the_body() {
+    let (sender, calls) = mpsc::channel();
+    let http = Http::new(move |request, reply| {
+        reply.later(|later, _| {
+            let on_data =
+                |(calls, _): &mut (mpsc::Sender<_>, _), _: &[u8], conn: &mut TcpConnection| {
+                    calls.send("data").unwrap();
+                    conn.close();
+                };
+            request.read_body((sender.clone(), later), on_data, |to, _| to.0.send("end").unwrap());
+        });
+    });
+    let chunks = "1\r\na\r\n1\r\nb\r\n0\r\n\r\n";
+    let client = sent(http.stream_bodies(|_| true), head("PUT /", CHUNKED) + chunks);
+    assert!(client.saw_eof());
+    assert_eq!(Vec::from_iter(calls.try_iter()), ["data"]);
 }
