@@ -2,6 +2,7 @@
 
 mod chart;
 mod goal;
+mod local;
 mod measure;
 mod outcome;
 mod process;

@@ -6,7 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use load::{Client, Pace, Traffic};
 
+use crate::local::Local;
 use crate::outcome::{Figures, Outcome, Sample, Unit};
+use crate::program::Program;
 use crate::stage::{Server, Stage};
 use crate::syscalls::Counter;
 use crate::workloads::{Entrant, Measure, Workload};
@@ -54,6 +56,16 @@ impl Pair {
     }
 }
 
+type Sampler<'a> = Box<dyn FnMut(Method) -> Result<Sample> + 'a>;
+
+fn sampler<'a>(stage: &'a Stage, entrant: &Entrant) -> Result<Option<Sampler<'a>>> {
+    if let Program::Local(library, job) = entrant.program {
+        let mut local = Local::open(stage, library, job)?;
+        return Ok(Some(Box::new(move |method| local.sample(stage, method.length))));
+    }
+    Ok(Pair::open(stage, entrant)?.map(|mut pair| Box::new(move |method| pair.sample(method)) as _))
+}
+
 pub fn run<'a>(stage: &Stage, method: Method, workload: &'a Workload) -> Outcome<'a> {
     let each = |count: fn(&Stage, &Entrant) -> Result<Figures>| {
         workload
@@ -75,7 +87,7 @@ fn shuffled_rounds(stage: &Stage, method: Method, entrants: &[Entrant]) -> Vec<F
     let mut pairs = Vec::new();
     let mut figures = Vec::new();
     for (index, entrant) in entrants.iter().enumerate() {
-        figures.push(match Pair::open(stage, entrant) {
+        figures.push(match sampler(stage, entrant) {
             Ok(Some(pair)) => {
                 pairs.push((index, pair));
                 Figures::Rounds(Vec::new())
@@ -87,7 +99,7 @@ fn shuffled_rounds(stage: &Stage, method: Method, entrants: &[Entrant]) -> Vec<F
     for round in 1..=method.rounds {
         progress(&format!("round {round} of {}", method.rounds));
         fastrand::shuffle(&mut pairs);
-        pairs.retain_mut(|(index, pair)| figures[*index].add(pair.sample(method)));
+        pairs.retain_mut(|(index, sample)| figures[*index].add(sample(method)));
     }
     progress("");
     figures

@@ -78,15 +78,7 @@ impl Process {
     /// The CPU time of all its threads, in user space and in the kernel, once it has gone quiet.
     pub fn cpu_time(&self) -> Result<Duration> {
         thread::sleep(SETTLE_TIME);
-        let mut clock = 0;
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: both calls write only through pointers to these locals.
-        let read = unsafe {
-            libc::clock_getcpuclockid(self.id() as libc::pid_t, &mut clock) == 0
-                && libc::clock_gettime(clock, &mut time) == 0
-        };
-        ensure!(read, "cannot read the CPU clock of process {}", self.id());
-        Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+        cpu_time_of(self.id())
     }
 
     /// Its resident memory, counted page by page, once it has gone quiet.
@@ -97,6 +89,18 @@ impl Process {
         let field = text.lines().find_map(|line| line.strip_prefix("Rss:")?.strip_suffix("kB"));
         Ok(field.with_context(|| format!("no Rss in {path}"))?.trim().parse::<f64>()? * 1024.0)
     }
+}
+
+pub fn cpu_time_of(id: u32) -> Result<Duration> {
+    let mut clock = 0;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: both calls write only through pointers to these locals.
+    let read = unsafe {
+        libc::clock_getcpuclockid(id as libc::pid_t, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    ensure!(read, "cannot read the CPU clock of process {id}");
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 /// Raises the soft limit on open descriptors to the hard one, for this process and the servers that it starts.

@@ -3,7 +3,9 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+
+use crate::local::{Job, Library};
 
 /// One of handbell's examples.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +49,8 @@ pub enum Setting {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
     Handbell(Example, Setting),
+    /// Runs inside the harness, and takes no traffic.
+    Local(Library, Job),
     Floor,
     FloorHttp,
     Hyper,
@@ -67,7 +71,9 @@ pub enum Program {
 impl Program {
     pub fn label(self) -> String {
         match self {
-            Program::Handbell(_, Setting::Default) => "handbell",
+            Program::Handbell(_, Setting::Default) | Program::Local(Library::Handbell, _) => {
+                "handbell"
+            }
             Program::Handbell(_, Setting::Backend(backend)) => {
                 return format!("handbell on {}", backend.name());
             }
@@ -81,7 +87,7 @@ impl Program {
             Program::MonoioDeferred => "monoio, DEFER_TASKRUN",
             Program::Redis => "redis-server",
             Program::Threaded => "thread per connection",
-            Program::Tokio => "tokio",
+            Program::Tokio | Program::Local(Library::Tokio, _) => "tokio",
             Program::TokioChat => "tokio broadcast",
             Program::TokioChatJoined => "tokio, one post per read",
             Program::TokioFrames => "tokio, buffered writes",
@@ -94,6 +100,7 @@ impl Program {
     pub fn command(self) -> Result<(PathBuf, Vec<String>)> {
         let peer = match self {
             Program::Handbell(example, setting) => return Ok(example.command(setting)),
+            Program::Local(..) => bail!("{} has no command", self.label()),
             Program::Redis => return Ok(("redis-server".into(), Vec::new())),
             Program::Floor => "floor-echo",
             Program::FloorHttp => "floor-http",

@@ -23,7 +23,7 @@ pub struct Server {
 pub struct Stage {
     pub threads: usize,
     pub client_cores: Vec<Core>,
-    server_cores: Vec<Core>,
+    pub server_cores: Vec<Core>,
     /// Whether peers take the place of handbell's examples.
     pub stand_in: bool,
     trust: Trust,

@@ -3,6 +3,7 @@
 use load::{Protocol, Traffic};
 
 use crate::goal::Goal::{self, AtMost, Efficiency, Rate, Tail};
+use crate::local::{Job, Library};
 use crate::program::Program::{self, *};
 use crate::program::{Backend, Example, Setting};
 
@@ -85,7 +86,10 @@ impl Workload {
 }
 
 pub fn all() -> Vec<Workload> {
-    [echoes(), http(), applications(), growth(), resources()].into_iter().flatten().collect()
+    [echoes(), http(), applications(), local(), growth(), resources()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn ours(example: Example) -> Program {
@@ -180,6 +184,19 @@ fn applications() -> Vec<Workload> {
             .beside(TokioProxy, &[]),
         Workload::new("proxy-16k", "Proxy, 16 KiB", ours(Example::Proxy), exchange(LARGE, 100, 1))
             .beside(TokioProxy, &[]),
+    ]
+}
+
+fn local() -> Vec<Workload> {
+    let row = |name, title, job| {
+        Workload::new(name, title, Local(Library::Handbell, job), exchange(SMALL, 0, 0))
+            .beside(Local(Library::Tokio, job), &[Efficiency(1.0)])
+    };
+    vec![
+        row("posts", "Cross-thread posts", Job::Posts),
+        row("timers-1k", "Timer add + cancel, 1,000 pending", Job::Timers { pending: 1000 }),
+        row("timers-30k", "Timer add + cancel, 30,000 pending", Job::Timers { pending: 30_000 }),
+        row("timers", "Timer add + cancel, 1,000,000 pending", Job::Timers { pending: 1_000_000 }),
     ]
 }
 
