@@ -1,6 +1,7 @@
 //! `Exchange`: how far the present request has been answered, and what its reply must say.
 
 use std::cell::Cell;
+use std::fmt::Write;
 use std::time::{Instant, SystemTime};
 
 use handbell_net::TcpConnection;
@@ -74,7 +75,8 @@ impl Desk {
         if desk.dated.is_none_or(|(turn, _)| turn != now) {
             let date = SystemTime::now().max(SystemTime::UNIX_EPOCH).into();
             if desk.dated.replace((now, date)).is_none_or(|(_, old)| old != date) {
-                desk.date = format!("Date: {date}\r\n");
+                desk.date.clear();
+                let _ = write!(desk.date, "Date: {date}\r\n");
             }
         }
         let result = work(&mut desk);

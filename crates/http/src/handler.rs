@@ -106,23 +106,6 @@ impl<F> Http<F> {
         Desk::with(conn.context().now(), |desk| self.session.conclude(conn, desk));
     }
 
-    /// Only the default `on_idle` can give a close that reason.
-    fn close_as_idle(&mut self, conn: &mut TcpConnection) -> io::Result<()> {
-        struct Defaults;
-        impl Handler for Defaults {
-            fn on_message(
-                &mut self,
-                _: &mut TcpConnection,
-                _: &mut (),
-                _: &mut Input,
-            ) -> io::Result<()> {
-                Ok(())
-            }
-        }
-        self.session.exchange.progress = Progress::Over;
-        Defaults.on_idle(conn, &mut ())
-    }
-
     fn resume_stream(&mut self, conn: &mut TcpConnection) {
         if let Some(resume) = self.on_drained.take_if(|_| conn.queued_bytes() == 0) {
             guard(conn, |conn| resume(conn.context()));
@@ -172,7 +155,7 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
     fn on_timer(&mut self, conn: &mut TcpConnection, _: &mut (), _: TimerKey) -> io::Result<()> {
         match self.session.deadlines.check(conn) {
             Verdict::Wait => {}
-            Verdict::Close => return self.close_as_idle(conn),
+            Verdict::Close => conn.close_idle(),
             Verdict::Refuse(refusal) => self.refuse(conn, refusal),
         }
         Ok(())
@@ -208,7 +191,7 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
                 self.refuse(conn, Refusal(Status::REQUEST_TIMEOUT, "the request stalled"));
             }
         } else if self.session.exchange.progress == Progress::Answered {
-            return self.close_as_idle(conn);
+            conn.close_idle();
         }
         Ok(())
     }

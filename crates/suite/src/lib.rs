@@ -99,3 +99,7 @@ pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(2007), failure_persistence: None, ..Config::default() }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!(concat!(env!("OUT_DIR"), "/manual.md"))]
+struct Manual;

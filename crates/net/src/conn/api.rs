@@ -28,6 +28,22 @@ use crate::{Address, CloseKind, CloseReason, Limits};
 ///     conn.close();
 /// }
 /// ```
+///
+/// The compiler keeps it on its thread,
+///
+/// ```compile_fail,E0277
+/// fn smuggle(conn: &mut handbell::TcpConnection) {
+///     std::thread::scope(|scope| drop(scope.spawn(|| conn.close())));
+/// }
+/// ```
+///
+/// and inside its callback.
+///
+/// ```compile_fail,E0521
+/// fn keep(conn: &mut handbell::TcpConnection, cx: &mut handbell::Context) {
+///     cx.defer(move |_| conn.close());
+/// }
+/// ```
 pub struct TcpConnection<'a> {
     pub(super) cx: &'a mut Context,
     pub(super) key: Key,
@@ -167,6 +183,11 @@ impl TcpConnection<'_> {
         } else {
             CloseKind::Closed
         }));
+    }
+
+    /// [`close`](Self::close), with [`CloseKind::Idle`] as the reason.
+    pub fn close_idle(&mut self) {
+        self.close_because(CloseReason::new(CloseKind::Idle));
     }
 
     pub(super) fn close_because(&mut self, reason: CloseReason) {

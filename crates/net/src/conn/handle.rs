@@ -48,6 +48,14 @@ pub(super) struct Link {
     landed: usize,
 }
 
+impl Drop for Link {
+    /// Frees the waiters of a connection that its loop dropped without `on_close`.
+    fn drop(&mut self) {
+        self.shared.reason.get_or_init(|| CloseReason::new(CloseKind::Shutdown));
+        self.shared.wake_waiters();
+    }
+}
+
 impl Conn {
     pub(super) fn publish(&mut self) {
         let backlog = self.output_weight();

@@ -6,7 +6,7 @@ use std::io;
 use handbell_core::LoopState;
 
 use super::{TcpConnection, TimerKey};
-use crate::{CloseKind, CloseReason, Input};
+use crate::{CloseReason, Input};
 
 /// The state of one connection, and what to do when something happens on it.
 ///
@@ -98,7 +98,7 @@ pub trait Handler<S = ()> {
     /// The [idle deadline](crate::Limits::idle_timeout) has passed. The default closes. If the
     /// connection stays open, the deadline starts again.
     fn on_idle(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
-        conn.close_because(CloseReason::new(CloseKind::Idle));
+        conn.close_idle();
         Ok(())
     }
 
