@@ -1,4 +1,10 @@
 //! Values in order of their deadlines, any of which can be removed early.
+//!
+//! Removing a value leaves its node in the heap, since finding and unlinking it would cost several
+//! cache misses. Such nodes are dropped when they reach the top, or all at once when they are half.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use slab::Slab;
 
@@ -7,87 +13,81 @@ use slab::Slab;
 pub(super) struct Tick(pub u64);
 
 /// Finds a value for as long as it is stored. Slots are reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Slot(u32);
 
-#[derive(Clone, Copy)]
-struct Node {
-    /// The deadline, then the order of arrival.
-    rank: (Tick, u64),
-    slot: Slot,
-}
+/// Counts nodes from 1, and so orders those with one deadline.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Arrival(u64);
 
-/// Four children to a node make the heap half as deep as a binary one, for fewer cache misses.
-const ARITY: usize = 4;
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Node(Tick, Arrival, Slot);
 
 pub(super) struct Heap<T> {
-    nodes: Vec<Node>,
-    /// Each value, with its node's index.
-    values: Slab<(usize, T)>,
+    /// The top one is always live.
+    nodes: BinaryHeap<Reverse<Node>>,
+    values: Slab<T>,
+    /// For each slot, which node is its live one. Apart from the values, to be quick to sweep.
+    live: Vec<Arrival>,
     arrivals: u64,
 }
 
 impl<T> Heap<T> {
     pub fn new() -> Self {
-        Self { nodes: Vec::new(), values: Slab::new(), arrivals: 0 }
+        Self { nodes: BinaryHeap::new(), values: Slab::new(), live: Vec::new(), arrivals: 0 }
     }
 
     pub fn insert(&mut self, due: Tick, value: T) -> Slot {
-        let slot = Slot(self.values.insert((0, value)) as u32);
-        let node = Node { rank: self.rank(due), slot };
-        self.nodes.push(node);
-        self.settle(self.nodes.len() - 1, node);
+        let slot = Slot(self.values.insert(value) as u32);
+        self.live.resize(self.live.len().max(self.values.len()), Arrival::default());
+        self.push(slot, due);
         slot
     }
 
     pub fn first(&self) -> Option<(Tick, Slot)> {
-        self.nodes.first().map(|node| (node.rank.0, node.slot))
+        self.nodes.peek().map(|&Reverse(Node(due, _, slot))| (due, slot))
     }
 
     pub fn get_mut(&mut self, slot: Slot) -> Option<&mut T> {
-        self.values.get_mut(slot.0 as usize).map(|(_, value)| value)
+        self.values.get_mut(slot.0 as usize)
     }
 
     pub fn reschedule(&mut self, slot: Slot, due: Tick) {
-        let node = Node { rank: self.rank(due), slot };
-        self.settle(self.values[slot.0 as usize].0, node);
+        self.push(slot, due);
+        self.tidy();
     }
 
     pub fn remove(&mut self, slot: Slot) -> T {
-        let (index, value) = self.values.remove(slot.0 as usize);
-        let last = self.nodes.pop().expect("each value has a node");
-        if index < self.nodes.len() {
-            self.settle(index, last);
-        }
+        let value = self.values.remove(slot.0 as usize);
+        self.live[slot.0 as usize] = Arrival::default();
+        self.tidy();
         value
     }
 
-    fn rank(&mut self, due: Tick) -> (Tick, u64) {
+    fn push(&mut self, slot: Slot, due: Tick) {
         self.arrivals += 1;
-        (due, self.arrivals)
+        self.live[slot.0 as usize] = Arrival(self.arrivals);
+        self.nodes.push(Reverse(Node(due, Arrival(self.arrivals), slot)));
     }
 
-    /// Moves the hole at `index` up or down to where `node` belongs, and puts it there.
-    fn settle(&mut self, mut index: usize, node: Node) {
-        while index > 0 && node.rank < self.nodes[(index - 1) / ARITY].rank {
-            let parent = (index - 1) / ARITY;
-            self.place(index, self.nodes[parent]);
-            index = parent;
+    fn tidy(&mut self) {
+        let is_live = |&Reverse(Node(_, arrival, slot)): &Reverse<Node>| self.live[slot.0 as usize] == arrival;
+        if self.nodes.len() > 2 * self.values.len() {
+            self.nodes.retain(is_live);
         }
-        loop {
-            let children = index * ARITY + 1..(index * ARITY + 1 + ARITY).min(self.nodes.len());
-            match children.min_by_key(|&child| self.nodes[child].rank) {
-                Some(child) if self.nodes[child].rank < node.rank => {
-                    self.place(index, self.nodes[child]);
-                    index = child;
-                }
-                _ => return self.place(index, node),
-            }
+        while self.nodes.peek().is_some_and(|top| !is_live(top)) {
+            self.nodes.pop();
         }
     }
+}
 
-    fn place(&mut self, index: usize, node: Node) {
-        self.nodes[index] = node;
-        self.values[node.slot.0 as usize].0 = index;
+#[test]
+fn removed_values_leave_no_pile_of_nodes() {
+    let mut heap = Heap::new();
+    let first = heap.insert(Tick(0), ());
+    for due in 1..1000 {
+        let slot = heap.insert(Tick(due), ());
+        heap.remove(slot);
+        assert!(heap.nodes.len() <= 2 && heap.first() == Some((Tick(0), first)));
     }
 }
