@@ -29,9 +29,10 @@ pub(crate) struct Head<'a> {
     /// In bytes, with the empty line.
     pub len: usize,
     pub method: Method<'a>,
-    pub path: &'a str,
-    pub query: Option<&'a str>,
-    pub host: Option<&'a str>,
+    /// The path and the query.
+    pub target: &'a str,
+    /// Checked, and so ASCII.
+    pub host: Option<&'a [u8]>,
     pub version: Version,
     pub headers: &'a [Header<'a>],
     pub framing: Framing,
@@ -60,8 +61,7 @@ pub(crate) fn parse<'h, 'b: 'h>(
     let mut head = Head {
         len,
         method: Method(parsed.method.unwrap_or_default()),
-        path: parsed.path.unwrap_or_default(),
-        query: None,
+        target: parsed.path.unwrap_or_default(),
         host: None,
         version: if parsed.version == Some(0) { Version::Http10 } else { Version::Http11 },
         headers: parsed.headers,
@@ -100,17 +100,28 @@ pub(crate) fn has_token(list: &[u8], token: &str) -> bool {
     tokens(list).any(|found| found.eq_ignore_ascii_case(token.as_bytes()))
 }
 
+/// A table that is true for letters, digits and `others`.
+const fn alphanumerics_and(others: &[u8]) -> [bool; 256] {
+    let (mut table, mut index) = ([false; 256], 0);
+    while index < table.len() {
+        table[index] |= (index as u8).is_ascii_alphanumeric();
+        if index < others.len() {
+            table[others[index] as usize] = true;
+        }
+        index += 1;
+    }
+    table
+}
+
 pub(crate) fn is_token(text: &[u8]) -> bool {
-    let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
-    !text.is_empty() && text.iter().all(allowed)
+    const IN_TOKEN: [bool; 256] = alphanumerics_and(b"!#$%&'*+-.^_`|~");
+    !text.is_empty() && text.iter().all(|&byte| IN_TOKEN[usize::from(byte)])
 }
 
 /// Checks for a name or a bracketed address, and then any port.
-fn host(text: &[u8]) -> Result<&str, Refusal> {
-    let in_name = |byte: &u8| {
-        matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'A'..=b'Z' | b'$'..=b'.')
-            || matches!(byte, b'_' | b'~' | b'!' | b'=' | b';')
-    };
+fn host(text: &[u8]) -> Result<&[u8], Refusal> {
+    const IN_NAME: [bool; 256] = alphanumerics_and(b"-._~!$&'()*+,;=%");
+    let in_name = |byte: &u8| IN_NAME[usize::from(*byte)];
     let port = match text {
         [b'[', rest @ ..] => {
             let len = rest.iter().take_while(|&byte| in_name(byte) || *byte == b':').count();
@@ -122,7 +133,7 @@ fn host(text: &[u8]) -> Result<&str, Refusal> {
         Some([b':', digits @ ..]) => digits.iter().all(u8::is_ascii_digit),
         other => other.is_some_and(<[u8]>::is_empty),
     };
-    str::from_utf8(text).ok().filter(|_| valid).ok_or(Refusal::bad("the host is malformed"))
+    valid.then_some(text).ok_or(Refusal::bad("the host is malformed"))
 }
 
 fn content_length(text: &[u8]) -> Result<u64, Refusal> {
@@ -202,22 +213,16 @@ impl Head<'_> {
         if self.method == Method("CONNECT") {
             return Err(Refusal(Status::NOT_IMPLEMENTED, "this server makes no tunnels"));
         }
-        if !self.path.starts_with('/') && (self.method, self.path) != (Method::OPTIONS, "*") {
+        if !self.target.starts_with('/') && (self.method, self.target) != (Method::OPTIONS, "*") {
             let is_http =
                 |scheme: &str| ["http", "https"].iter().any(|s| s.eq_ignore_ascii_case(scheme));
-            let absolute = self.path.split_once("://").filter(|(scheme, _)| is_http(scheme));
+            let absolute = self.target.split_once("://").filter(|(scheme, _)| is_http(scheme));
             let (_, rest) = absolute.ok_or(Refusal::bad("the target is malformed"))?;
             let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
             if authority.is_empty() || authority.starts_with(':') {
                 return Err(Refusal::bad("the target has no host"));
             }
-            (self.host, self.path) = (Some(host(authority.as_bytes())?), path);
-        }
-        if let Some(at) = self.path.bytes().position(|byte| byte == b'?') {
-            (self.path, self.query) = (&self.path[..at], Some(&self.path[at + 1..]));
-        }
-        if self.path.is_empty() {
-            self.path = "/";
+            (self.host, self.target) = (Some(host(authority.as_bytes())?), path);
         }
         Ok(())
     }

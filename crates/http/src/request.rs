@@ -97,20 +97,22 @@ impl<'a> Request<'a> {
     #[inline]
     #[must_use]
     pub fn path(&self) -> &'a str {
-        self.head.path
+        let target = self.head.target;
+        let path = &target[..memchr::memchr(b'?', target.as_bytes()).unwrap_or(target.len())];
+        if path.is_empty() { "/" } else { path }
     }
 
     /// What follows the `?`, as it was sent.
     #[must_use]
     pub fn query(&self) -> Option<&'a str> {
-        self.head.query
+        self.head.target.split_once('?').map(|(_, query)| query)
     }
 
     /// The host and any port: from an absolute target, or else from `Host`. Only HTTP/1.0 can
     /// lack one.
     #[must_use]
     pub fn host(&self) -> Option<&'a str> {
-        self.head.host
+        str::from_utf8(self.head.host?).ok()
     }
 
     /// The first header with this name, in any letter case.
