@@ -180,7 +180,7 @@ impl EventLoop {
         let waiting = cx.functors.waiting(&cx.handle.shared.inlet);
         for _ in 0..waiting.min(cx.settings.turn_budget) {
             let Some(post) = cx.functors.take() else { break };
-            cx.contain("a functor", post.functor);
+            cx.contain("a functor", |cx| post.run(cx));
         }
         waiting > 0
     }
@@ -233,7 +233,7 @@ impl EventLoop {
         }
         let cx = &mut self.cx;
         for post in cx.functors.close(&cx.handle.shared.inlet) {
-            cx.contain("a functor", post.functor);
+            cx.contain("a functor", |cx| post.run(cx));
         }
         self.run_all_deferred();
         self.drive(|hooks| hooks.close);

@@ -8,11 +8,12 @@ use std::thread::{self, ThreadId};
 
 use crossbeam_channel::Sender;
 
+use crate::callback::{self, once};
 use crate::health::Health;
 use crate::queue::Inlet;
 use crate::{Context, LoopClosed, timer};
 
-pub(crate) type Functor = Box<dyn FnOnce(&mut Context) + Send>;
+pub(crate) type Functor = callback::Functor<Context>;
 
 /// Tells the loops of a process apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -84,7 +85,7 @@ impl LoopHandle {
         &self,
         functor: impl FnOnce(&mut Context) + Send + 'static,
     ) -> Result<(), LoopClosed> {
-        self.shared.inlet.post(Box::new(functor))
+        self.shared.inlet.post(once!(functor))
     }
 
     /// Runs `functor` at once, ahead of what is queued, if `caller` is this loop's context.

@@ -5,6 +5,7 @@
 
 mod backend;
 mod builder;
+mod callback;
 mod channel;
 mod context;
 pub mod driver;

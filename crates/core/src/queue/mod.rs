@@ -8,6 +8,7 @@ use std::{error::Error, fmt, io};
 
 use crossbeam_channel::{Receiver, Sender};
 
+use crate::callback::Functor;
 use crate::sys::Doorbell;
 use gate::{Gate, Wake};
 pub use meter::PostMeter;
@@ -39,8 +40,15 @@ impl From<LoopClosed> for io::Error {
 
 /// A functor, and the charge for it, which ends when this is dropped.
 pub(crate) struct Post<F> {
-    pub functor: F,
+    functor: F,
     _receipt: Option<PostMeter>,
+}
+
+impl<C> Post<Functor<C>> {
+    #[inline]
+    pub fn run(mut self, cx: &mut C) {
+        (self.functor)(cx);
+    }
 }
 
 /// The end that other threads share. It owns the doorbell, so that a late post can never write to

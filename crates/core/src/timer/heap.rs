@@ -71,7 +71,9 @@ impl<T> Heap<T> {
     }
 
     fn tidy(&mut self) {
-        let is_live = |&Reverse(Node(_, arrival, slot)): &Reverse<Node>| self.live[slot.0 as usize] == arrival;
+        let is_live = |&Reverse(Node(_, arrival, slot)): &Reverse<Node>| {
+            self.live[slot.0 as usize] == arrival
+        };
         if self.nodes.len() > 2 * self.values.len() {
             self.nodes.retain(is_live);
         }

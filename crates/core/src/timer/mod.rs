@@ -6,6 +6,7 @@ mod queue;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use crate::callback::once;
 use crate::handle::LoopId;
 use crate::{Context, LoopClosed, LoopHandle};
 pub(crate) use queue::TimerQueue;
@@ -42,7 +43,7 @@ pub(crate) type Request = Box<dyn FnOnce(&mut Context) + Send>;
 impl Context {
     /// Runs `callback` once, at `time` or as soon after it as the loop can.
     pub fn run_at(&mut self, time: Instant, callback: impl FnOnce(&mut Self) + 'static) -> TimerId {
-        self.add_timer(time, Duration::ZERO, Action::Once(Box::new(callback)), None)
+        self.add_timer(time, Duration::ZERO, Action::Once(once!(callback)), None)
     }
 
     /// Runs `callback` once, `delay` after this call.
@@ -51,7 +52,7 @@ impl Context {
         delay: Duration,
         callback: impl FnOnce(&mut Self) + 'static,
     ) -> TimerId {
-        self.add_timer(self.clock.read(), delay, Action::Once(Box::new(callback)), None)
+        self.add_timer(self.clock.read(), delay, Action::Once(once!(callback)), None)
     }
 
     /// Runs `callback` at each multiple of `period` from now. If the loop falls behind, the runs
@@ -103,7 +104,7 @@ impl Context {
             self.contain("a timer", Self::apply_timer_requests);
             let Some((name, action)) = self.timers.take_due(self.now) else { break };
             let finished = self.contain("a timer", |cx| match action {
-                Action::Once(callback) => callback(cx),
+                Action::Once(mut callback) => callback(cx),
                 Action::Every(period, mut callback) => {
                     callback(cx);
                     cx.timers.put_back(name, Action::Every(period, callback));
@@ -124,7 +125,7 @@ impl LoopHandle {
         time: Instant,
         callback: impl FnOnce(&mut Context) + Send + 'static,
     ) -> Result<TimerId, LoopClosed> {
-        self.add_timer(move |_| time, Duration::ZERO, || Action::Once(Box::new(callback)))
+        self.add_timer(move |_| time, Duration::ZERO, || Action::Once(once!(callback)))
     }
 
     /// [`Context::run_after`], from any thread.
@@ -133,7 +134,7 @@ impl LoopHandle {
         delay: Duration,
         callback: impl FnOnce(&mut Context) + Send + 'static,
     ) -> Result<TimerId, LoopClosed> {
-        self.add_timer(from_now(), delay, || Action::Once(Box::new(callback)))
+        self.add_timer(from_now(), delay, || Action::Once(once!(callback)))
     }
 
     /// [`Context::run_every`], from any thread.

@@ -5,6 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::heap::{Heap, Slot, Tick};
+use crate::callback::TimerCallback;
 use crate::sys::Alarm;
 
 /// Never repeats within a loop. Timers made on other threads count apart from the loop's own.
@@ -15,7 +16,7 @@ pub(super) enum Name {
 }
 
 pub(crate) enum Action<C> {
-    Once(Box<dyn FnOnce(&mut C)>),
+    Once(TimerCallback<C>),
     Every(Duration, Box<dyn FnMut(&mut C)>),
 }
 
