@@ -40,7 +40,7 @@ impl Session {
         cx.quit();
     }
 
-    fn read_keyboard(&mut self, stdin: &mut File, conn: &mut TcpConnection) -> io::Result<()> {
+    fn read_keyboard(&mut self, mut stdin: &File, conn: &mut TcpConnection) -> io::Result<()> {
         let mut buffer = [0; 16 << 10];
         let read = stdin.read(&mut buffer).map_err(explain("cannot read standard input"))?;
         self.typed.extend_from_slice(&buffer[..read]);

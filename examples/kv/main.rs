@@ -52,7 +52,7 @@ impl Handler<Database> for Client {
         if database.sweeper.is_none() && database.store.expiring() > 0 {
             let key = self.database.clone();
             database.sweeper =
-                Some(conn.context().run_every(SWEEP_PERIOD, move |cx| _ = key.with(cx, sweep)));
+                Some(conn.context().run_every(SWEEP_PERIOD, move |cx| key.with(cx, sweep)));
         }
         Ok(())
     }

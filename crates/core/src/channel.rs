@@ -22,7 +22,7 @@ use crate::{Context, Interest, TimerId, Trigger};
 ///
 /// let mut event_loop = EventLoop::new()?;
 /// let (reader, mut writer) = std::io::pipe()?;
-/// Channel::new(reader).register(event_loop.context(), |reader, event, cx| {
+/// Channel::new(reader).register(event_loop.context(), |mut reader, event, cx| {
 ///     if matches!(reader.read(&mut [0; 512]), Ok(0) | Err(_)) {
 ///         cx.remove_channel(event.channel());
 ///         cx.quit();
@@ -121,23 +121,24 @@ impl<F: AsFd + 'static> Channel<F> {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// Puts the channel on the loop. The callback must not replace the descriptor that it is lent.
+    /// Puts the channel on the loop. The callback is lent a shared reference, so that it cannot close
+    /// what is being watched. Files, pipes and sockets can all be read and written through one.
     ///
     /// # Errors
     /// If the back end cannot give the trigger, or cannot watch the descriptor.
     pub fn register(
         self,
         cx: &mut Context,
-        mut callback: impl FnMut(&mut F, Event, &mut Context) + 'static,
+        mut callback: impl FnMut(&F, Event, &mut Context) + 'static,
     ) -> io::Result<ChannelId> {
-        let Self { mut fd, interest, trigger, timeout } = self;
+        let Self { fd, interest, trigger, timeout } = self;
         let key = cx.channels.entries.insert(Entry {
             fd: fd.as_fd().as_raw_fd(),
             interest: Interest::None,
             trigger,
             timeout,
             timer: None,
-            callback: Some(Box::new(move |event, cx| callback(&mut fd, event, cx))),
+            callback: Some(Box::new(move |event, cx| callback(&fd, event, cx))),
         });
         let id = ChannelId { owner: cx.handle.id(), key };
         cx.set_interest(id, interest).inspect_err(|_| cx.remove_channel(id))?;

@@ -13,7 +13,7 @@ use crossbeam_channel::Receiver;
 use crate::channel::Channels;
 use crate::driver::{Continuation, Installed, Io, Source};
 use crate::handle::Functor;
-use crate::queue::{self, Outlet};
+use crate::queue::{self, Outlet, PostMeter};
 use crate::slots::Slots;
 use crate::state::States;
 use crate::timer::{self, TimerQueue};
@@ -63,6 +63,8 @@ pub struct Context {
     pub(crate) functors: Outlet<Functor>,
     pub(crate) deferred: VecDeque<Task>,
     pub(crate) continuations: Slots<Continuation>,
+    /// Given to workers, and not yet back.
+    pub(crate) jobs: usize,
     pub(crate) states: States,
     pub(crate) before_sleep: Vec<Hook>,
     pub(crate) after_wake: Vec<Hook>,
@@ -95,6 +97,7 @@ impl Context {
             functors,
             deferred: VecDeque::new(),
             continuations: Slots::default(),
+            jobs: 0,
             states: States::default(),
             before_sleep: Vec::new(),
             after_wake: Vec::new(),
@@ -133,7 +136,11 @@ impl Context {
     /// Runs `task` on this loop soon after the current callback has returned. Unlike a functor
     /// given to [`LoopHandle::queue_in_loop`], it need not be `Send`.
     pub fn defer(&mut self, task: impl FnOnce(&mut Self) + 'static) {
-        self.deferred.push_back(Box::new(task));
+        let receipt = PostMeter::receipt();
+        self.deferred.push_back(Box::new(move |cx| {
+            task(cx);
+            drop(receipt);
+        }));
     }
 
     /// Runs `hook` in every turn, after the timers and functors. What it sends is written before

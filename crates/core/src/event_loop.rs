@@ -196,7 +196,11 @@ impl EventLoop {
         let cx = &mut self.cx;
         if !list(cx).is_empty() {
             let mut hooks = mem::take(list(cx));
-            hooks.retain_mut(|hook| cx.contain("a hook", hook).is_some());
+            let failed: Vec<_> =
+                hooks.extract_if(.., |hook| cx.contain("a hook", hook).is_none()).collect();
+            for hook in failed {
+                cx.contain("a hook", |_| drop(hook));
+            }
             hooks.append(list(cx));
             *list(cx) = hooks;
         }
@@ -227,24 +231,29 @@ impl EventLoop {
         Turn::Busy
     }
 
+    /// Runs again at the drop, for what was put on the loop after it had quit.
     fn end(&mut self) {
-        if mem::replace(&mut self.ended, true) {
-            return;
-        }
         let cx = &mut self.cx;
-        for post in cx.functors.close(&cx.handle.shared.inlet) {
-            cx.contain("a functor", |cx| post.run(cx));
+        if !mem::replace(&mut self.ended, true) {
+            for post in cx.functors.close(&cx.handle.shared.inlet) {
+                cx.contain("a functor", |cx| post.run(cx));
+            }
         }
+        self.close_connections();
+        self.cx.remove_all_channels();
+        self.cx.abandon_continuations();
+        // The callbacks so far may have dialled.
+        self.close_connections();
+
+        // Timers may hold handles to this loop, which would keep each other alive.
+        self.cx.timer_requests = crossbeam_channel::never();
+        self.cx.contain("a timer", |cx| drop(cx.timers.clear()));
+    }
+
+    fn close_connections(&mut self) {
         self.run_all_deferred();
         self.drive(|hooks| hooks.close);
         self.run_all_deferred();
-
-        let cx = &mut self.cx;
-        cx.remove_all_channels();
-        cx.abandon_continuations();
-        // Timers may hold handles to this loop, which would keep each other alive.
-        cx.timer_requests = crossbeam_channel::never();
-        cx.contain("a timer", |cx| drop(cx.timers.clear()));
     }
 
     fn run_all_deferred(&mut self) {

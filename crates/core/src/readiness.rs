@@ -10,6 +10,7 @@ use std::fmt;
 /// let channel = Channel::new(std::io::stdout()).interest(Interest::Write);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Interest {
     /// Nothing: the channel is silent, apart from its timeout.
     None,
@@ -22,17 +23,6 @@ pub enum Interest {
 }
 
 impl Interest {
-    /// The interest that reads, writes, or does both or neither.
-    #[must_use]
-    pub fn new(read: bool, write: bool) -> Self {
-        match (read, write) {
-            (false, false) => Self::None,
-            (true, false) => Self::Read,
-            (false, true) => Self::Write,
-            (true, true) => Self::ReadWrite,
-        }
-    }
-
     pub(crate) fn reads(self) -> bool {
         matches!(self, Self::Read | Self::ReadWrite)
     }

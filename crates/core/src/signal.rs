@@ -97,7 +97,7 @@ impl Context {
         let subscription = Subscription::new(signal)
             .map_err(|error| explain(format_args!("cannot catch the signal {signal:?}"), error))?;
         Channel::new(subscription).register(self, move |subscription, _, cx| {
-            if matches!(subscription.socket.read(&mut [0]), Ok(1)) {
+            if matches!((&subscription.socket).read(&mut [0]), Ok(1)) {
                 callback(cx);
             }
         })

@@ -36,7 +36,7 @@ struct Shared<S> {
 ///     cx.quit();
 /// })?;
 /// event_loop.run()?;
-/// assert_eq!(visits.with(event_loop.context(), |visits, _| *visits), Some(1));
+/// assert_eq!(visits.with(event_loop.context(), |visits, _| *visits), 1);
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct LoopState<S>(Arc<Shared<S>>);
@@ -62,32 +62,37 @@ impl<S: 'static> LoopState<S> {
         &self.0.loops
     }
 
-    /// Lends this loop's value to `work`. Gives `None` if the loop is not one of
-    /// [`loops`](Self::loops), or has lent the value already, as it has to a running handler.
+    /// Lends this loop's value to `work`.
+    ///
+    /// # Panics
+    /// If the loop is not one of [`loops`](Self::loops), or has lent the value already, as it has to
+    /// a running handler. From there, use the reference that you were given, or [`Context::defer`].
     #[inline]
-    pub fn with<R>(
-        &self,
-        cx: &mut Context,
-        work: impl FnOnce(&mut S, &mut Context) -> R,
-    ) -> Option<R> {
+    pub fn with<R>(&self, cx: &mut Context, work: impl FnOnce(&mut S, &mut Context) -> R) -> R {
         let place = cx.states.0.iter().position(|(id, _)| *id == self.0.id);
-        let place = place.or_else(|| self.make(cx))?;
-        let mut value = cx.states.0[place].1.take()?;
+        let place = place.unwrap_or_else(|| self.make(cx));
+        let mut value = cx.states.0[place]
+            .1
+            .take()
+            .expect("the loop state is lent out already, or making it panicked");
         let state = value.downcast_mut().expect("a key has one type");
         // The value goes back even after a panic, since the loop's other connections need it.
         let result = catch_unwind(AssertUnwindSafe(|| work(state, cx)));
         cx.states.0[place].1 = Some(value);
-        Some(result.unwrap_or_else(|panic| resume_unwind(panic)))
+        result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     #[cold]
-    fn make(&self, cx: &mut Context) -> Option<usize> {
-        self.0.loops.contains(&cx.handle).then(|| {
-            let place = cx.states.0.len();
-            cx.states.0.push((self.0.id, None));
-            cx.states.0[place].1 = Some(Box::new((self.0.make)(cx, self)));
-            place
-        })
+    fn make(&self, cx: &mut Context) -> usize {
+        self.assert_lives_on(&cx.handle);
+        let place = cx.states.0.len();
+        cx.states.0.push((self.0.id, None));
+        cx.states.0[place].1 = Some(Box::new((self.0.make)(cx, self)));
+        place
+    }
+
+    fn assert_lives_on(&self, target: &LoopHandle) {
+        assert!(self.0.loops.contains(target), "this LoopState was not made for {target:?}");
     }
 
     /// Queues `work` to run with the value on `target`.
@@ -99,7 +104,7 @@ impl<S: 'static> LoopState<S> {
         target: &LoopHandle,
         work: impl FnOnce(&mut S, &mut Context) + Send + 'static,
     ) -> Result<(), LoopClosed> {
-        assert!(self.0.loops.contains(target), "{target:?} does not have this loop state");
+        self.assert_lives_on(target);
         self.post(target, work)
     }
 
@@ -125,9 +130,7 @@ impl<S: 'static> LoopState<S> {
         work: impl FnOnce(&mut S, &mut Context) + Send + 'static,
     ) -> Result<(), LoopClosed> {
         let state = self.clone();
-        target.queue_in_loop(move |cx| {
-            state.with(cx, work).expect("the loop state is missing, because making it panicked");
-        })
+        target.queue_in_loop(move |cx| state.with(cx, work))
     }
 }
 

@@ -9,6 +9,9 @@ use crate::Context;
 use crate::context::panic_text;
 use crate::driver::{self, explain};
 
+/// The queue is allocated in full at the start.
+const MAX_CAPACITY: usize = 1 << 20;
+
 /// Threads for blocking work, such as reading a file, behind a bounded queue.
 ///
 /// Clones share the threads. When the last is dropped, they finish what is queued and end; the
@@ -55,10 +58,12 @@ impl WorkerPool {
     /// Starts `threads` threads, with room for `capacity` jobs that wait.
     ///
     /// # Errors
-    /// If either number is zero, or a thread cannot be started.
+    /// If either number is zero, `capacity` is over 1,048,576, or a thread cannot be started.
     pub fn new(threads: usize, capacity: usize) -> io::Result<Self> {
-        if threads == 0 || capacity == 0 {
-            let message = "a worker pool needs at least one thread, and room for one job";
+        if threads == 0 || !(1..=MAX_CAPACITY).contains(&capacity) {
+            let message = format!(
+                "a worker pool needs at least one thread, and room for 1 to {MAX_CAPACITY} jobs"
+            );
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         let (jobs, queue) = crossbeam_channel::bounded::<Box<dyn FnOnce() + Send>>(capacity);
@@ -83,16 +88,19 @@ impl WorkerPool {
         done: impl FnOnce(Result<T, WorkerError>, &mut Context) + 'static,
     ) -> Result<(), WorkerError> {
         let (key, completer) = driver::continue_with(cx, |outcome, cx| {
+            cx.jobs -= 1;
             done(outcome.unwrap_or(Err(WorkerError::LoopClosed)), cx);
         });
         let job = move || {
             let outcome = catch_unwind(AssertUnwindSafe(job));
             completer.complete(outcome.map_err(|p| WorkerError::Panicked(panic_text(&*p).into())));
         };
-        self.jobs.try_send(Box::new(job)).map_err(|_| {
+        if self.jobs.try_send(Box::new(job)).is_err() {
             cx.continuations.remove(key);
-            WorkerError::Full
-        })
+            return Err(WorkerError::Full);
+        }
+        cx.jobs += 1;
+        Ok(())
     }
 }
 

@@ -22,8 +22,8 @@
 //! |---|---|
 //! | Serve connections | [`Handler`], [`TcpConnection`], [`Input`], [`ServerBuilder`] |
 //! | Dial out | [`ContextExt::connect`], [`TcpClient`] |
-//! | Share state between connections | [`LoopState`], [`Handler::with_state`] |
-//! | Cross threads | [`ConnHandle`], [`LoopHandle`], [`WorkerPool`] |
+//! | Share state between connections | [`ServerBuilder::listen_with_state`], [`LoopState`] |
+//! | Cross threads | [`ConnHandle`], [`Hold`], [`LoopHandle`], [`WorkerPool`] |
 //! | Use timers, signals and other descriptors | [`Context`], [`Channel`], [`UdpChannel`] |
 //! | Bound memory and time | [`Limits`], [`CloseKind`] |
 //! | Test a handler | [`testing`] |
@@ -45,9 +45,9 @@ pub use handbell_http as http;
 pub use handbell_net::tls;
 pub use handbell_net::{
     Acceptor, Address, Assignment, ClientBuilder, CloseKind, CloseReason, ConnClosed, ConnHandle,
-    ConnId, Connector, ContextExt, Datagram, Endpoint, EventLoopThreadPool, Handler, Incoming,
-    Input, Limits, Payload, ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer, TimerKey,
-    UdpChannel, WhenFull, WithState, testing,
+    ConnId, Connector, ContextExt, Datagram, Endpoint, EventLoopThreadPool, Handler, Hold,
+    Incoming, Input, Limits, Payload, ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer,
+    TimerKey, UdpChannel, WhenFull, WithState, testing,
 };
 
 /// What most handlers need, and `std::io` for their results: `use handbell::prelude::*;`.

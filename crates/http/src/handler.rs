@@ -61,7 +61,7 @@ impl<F: FnMut(&Request, Reply)> Http<F> {
         self
     }
 
-    /// A longer body gets 413, unless it is streamed. The default is 8 MiB. Going above that raises
+    /// A longer body gets 413, unless it is streamed. The default is 8 MiB. Going above that sets
     /// the connection's cap on unread input to match.
     pub fn max_body(mut self, bytes: usize) -> Self {
         self.session.settings.max_body = bytes;
@@ -155,7 +155,7 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
     fn on_timer(&mut self, conn: &mut TcpConnection, _: &mut (), _: TimerKey) -> io::Result<()> {
         match self.session.deadlines.check(conn) {
             Verdict::Wait => {}
-            Verdict::Close => conn.close_idle(),
+            Verdict::Close => conn.close_as_idle(),
             Verdict::Refuse(refusal) => self.refuse(conn, refusal),
         }
         Ok(())
@@ -191,7 +191,7 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
                 self.refuse(conn, Refusal(Status::REQUEST_TIMEOUT, "the request stalled"));
             }
         } else if self.session.exchange.progress == Progress::Answered {
-            conn.close_idle();
+            conn.close_as_idle();
         }
         Ok(())
     }

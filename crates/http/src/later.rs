@@ -111,7 +111,7 @@ impl BodyStream {
     pub fn send(&self, piece: impl AsRef<[u8]>) -> io::Result<()> {
         let (conn, piece) = (self.conn()?, piece.as_ref());
         // An empty chunk would end the body.
-        Ok(conn.send(if self.delimiter == Delimiter::Chunks && !piece.is_empty() {
+        Ok(conn.send_owned(if self.delimiter == Delimiter::Chunks && !piece.is_empty() {
             [format!("{:x}\r\n", piece.len()).as_bytes(), piece, b"\r\n"].concat().into()
         } else {
             Payload::copy_from(piece)

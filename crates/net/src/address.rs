@@ -148,6 +148,14 @@ impl From<&String> for Endpoint {
     }
 }
 
+/// A host and a port. Use this for a host that a peer has named: it is never taken for `unix:PATH`.
+impl From<(&str, u16)> for Endpoint {
+    fn from((host, port): (&str, u16)) -> Self {
+        let named = |_| Self(Place::Named(format!("{host}:{port}").into()));
+        host.parse().map_or_else(named, |ip| SocketAddr::new(ip, port).into())
+    }
+}
+
 impl From<SocketAddr> for Endpoint {
     fn from(inet: SocketAddr) -> Self {
         Self(Place::Known(Address(Family::Inet(inet))))

@@ -1,6 +1,6 @@
 //! `TcpClient`: an outgoing connection with an owner, which can come back after it is lost.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -67,7 +67,7 @@ enum Stage {
 
 struct Shared {
     settings: ClientBuilder,
-    factory: Box<dyn Fn() -> Box<dyn Handler>>,
+    factory: RefCell<Box<dyn FnMut() -> Box<dyn Handler>>>,
     stage: Cell<Stage>,
     opened: Cell<Option<Instant>>,
     delay: Cell<Option<Duration>>,
@@ -85,15 +85,15 @@ impl ClientBuilder {
         Self { backoff: Some(Backoff { first, longest: longest.max(first) }), ..self }
     }
 
-    /// Dials. `factory` makes a new handler for each attempt.
+    /// Dials. `factory` makes a new handler for each attempt. If it panics, that attempt fails.
     pub fn start<H: Handler + 'static>(
         self,
         cx: &mut Context,
-        factory: impl Fn() -> H + 'static,
+        mut factory: impl FnMut() -> H + 'static,
     ) -> TcpClient {
         let shared = Rc::new(Shared {
             settings: self,
-            factory: Box::new(move || Box::new(factory())),
+            factory: RefCell::new(Box::new(move || Box::new(factory()))),
             stage: Cell::new(Stage::Idle),
             opened: Cell::new(None),
             delay: Cell::new(None),
@@ -121,11 +121,16 @@ impl TcpClient {
 
 impl Shared {
     fn dial(self: &Rc<Self>, cx: &mut Context) {
-        if !self.is_gone() {
-            let conn =
-                conn::dial(cx, &self.settings.connector, (self.factory)(), Some(self.clone()));
-            self.stage.set(Stage::Dialled(conn.id()));
+        if self.is_gone() {
+            return;
         }
+        let Some(handler) =
+            driver::contain(cx, "a handler factory", |_| self.factory.borrow_mut()())
+        else {
+            return self.clone().closed(cx);
+        };
+        let conn = conn::dial(cx, &self.settings.connector, handler, Some(self.clone()));
+        self.stage.set(Stage::Dialled(conn.id()));
     }
 
     fn stop(&self, cx: &mut Context) {

@@ -22,7 +22,7 @@ pub use address::{Address, Endpoint};
 pub use buffer::{Input, Payload};
 pub use client::{ClientBuilder, TcpClient};
 pub use conn::{
-    ConnClosed, ConnHandle, ConnId, Connector, ContextExt, Handler, TcpConnection, TimerKey,
+    ConnClosed, ConnHandle, ConnId, Connector, ContextExt, Handler, Hold, TcpConnection, TimerKey,
     WithState,
 };
 pub use limits::Limits;

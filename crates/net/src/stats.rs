@@ -99,6 +99,10 @@ impl Stats {
 
     /// How many connections have ended for each kind of reason.
     pub fn closes(&self) -> impl Iterator<Item = (CloseKind, u64)> + use<> {
-        CloseKind::ALL.iter().copied().zip(self.closes)
+        CloseKind::ALL
+            .iter()
+            .copied()
+            .zip(self.closes)
+            .filter(|&(kind, _)| kind != CloseKind::HandedOver)
     }
 }

@@ -4,6 +4,8 @@
 //! end of a socket pair whose near end is a real connection, so limits, deadlines and closing
 //! behave as they do in a server. Every call runs the loop until it has nothing left to do.
 //!
+//! For a handler that dials, start its upstream as a server on the same loop, in [`TestLoop::with`].
+//!
 //! ```
 //! use handbell::prelude::*;
 //! use handbell::testing::TestLoop;
@@ -97,11 +99,14 @@ impl Peer {
 }
 
 impl Rig {
+    fn turn(&mut self, wait: Option<Duration>) -> Turn {
+        self.event_loop.run_once(wait).unwrap_or_else(|error| panic!("{error}"))
+    }
+
     fn settle(&mut self) {
         for _ in 0..MAX_TURNS {
             let moved = self.peers.iter_mut().fold(false, |moved, peer| peer.pump() | moved);
-            let turn = self.event_loop.run_once(Some(Duration::ZERO));
-            if turn.unwrap_or_else(|error| panic!("{error}")) != Turn::Busy && !moved {
+            if self.turn(Some(Duration::ZERO)) != Turn::Busy && !moved {
                 return;
             }
         }
@@ -163,6 +168,17 @@ impl TestLoop {
             now
         };
         while self.with(next) < end {}
+    }
+
+    /// Blocks until every job that the loop gave to a [`WorkerPool`](handbell_core::WorkerPool) has
+    /// come back, and the loop has acted on it. No other call waits for a worker.
+    pub fn wait_for_workers(&self) {
+        let mut rig = self.0.borrow_mut();
+        rig.settle();
+        while driver::has_jobs_out(rig.event_loop.context()) {
+            rig.turn(None);
+            rig.settle();
+        }
     }
 
     /// Does what [`TcpServer::shutdown`](crate::TcpServer::shutdown) does.

@@ -11,13 +11,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use crate::handle::LoopId;
-pub use crate::health::{Counter, Health, LogLimit};
+use crate::health::Health;
+pub use crate::health::{Counter, LogLimit};
 pub use crate::queue::PostMeter;
 pub use crate::readiness::Ready;
 pub use crate::slots::{Key, Slots};
 pub use crate::sys::{
-    ACCEPT_FLAGS, Batch, Pages, SEND_FLAGS, Sends, is_in_progress, is_transient, pin_thread,
-    send_file, unsent_bytes,
+    ACCEPT_FLAGS, Batch, Pages, SEND_FLAGS, is_in_progress, is_transient, pin_thread, send_file,
+    unsent_bytes,
 };
 use crate::{ChannelId, Context, LoopBuilder, LoopHandle};
 pub(crate) use continuation::Continuation;
@@ -118,6 +119,16 @@ pub fn is_reading(cx: &Context, channel: ChannelId) -> bool {
 /// The error that the loop's `run` is going to return, if any.
 pub fn failure(cx: &Context) -> Option<&std::io::Error> {
     cx.failure.as_ref()
+}
+
+/// Whether the loop has been told to quit.
+pub fn has_quit(cx: &Context) -> bool {
+    cx.handle.shared.inlet.quit_requested()
+}
+
+/// Whether a job that the loop gave to a worker has yet to come back.
+pub fn has_jobs_out(cx: &Context) -> bool {
+    cx.jobs > 0
 }
 
 /// The time now, where [`Context::now`] is the start of the turn.

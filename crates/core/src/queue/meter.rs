@@ -1,4 +1,4 @@
-//! Counts the posts that a callback makes, for as long as they wait to run.
+//! Counts the posts and deferred tasks that a callback makes, for as long as they wait to run.
 //!
 //! The meter is thread-local, so it sees a post whichever handle makes it.
 
@@ -33,7 +33,7 @@ impl PostMeter {
     }
 
     /// The clone that a post made now should carry.
-    pub(super) fn receipt() -> Option<Self> {
+    pub(crate) fn receipt() -> Option<Self> {
         let charge = |current: &Cell<Metering>| {
             let Metering::On(meter) = current.replace(Metering::Off) else { return None };
             let meter = meter.unwrap_or_default();

@@ -12,7 +12,7 @@ use std::io;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
-pub use batch::{Batch, Sends};
+pub use batch::Batch;
 pub(crate) use notify::{Alarm, Doorbell};
 pub use pages::Pages;
 pub use ring::SEND_FLAGS;

@@ -46,7 +46,7 @@ impl Delimiter {
 }
 
 impl<'a> Input<'a> {
-    /// Wraps bytes of your own, to test a parser.
+    /// Wraps bytes of your own, to take the fields of a frame or to test a parser.
     #[inline]
     #[must_use]
     pub fn new(bytes: &'a [u8]) -> Self {

@@ -173,7 +173,8 @@ impl TcpConnection<'_> {
     }
 
     /// Writes what is queued, ends the output, and discards input until the peer closes too. A
-    /// slow reader gets everything, for as long as it makes progress.
+    /// slow reader gets everything, for as long as it makes progress. The output stays open for as
+    /// long as there is a [`Hold`](crate::Hold).
     pub fn close(&mut self) {
         let entry = self.view();
         self.close_because(CloseReason::new(if entry.inbound == Inbound::Ended {
@@ -186,7 +187,7 @@ impl TcpConnection<'_> {
     }
 
     /// [`close`](Self::close), with [`CloseKind::Idle`] as the reason.
-    pub fn close_idle(&mut self) {
+    pub fn close_as_idle(&mut self) {
         self.close_because(CloseReason::new(CloseKind::Idle));
     }
 
@@ -232,7 +233,7 @@ impl TcpConnection<'_> {
     ) -> ConnId {
         let seat = self.view().seat.as_ref().map(Seat::guest);
         let mut dialled = dial::dial(self.cx, &target.into(), Box::new(handler), None);
-        dialled.entry().seat = seat;
+        dialled.entry().take_seat(seat);
         dialled.id()
     }
 

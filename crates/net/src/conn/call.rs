@@ -1,18 +1,14 @@
-//! Runs handlers, which nothing else does, and takes new connections in.
+//! Runs handlers, which nothing else does.
 
 use std::io;
-use std::os::fd::AsFd;
-use std::sync::Arc;
-use std::time::Duration;
 
+use handbell_core::Context;
 use handbell_core::driver::{self, Key, PostMeter};
-use handbell_core::{Context, Interest};
-use socket2::Socket;
 
-use super::state::{Conn, Flags, Outbound, Phase};
+use super::state::{Flags, Outbound, Phase};
 use super::table::Table;
-use super::{ConnId, Group, Handler, Seat, Security, TcpConnection};
-use crate::{Address, CloseKind, CloseReason, Limits};
+use super::{Handler, Seat, TcpConnection};
+use crate::{CloseKind, CloseReason};
 
 /// A connection is not read while this many of its posts have yet to run.
 const MAX_POSTS: usize = 64;
@@ -49,7 +45,11 @@ pub(super) fn call(
     }
     match outcome {
         Some(Ok(())) => {}
-        Some(Err(error)) => conn.close_because(CloseReason::because(CloseKind::Handler, error)),
+        Some(Err(error)) => {
+            let reason = CloseReason::because(CloseKind::Handler, error);
+            conn.entry().blame(reason.clone());
+            conn.close_because(reason);
+        }
         None => conn.entry().fail(CloseReason::new(CloseKind::Panicked)),
     }
 }
@@ -90,62 +90,18 @@ pub(super) fn greet(cx: &mut Context, key: Key) {
     }
 }
 
-/// A socket that a server has accepted, with what it needs to become a connection.
-pub(crate) struct Accepted {
-    pub socket: Socket,
-    pub peer: Address,
-    pub limits: Arc<Limits>,
-    pub seat: Option<Seat>,
-    pub security: Option<Security>,
-}
-
-/// Puts a connection on this loop, and opens it unless it has a handshake to make.
-pub(crate) fn adopt(cx: &mut Context, accepted: Accepted, handler: Box<dyn Handler>) -> ConnId {
-    let Accepted { socket, peer, limits, seat, security } = accepted;
-    let now = cx.now();
-    let (table, io) = driver::get_mut::<Table>(cx);
-    let key = table.insert(Conn { peer, seat, ..Conn::new(handler, limits, now) });
-    let watched = io.watch(socket.as_fd(), key, None, Some(Interest::Read));
-    match &watched {
-        Ok(()) => table.counters.accepted.add(1),
-        Err(error) => {
-            table.counters.refused.add(1);
-            if table.refusals.allows(now) {
-                log::warn!("refusing connections that cannot be watched: {error}");
-            }
-        }
-    }
-
-    let conn = table.touch(key).expect("just inserted");
-    conn.socket = Some(socket);
-    conn.watched = watched.is_ok().then_some(Interest::Read);
-    match (watched, security) {
-        (Err(error), _) => conn.fail(CloseReason::because(CloseKind::Io, error)),
-        (Ok(()), Some(security)) => conn.begin_handshake(&security, now),
-        (Ok(()), None) => open(cx, key),
-    }
-    TcpConnection { cx, key }.id()
-}
-
-/// Tells this loop's connections of `group` to finish, and ends those that outlast `deadline`.
-pub(crate) fn shut_down(cx: &mut Context, group: &Arc<Group>, deadline: Duration) {
-    let members = |cx: &mut Context, group: &Group| {
-        Table::of(cx).keys_where(|conn| conn.seat.as_ref().is_some_and(|seat| seat.is_in(group)))
-    };
-    if group.shut_down_on(&cx.handle()) {
-        for key in members(cx, group) {
-            let mut conn = TcpConnection { cx, key };
-            let entry = conn.entry();
-            if entry.phase == Phase::Handshaking && !entry.flags.has(Flags::DIALLED) {
-                conn.close();
-            }
-            call(cx, key, |handler, conn| handler.on_shutdown(conn, &mut ()));
-        }
-    }
-    let group = Arc::downgrade(group);
-    cx.run_after(deadline, move |cx| {
-        for key in group.upgrade().map(|group| members(cx, &group)).unwrap_or_default() {
-            Table::of(cx).cut_short(key);
-        }
+/// Runs `on_close`, and drops the handler.
+pub(super) fn say_goodbye(
+    conn: &mut TcpConnection,
+    handler: Option<Box<dyn Handler>>,
+    reason: &CloseReason,
+) {
+    let (key, mut handler) = (conn.key, handler.expect("no callback runs inside another"));
+    let said = driver::contain(conn.cx, "a handler", |cx| {
+        handler.on_close(&mut TcpConnection { cx, key }, &mut (), reason);
     });
+    // Apart, because a drop that panics while another panic unwinds would abort the process.
+    if said.and(driver::contain(conn.cx, "a handler", |_| drop(handler))).is_none() {
+        conn.entry().fail(CloseReason::new(CloseKind::Panicked));
+    }
 }

@@ -17,6 +17,8 @@ use crate::{CloseKind, CloseReason};
 
 /// A stall is looked for this many times within its timeout.
 const PROBES: u32 = 4;
+/// However short the linger, the kernel is not asked more often than this whether it has drained.
+const LINGER_PROBE: Duration = Duration::from_millis(10);
 /// A server that is shutting down lingers no longer than this.
 const SHUTDOWN_LINGER: Duration = Duration::from_secs(1);
 
@@ -60,17 +62,12 @@ impl Deadlines {
     }
 }
 
-/// `None` is never: a time too far off to be told.
-pub(super) fn after(from: Instant, delay: Duration) -> Option<Instant> {
-    from.checked_add(delay)
-}
-
 impl TcpConnection<'_> {
     /// Calls [`on_timer`](crate::Handler::on_timer) with `key` once, `delay` from now, in place of
     /// any timer with that key. Putting a timer off is cheap enough to do for every message.
     pub fn set_timer(&mut self, key: TimerKey, delay: Duration) {
         self.cancel_timer(key);
-        let due = after(driver::clock(self.cx), delay);
+        let due = driver::clock(self.cx).checked_add(delay);
         self.entry().extra().deadlines.keyed.extend(due.map(|due| (due, key)));
     }
 
@@ -106,15 +103,17 @@ impl Conn {
 
     fn idle_deadline(&self) -> Option<Instant> {
         let timeout = self.limits.idle_timeout.filter(|_| self.phase == Phase::Open)?;
-        after(self.last_active, timeout).filter(|_| self.backlog == 0)
+        self.last_active.checked_add(timeout).filter(|_| self.backlog == 0)
     }
 
     fn next_probe(&self, draining: Draining) -> Option<Instant> {
         let stall = self.limits.write_stall_timeout / PROBES;
         match draining.unsent {
-            _ if !self.lingers() => after(draining.probed, stall),
-            Some(0) => after(draining.progress, self.linger_timeout()),
-            _ => after(draining.probed, stall.min(self.linger_timeout() / PROBES)),
+            _ if !self.lingers() => draining.probed.checked_add(stall),
+            Some(0) => draining.progress.checked_add(self.linger_timeout()),
+            _ => draining
+                .probed
+                .checked_add(stall.min(LINGER_PROBE.max(self.linger_timeout() / PROBES))),
         }
     }
 

@@ -1,78 +1,23 @@
-//! `Connector`, and the dialling that it describes: look the name up, then try each address.
+//! Dialling: look the name up, then try each address.
 
 use std::os::fd::AsFd;
 use std::rc::Rc;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
-use std::{fmt, io, vec};
+use std::{io, vec};
 
 use handbell_core::driver::{self, Key, explain};
 use handbell_core::{Context, Interest, WorkerPool};
 use socket2::{Socket, Type};
 
 use super::call::open;
-use super::deadlines::after;
 use super::state::{Conn, Exit, Flags, Phase};
 use super::table::Table;
-use super::{Handler, Security, TcpConnection};
-use crate::{Address, CloseKind, CloseReason, Endpoint, Limits};
+use super::{Connector, Handler, TcpConnection};
+use crate::{Address, CloseKind, CloseReason, Endpoint};
 
-/// Whom to dial, and how. Anything that makes an [`Endpoint`] makes one with the defaults.
-///
-/// ```
-/// use std::time::Duration;
-/// use handbell::Connector;
-///
-/// let upstream = Connector::new("localhost:6379").timeout(Duration::from_secs(2));
-/// ```
-#[derive(Clone)]
-#[must_use = "a connector dials only when given to `connect` or a `TcpClient`"]
-pub struct Connector {
-    endpoint: Endpoint,
-    timeout: Duration,
-    limits: Arc<Limits>,
-    pub(crate) security: Option<Security>,
-}
-
-impl Connector {
-    /// Dials `endpoint`. A name is looked up off the loop, and its addresses are tried in turn.
-    pub fn new(endpoint: impl Into<Endpoint>) -> Self {
-        let timeout = Duration::from_secs(10);
-        Self { endpoint: endpoint.into(), timeout, limits: Arc::default(), security: None }
-    }
-
-    /// How long the look-up, and then each address, may take. The default is 10 s.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
-    }
-
-    /// The limits of each connection.
-    pub fn limits(self, limits: Limits) -> Self {
-        Self { limits: Arc::new(limits), ..self }
-    }
-}
-
-impl<E: Into<Endpoint>> From<E> for Connector {
-    fn from(endpoint: E) -> Self {
-        Self::new(endpoint)
-    }
-}
-
-impl From<&Connector> for Connector {
-    fn from(connector: &Connector) -> Self {
-        connector.clone()
-    }
-}
-
-impl fmt::Debug for Connector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connector")
-            .field("endpoint", &self.endpoint)
-            .field("timeout", &self.timeout)
-            .field("tls", &self.security.is_some())
-            .finish_non_exhaustive()
-    }
-}
+/// A Unix socket with a full backlog cannot be waited for, so it is tried again this often.
+const BACKLOG_RETRY: Duration = Duration::from_millis(10);
 
 /// A client that follows its connection.
 pub(crate) trait Owner {
@@ -98,7 +43,7 @@ pub(crate) fn dial<'a>(
     let now = driver::clock(cx);
     let mut conn = Conn::new(handler, connector.limits.clone(), now);
     conn.flags.set(Flags::DIALLED, true);
-    let deadline = after(now, connector.timeout);
+    let deadline = now.checked_add(connector.timeout);
     let dial = Dial { connector: connector.clone(), untried: Vec::new().into_iter(), deadline };
     conn.extra().dial = Some(Box::new(dial));
     conn.extra().owner = owner;
@@ -165,15 +110,32 @@ fn try_next(cx: &mut Context, key: Key, mut error: io::Error) {
         match attempt {
             Ok(socket) => {
                 (conn.socket, conn.watched) = (Some(socket), Some(Interest::Write));
-                dial.deadline = after(now, dial.connector.timeout);
+                dial.deadline = now.checked_add(dial.connector.timeout);
                 conn.extra().dial = Some(dial);
                 return;
+            }
+            Err(full)
+                if full.kind() == io::ErrorKind::WouldBlock && conn.peer.as_path().is_some() =>
+            {
+                conn.extra().dial = Some(dial);
+                return retry_soon(cx, key, full);
             }
             Err(failed) => error = failed,
         }
     }
     let error = explain(format_args!("cannot connect to {}", dial.connector.endpoint), error);
     conn.end(Exit::Orderly, CloseReason::because(CloseKind::ConnectFailed, error));
+}
+
+fn retry_soon(cx: &mut Context, key: Key, error: io::Error) {
+    cx.run_after(BACKLOG_RETRY, move |cx| {
+        let Some(conn) = Table::of(cx).conns.get(key) else { return };
+        let address = conn.peer.clone();
+        if let Some((_, dial)) = dialling(cx, key) {
+            dial.untried = vec![address].into_iter();
+            try_next(cx, key, error);
+        }
+    });
 }
 
 fn connect(address: &Address) -> io::Result<Socket> {
@@ -208,30 +170,13 @@ pub(super) fn finish_attempt(cx: &mut Context, key: Key) {
     if let Err(error) = check_connected(socket) {
         return try_next(cx, key, error);
     }
-    let now = cx.now();
-    let conn = Table::of(cx).touch(key).expect("found above");
-    match conn.extra().dial.take().and_then(|dial| dial.connector.security) {
-        Some(security) => conn.begin_handshake(&security, now),
+    let mut conn = TcpConnection { cx, key };
+    match conn.entry().extra().dial.take().and_then(|dial| dial.connector.security) {
+        Some(security) => conn.begin_handshake(&security),
         None => open(cx, key),
     }
 }
 
 pub(super) fn time_out(cx: &mut Context, key: Key) {
     try_next(cx, key, io::ErrorKind::TimedOut.into());
-}
-
-#[cfg(test)]
-mod tests {
-    use std::net::SocketAddr;
-
-    use super::*;
-
-    #[test]
-    fn a_socket_that_reached_itself_is_a_failed_attempt() {
-        let socket = Socket::new(socket2::Domain::IPV4, Type::STREAM, None).unwrap();
-        socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-        socket.connect(&socket.local_addr().unwrap()).unwrap();
-        let error = check_connected(&socket).unwrap_err();
-        assert_eq!(error.kind(), io::ErrorKind::ConnectionRefused);
-    }
 }

@@ -23,6 +23,8 @@ struct Member {
     handle: LoopHandle,
     load: AtomicUsize,
     shutting_down: AtomicBool,
+    /// The shutdown's deadline has passed.
+    expired: AtomicBool,
 }
 
 impl Group {
@@ -35,6 +37,7 @@ impl Group {
             handle: handle.clone(),
             load: AtomicUsize::new(0),
             shutting_down: AtomicBool::new(false),
+            expired: AtomicBool::new(false),
         };
         Self {
             members: loops.iter().map(member).collect(),
@@ -68,8 +71,15 @@ impl Group {
 
     /// Returns whether this is the first time that the loop is told.
     pub(super) fn shut_down_on(&self, handle: &LoopHandle) -> bool {
-        let member = self.members.iter().find(|member| member.handle == *handle);
-        member.is_some_and(|member| !member.shutting_down.swap(true, Relaxed))
+        self.member(handle).is_some_and(|member| !member.shutting_down.swap(true, Relaxed))
+    }
+
+    pub(super) fn expire_on(&self, handle: &LoopHandle) {
+        self.member(handle).inspect(|member| member.expired.store(true, Relaxed));
+    }
+
+    fn member(&self, handle: &LoopHandle) -> Option<&Member> {
+        self.members.iter().find(|member| member.handle == *handle)
     }
 }
 
@@ -107,6 +117,10 @@ impl Seat {
     /// Whether the shutdown has reached this seat's loop.
     pub(super) fn is_shutting_down(&self) -> bool {
         self.group.members[self.index as usize].shutting_down.load(Relaxed)
+    }
+
+    pub(super) fn has_expired(&self) -> bool {
+        self.group.members[self.index as usize].expired.load(Relaxed)
     }
 }
 

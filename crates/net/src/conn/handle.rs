@@ -1,8 +1,9 @@
 //! `ConnHandle`: how other threads reach a connection.
 
 use std::any::Any;
-use std::sync::atomic::AtomicUsize;
+use std::hash::{Hash, Hasher};
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::{error::Error, fmt, io, mem};
 
@@ -12,7 +13,8 @@ use parking_lot::{Condvar, Mutex};
 
 use super::TcpConnection;
 use super::call::call;
-use super::state::Conn;
+use super::send::frame_length;
+use super::state::{Conn, Outbound};
 use super::table::Table;
 use crate::buffer::PIECE_OVERHEAD;
 use crate::{CloseKind, CloseReason, Payload};
@@ -25,6 +27,8 @@ struct Shared {
     /// These two are copies, made after each flush.
     backlog: AtomicUsize,
     max_output: AtomicUsize,
+    /// A send was refused, so every later one must be, or the stream would have a hole.
+    overflowed: AtomicBool,
     reason: OnceLock<CloseReason>,
     /// The lock is touched only while a thread waits.
     waiters: AtomicUsize,
@@ -46,6 +50,13 @@ pub(super) struct Link {
     shared: Arc<Shared>,
     /// What has arrived from handles since the last flush.
     landed: usize,
+    pub holds: usize,
+}
+
+impl Link {
+    pub fn is_held(&self) -> bool {
+        self.holds > 0
+    }
 }
 
 impl Drop for Link {
@@ -58,6 +69,10 @@ impl Drop for Link {
 
 impl Conn {
     pub(super) fn publish(&mut self) {
+        // That output was dropped, not drained. The waiters hear of it when the connection ends.
+        if self.outbound == Outbound::Broken || self.is_closed() {
+            return;
+        }
         let backlog = self.output_weight();
         let Some(link) = self.extra.as_mut().and_then(|extra| extra.link.as_mut()) else { return };
         link.shared.max_output.store(self.limits.max_output, SeqCst);
@@ -66,6 +81,11 @@ impl Conn {
         if backlog == 0 {
             link.shared.wake_waiters();
         }
+    }
+
+    /// The link of a connection that has a handle.
+    pub(super) fn link(&mut self) -> &mut Link {
+        self.extra().link.as_mut().expect("it has a handle")
     }
 
     pub(super) fn publish_end(&mut self, reason: &CloseReason) {
@@ -80,14 +100,15 @@ impl Conn {
 ///
 /// One thread's calls take effect in order. They travel through the loop's queue, so they come
 /// after whatever the loop sends directly in the meantime. `Ok` means that the call was queued:
-/// the connection may still end before the peer has the bytes.
+/// the connection may still end before the peer has the bytes. For a reply that a close must wait
+/// for, use a [`Hold`](crate::Hold).
 ///
 /// ```
 /// use handbell::TcpConnection;
 ///
-/// fn answer_slowly(conn: &mut TcpConnection) {
+/// fn ring_for_ever(conn: &mut TcpConnection) {
 ///     let handle = conn.handle();
-///     std::thread::spawn(move || handle.send("42\n").and_then(|()| handle.close()));
+///     std::thread::spawn(move || while handle.send("ding\n").and(handle.wait_until_drained()).is_ok() {});
 /// }
 /// ```
 #[derive(Clone)]
@@ -107,26 +128,28 @@ pub struct ConnClosed(CloseReason);
 
 impl TcpConnection<'_> {
     /// A handle that reaches this connection from any thread.
+    #[must_use]
     pub fn handle(&mut self) -> ConnHandle {
         let (home, key) = (self.cx.handle(), self.key);
         let conn = self.entry();
         let reason = conn.reason().filter(|_| conn.is_closed()).cloned();
-        let (backlog, max_output) = (conn.backlog.into(), conn.limits.max_output.into());
-        let link = conn.extra().link.get_or_insert_with(|| {
+        conn.extra().link.get_or_insert_with(|| {
             let shared = Shared {
                 home,
                 key,
                 in_flight: AtomicUsize::new(0),
-                backlog,
-                max_output,
+                backlog: AtomicUsize::new(0),
+                max_output: AtomicUsize::new(usize::MAX),
+                overflowed: AtomicBool::new(false),
                 reason: reason.map_or_else(OnceLock::new, OnceLock::from),
                 waiters: AtomicUsize::new(0),
                 lock: Mutex::new(()),
                 changed: Condvar::new(),
             };
-            Link { shared: Arc::new(shared), landed: 0 }
+            Link { shared: Arc::new(shared), landed: 0, holds: 0 }
         });
-        ConnHandle(link.shared.clone())
+        conn.publish();
+        ConnHandle(conn.link().shared.clone())
     }
 }
 
@@ -135,7 +158,7 @@ impl ConnHandle {
         self.close_reason().map_or(Ok(()), |reason| Err(ConnClosed(reason)))
     }
 
-    fn post(
+    pub(super) fn post(
         &self,
         work: impl FnOnce(&mut TcpConnection) + Send + 'static,
     ) -> Result<(), ConnClosed> {
@@ -154,22 +177,36 @@ impl ConnHandle {
         self.0.in_flight.load(SeqCst) + self.0.backlog.load(SeqCst)
     }
 
-    /// Queues `bytes`. They count against the cap on output from now on, so a thread that sends
-    /// in bulk should pace itself with [`wait_until_drained`](Self::wait_until_drained).
-    pub fn send(&self, bytes: impl Into<Payload>) -> Result<(), ConnClosed> {
-        if self.pending() > self.0.max_output.load(SeqCst) {
-            let reason = CloseReason::new(CloseKind::OutputLimit);
-            let for_loop = reason.clone();
-            self.post(|conn| conn.entry().fail(for_loop))?;
-            let _ = self.0.reason.set(reason);
-            return self.check();
+    /// Queues a copy of `bytes`. They count against the cap on output from now on, so a thread that
+    /// sends in bulk should pace itself with [`wait_until_drained`](Self::wait_until_drained).
+    pub fn send(&self, bytes: impl AsRef<[u8]>) -> Result<(), ConnClosed> {
+        self.send_owned(Payload::copy_from(bytes.as_ref()))
+    }
+
+    /// [`send`](Self::send), behind a length as in [`TcpConnection::send_frame`].
+    pub fn send_frame(&self, body: impl AsRef<[u8]>) -> Result<(), ConnClosed> {
+        self.send_owned([&frame_length(body.as_ref()), body.as_ref()].concat())
+    }
+
+    /// [`send`](Self::send), for a `Vec`, a `String` or a shared [`Payload`], without a copy.
+    pub fn send_owned(&self, bytes: impl Into<Payload>) -> Result<(), ConnClosed> {
+        if self.0.overflowed.load(SeqCst) || self.pending() > self.0.max_output.load(SeqCst) {
+            self.0.overflowed.store(true, SeqCst);
+            let reason = || CloseReason::new(CloseKind::OutputLimit);
+            self.post(move |conn| {
+                // After a close, the send would have been dropped anyway.
+                if conn.view().outbound == Outbound::Open {
+                    conn.entry().fail(reason());
+                }
+            })?;
+            return Err(ConnClosed(reason()));
         }
         let payload = bytes.into();
         let weight = payload.len() + PIECE_OVERHEAD;
         self.0.in_flight.fetch_add(weight, SeqCst);
         self.post(move |conn| {
             conn.send_shared(&payload);
-            conn.entry().extra().link.as_mut().expect("it has a handle").landed += weight;
+            conn.entry().link().landed += weight;
         })
     }
 
@@ -219,6 +256,21 @@ impl ConnHandle {
         }
         shared.waiters.fetch_sub(1, SeqCst);
         self.check()
+    }
+}
+
+/// Handles are equal if they reach the same connection.
+impl PartialEq for ConnHandle {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for ConnHandle {}
+
+impl Hash for ConnHandle {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        Arc::as_ptr(&self.0).hash(hasher);
     }
 }
 

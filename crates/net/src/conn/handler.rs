@@ -5,7 +5,7 @@ use std::io;
 
 use handbell_core::LoopState;
 
-use super::{TcpConnection, TimerKey};
+use super::{TcpConnection, TimerKey, WithState};
 use crate::{CloseReason, Input};
 
 /// The state of one connection, and what to do when something happens on it.
@@ -52,14 +52,18 @@ pub trait Handler<S = ()> {
     ) -> io::Result<()>;
 
     /// The peer has ended its output, and `input` is what `on_message` left. The default closes,
-    /// which first writes all that is queued. If you override it, the connection stays open until
-    /// you close it or shut it down.
+    /// which first writes all that is queued, and gives an error as the reason if input was left. If
+    /// you override it, the connection stays open until you close it or shut it down.
     fn on_eof(
         &mut self,
         conn: &mut TcpConnection,
         state: &mut S,
         input: &mut Input,
     ) -> io::Result<()> {
+        if !input.is_empty() {
+            let message = format!("the peer ended its output {} bytes into a message", input.len());
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
+        }
         conn.close();
         Ok(())
     }
@@ -98,7 +102,7 @@ pub trait Handler<S = ()> {
     /// The [idle deadline](crate::Limits::idle_timeout) has passed. The default closes. If the
     /// connection stays open, the deadline starts again.
     fn on_idle(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
-        conn.close_idle();
+        conn.close_as_idle();
         Ok(())
     }
 
@@ -110,82 +114,21 @@ pub trait Handler<S = ()> {
     }
 
     /// The last call, which every handler gets exactly once. After a failed connect or handshake
-    /// it is the only one. What it sends on `conn` is dropped, unless the reason is a hand-over.
+    /// it is the only one. What it sends on `conn` is dropped.
+    ///
+    /// After [`hand_over`](TcpConnection::hand_over) the reason is clean, and the connection lives
+    /// on with the same id: check for [`HandedOver`](crate::CloseKind::HandedOver) before cleaning up.
     fn on_close(&mut self, conn: &mut TcpConnection, state: &mut S, reason: &CloseReason) {}
 
     /// Pairs the handler with the state that its callbacks are to be lent. Servers and clients
     /// take a `Handler<()>`, which the pair is.
+    ///
+    /// The state must have been made for the connection's loop, or every callback panics in place of
+    /// running. [`listen_with_state`](crate::ServerBuilder::listen_with_state) sees to that.
     fn with_state(self, state: &LoopState<S>) -> WithState<Self, S>
     where
         Self: Sized,
     {
-        WithState { handler: self, state: state.clone() }
-    }
-}
-
-/// A handler and the key to its loop's state, made by [`Handler::with_state`].
-///
-/// ```
-/// use handbell::prelude::*;
-///
-/// struct Count;
-///
-/// impl Handler<usize> for Count {
-///     fn on_message(&mut self, _: &mut TcpConnection, total: &mut usize, input: &mut Input) -> io::Result<()> {
-///         *total += input.take_all().len();
-///         Ok(())
-///     }
-/// }
-///
-/// let mut event_loop = EventLoop::new()?;
-/// let totals = LoopState::new(&[event_loop.handle()], |_, _| 0);
-/// TcpServer::builder()
-///     .listen("127.0.0.1:0", move |_| Count.with_state(&totals))
-///     .start(event_loop.context())?;
-/// # Ok::<(), io::Error>(())
-/// ```
-#[derive(Debug)]
-pub struct WithState<H, S> {
-    handler: H,
-    state: LoopState<S>,
-}
-
-impl<H: Handler<S>, S: 'static> WithState<H, S> {
-    #[inline]
-    fn lend<R>(
-        &mut self,
-        conn: &mut TcpConnection,
-        callback: impl FnOnce(&mut H, &mut TcpConnection, &mut S) -> R,
-    ) -> R {
-        let key = conn.key;
-        self.state
-            .with(conn.cx, |state, cx| {
-                callback(&mut self.handler, &mut TcpConnection { cx, key }, state)
-            })
-            .expect("this loop is not one of those that the handler's LoopState was made for")
-    }
-}
-
-macro_rules! forward {
-    ($($callback:ident($($argument:ident: $type:ty)?) -> $result:ty;)*) => {$(
-        #[inline]
-        fn $callback(&mut self, conn: &mut TcpConnection, _: &mut () $(, $argument: $type)?) -> $result {
-            self.lend(conn, |handler, conn, state| handler.$callback(conn, state $(, $argument)?))
-        }
-    )*};
-}
-
-impl<H: Handler<S>, S: 'static> Handler for WithState<H, S> {
-    forward! {
-        on_open() -> io::Result<()>;
-        on_message(input: &mut Input) -> io::Result<()>;
-        on_eof(input: &mut Input) -> io::Result<()>;
-        on_high_water() -> io::Result<()>;
-        on_write_complete() -> io::Result<()>;
-        on_timer(key: TimerKey) -> io::Result<()>;
-        on_notify(value: Box<dyn Any>) -> io::Result<()>;
-        on_idle() -> io::Result<()>;
-        on_shutdown() -> io::Result<()>;
-        on_close(reason: &CloseReason) -> ();
+        WithState::new(self, state.clone())
     }
 }

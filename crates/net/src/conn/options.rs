@@ -1,4 +1,4 @@
-//! The socket under a `TcpConnection`, its options, and its TLS session.
+//! The socket under a `TcpConnection`, and its options.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,7 +17,9 @@ impl TcpConnection<'_> {
         work: impl FnOnce(&'s Socket) -> io::Result<T>,
     ) -> io::Result<T> {
         let socket = self.view().socket.as_ref().ok_or_else(|| io::ErrorKind::NotConnected.into());
-        socket.and_then(work).map_err(|error| explain(format_args!("cannot {what}"), error))
+        socket
+            .and_then(work)
+            .map_err(|error| explain(format_args!("cannot {what} for {}", self.peer_addr()), error))
     }
 
     /// Sets an option that means nothing to a Unix socket, where it does nothing.
@@ -64,22 +66,5 @@ impl TcpConnection<'_> {
     /// The descriptor, for other options. Do not read from it, write to it or make it blocking.
     pub fn socket(&self) -> io::Result<BorrowedFd<'_>> {
         self.with_socket("borrow the socket", |socket| Ok(socket.as_fd()))
-    }
-}
-
-#[cfg(feature = "tls")]
-impl TcpConnection<'_> {
-    pub(crate) fn cipher(&self) -> Option<&dyn super::Cipher> {
-        Some(&*self.view().secure.as_ref()?.cipher)
-    }
-
-    pub(crate) fn secure(&mut self, security: &super::Security) -> io::Result<()> {
-        if !self.is_open() || self.cipher().is_some() {
-            let message = "cannot start TLS: the connection is not open, or has it already";
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
-        }
-        let now = self.cx.now();
-        self.entry().begin_handshake(security, now);
-        Ok(())
     }
 }

@@ -121,16 +121,17 @@ pub(super) fn take_in_secure(conn: &mut TcpConnection, wire: &[u8]) {
     let entry = table.conns.get_mut(conn.key).expect("only `settle` removes a connection");
     let mut unread = entry.input.take().unwrap_or_else(|| table.inputs.take());
     let before = unread.bytes.len();
-    let established = entry.decrypt(wire, &mut unread.bytes);
+    let established = conn.with_cipher(|entry| entry.decrypt(wire, &mut unread.bytes));
+    let entry = conn.entry_untouched();
     if unread.bytes.len() > before {
         entry.redeliver = Redeliver::Now;
     }
     if unread.bytes.is_empty() || entry.phase > Phase::Open {
-        table.inputs.give(unread);
+        Table::of(conn.cx).inputs.give(unread);
     } else {
         entry.input = Some(unread);
     }
-    if established {
+    if established == Some(true) {
         open(conn.cx, conn.key);
     }
     deliver_unread(conn);

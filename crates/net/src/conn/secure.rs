@@ -7,7 +7,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::deadlines::after;
+use handbell_core::driver;
+
+use super::TcpConnection;
 use super::state::{Conn, Flags, Inbound, Outbound, Phase};
 use crate::buffer::{Fifo, Output};
 use crate::{CloseKind, CloseReason};
@@ -141,14 +143,48 @@ fn next_record<'a>(
     Ok(&record[..len])
 }
 
-impl Conn {
+impl TcpConnection<'_> {
+    /// Runs `work`, which may call into users' rustls configuration, and contains its panic.
+    pub(super) fn with_cipher<R>(&mut self, work: impl FnOnce(&mut Conn) -> R) -> Option<R> {
+        let key = self.key;
+        let outcome = driver::contain(self.cx, "a TLS callback", |cx| {
+            work(TcpConnection { cx, key }.entry())
+        });
+        if outcome.is_none() {
+            self.entry().fail(CloseReason::new(CloseKind::Panicked));
+        }
+        outcome
+    }
+
     /// Starts TLS. On an open connection, what is queued already still goes out in the clear.
-    pub(super) fn begin_handshake(&mut self, security: &Security, now: Instant) {
-        let cipher = match (security.new_cipher)() {
-            Ok(cipher) => cipher,
-            Err(error) => return self.fail(CloseReason::because(CloseKind::Tls, error)),
-        };
-        let deadline = after(now, security.handshake_timeout);
+    pub(super) fn begin_handshake(&mut self, security: &Security) {
+        let deadline = self.cx.now().checked_add(security.handshake_timeout);
+        self.with_cipher(|conn| match (security.new_cipher)() {
+            _ if conn.is_closed() => {}
+            Ok(cipher) => conn.add_cipher(cipher, deadline),
+            Err(error) => conn.fail(CloseReason::because(CloseKind::Tls, error)),
+        });
+    }
+}
+
+#[cfg(feature = "tls")]
+impl TcpConnection<'_> {
+    pub(crate) fn cipher(&self) -> Option<&dyn Cipher> {
+        Some(&*self.view().secure.as_ref()?.cipher)
+    }
+
+    pub(crate) fn secure(&mut self, security: &Security) -> io::Result<()> {
+        if !self.is_open() || self.cipher().is_some() {
+            let message = "cannot start TLS: the connection is not open, or has it already";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        self.begin_handshake(security);
+        Ok(())
+    }
+}
+
+impl Conn {
+    fn add_cipher(&mut self, cipher: Box<dyn Cipher>, deadline: Option<Instant>) {
         let mut secure =
             Secure { cipher, wire: Fifo::default(), clear: 0, stage: Stage::Running, deadline };
         if self.phase == Phase::Open {

@@ -13,6 +13,11 @@ use crate::{CloseKind, CloseReason, Payload};
 /// Input that is sent on is copied if it is smaller than this, and else written from where it is.
 const WORTH_LENDING: usize = 1024;
 
+#[inline]
+pub(super) fn frame_length(body: &[u8]) -> [u8; 4] {
+    u32::try_from(body.len()).expect("a frame is under 4 GiB").to_be_bytes()
+}
+
 impl TcpConnection<'_> {
     /// Runs `push`, which must add something, unless the connection takes no more output. It gets
     /// the arena only if there is no backlog, since what must wait would be copied anyway.
@@ -72,7 +77,7 @@ impl TcpConnection<'_> {
     #[inline]
     pub fn send_frame(&mut self, body: impl AsRef<[u8]>) {
         let body = body.as_ref();
-        let length = u32::try_from(body.len()).expect("a frame is under 4 GiB").to_be_bytes();
+        let length = frame_length(body);
         if body.len() >= WORTH_LENDING {
             self.send_bytes(&length);
             return self.send_bytes(body);
@@ -87,7 +92,13 @@ impl TcpConnection<'_> {
     /// The loop waits for the disk if the range is not cached. If the file turns out shorter, the
     /// connection is reset.
     pub fn send_file(&mut self, file: File, range: Range<u64>) {
-        if !range.is_empty() {
+        if self.queued_bytes().saturating_add(range.end) > i64::MAX as u64 {
+            let error = io::Error::new(
+                io::ErrorKind::InvalidInput,
+                format!("no file has a range {range:?}"),
+            );
+            self.entry().fail(CloseReason::because(CloseKind::Io, error));
+        } else if !range.is_empty() {
             self.queue(|output, _| output.push_file(FileRange { file, range }));
         }
     }

@@ -8,10 +8,10 @@ use std::{io, mem};
 use handbell_core::Context;
 use handbell_core::driver::{self, Key};
 
-use super::call::{call, greet};
+use super::call::{call, greet, say_goodbye};
 use super::state::{Conn, Exit, Flags, Inbound, Outbound, Phase, Redeliver};
 use super::table::Table;
-use super::{Handler, TcpConnection, budget, deadlines, read};
+use super::{TcpConnection, budget, deadlines, read};
 use crate::{CloseKind, CloseReason};
 
 pub(super) fn settle(cx: &mut Context, key: Key) {
@@ -53,7 +53,8 @@ pub(super) fn settle(cx: &mut Context, key: Key) {
     // Most turns of most connections leave nothing to wait for.
     let plain =
         entry.extra.is_none() && entry.secure.is_none() && entry.limits.idle_timeout.is_none();
-    if !plain || entry.backlog + entry.charged + entry.unread_len() > 0 {
+    // Output, not backlog: a connection that was settled before this one may have sent to it.
+    if !plain || entry.has_output() || entry.backlog + entry.charged + entry.unread_len() > 0 {
         if has_more_to_write(entry) {
             table.touch(key);
         }
@@ -119,11 +120,11 @@ fn switch(conn: &mut TcpConnection) {
 /// Sends FIN when it is due, and ends a connection that has nothing left to do.
 #[inline]
 fn advance(conn: &mut Conn, now: Instant) {
-    if conn.outbound == Outbound::Open || conn.is_closed() {
-        return;
-    }
     if conn.phase == Phase::Closing {
         conn.input = None;
+    }
+    if conn.outbound == Outbound::Open || conn.is_closed() {
+        return;
     }
     let flushed = !conn.has_output() && conn.secure.as_ref().is_none_or(|s| s.has_finished());
     if conn.outbound == Outbound::Ending && flushed && conn.phase >= Phase::Open {
@@ -193,16 +194,5 @@ fn finish(cx: &mut Context, key: Key) {
     driver::contain(cx, "a handler", |_| drop(entry));
     if let Some(owner) = owner {
         owner.closed(cx);
-    }
-}
-
-fn say_goodbye(conn: &mut TcpConnection, handler: Option<Box<dyn Handler>>, reason: &CloseReason) {
-    let (key, mut handler) = (conn.key, handler.expect("no callback runs inside another"));
-    let said = driver::contain(conn.cx, "a handler", |cx| {
-        handler.on_close(&mut TcpConnection { cx, key }, &mut (), reason);
-    });
-    // Apart, because a drop that panics while another panic unwinds would abort the process.
-    if said.and(driver::contain(conn.cx, "a handler", |_| drop(handler))).is_none() {
-        conn.entry().fail(CloseReason::new(CloseKind::Panicked));
     }
 }

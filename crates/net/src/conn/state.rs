@@ -214,7 +214,9 @@ impl Conn {
     #[inline]
     pub fn wants_read(&self) -> bool {
         let backed_up = || {
-            self.flags.has(Flags::ABOVE_MARK)
+            (self.flags.has(Flags::ABOVE_MARK) || self.redeliver == Redeliver::AfterDrain)
+                // Output cannot drain until the peer's handshake has been read.
+                && !self.secure.as_ref().is_some_and(|secure| secure.is_handshaking())
                 && self.limits.pause_at_high_water.unwrap_or(!self.flags.has(Flags::DIALLED))
         };
         self.inbound == Inbound::Open
@@ -231,8 +233,18 @@ impl Conn {
     pub fn interest(&self) -> Option<Interest> {
         self.socket.as_ref()?;
         let write = self.phase == Phase::Connecting || self.flags.has(Flags::KERNEL_FULL);
-        let interest = Interest::new(self.wants_read(), write);
+        let interest = match (self.wants_read(), write) {
+            (false, false) => Interest::None,
+            (true, false) => Interest::Read,
+            (false, true) => Interest::Write,
+            (true, true) => Interest::ReadWrite,
+        };
         (interest != Interest::None || !self.flags.has(Flags::HUNG_UP)).then_some(interest)
+    }
+
+    /// Whether the handler's output is not all written, or more can still come.
+    pub fn owes_output(&self) -> bool {
+        self.output.is_some() || self.outbound == Outbound::Open
     }
 
     pub fn end_output(&mut self) {
@@ -241,16 +253,18 @@ impl Conn {
         }
     }
 
-    /// Closes in order: what is queued is still written. The first reason stands.
+    /// Closes in order: what is queued or held for is still written. The first reason stands.
     pub fn close(&mut self, reason: CloseReason) {
         if self.is_closed() {
             return;
         }
         self.extra().reason.get_or_insert(reason);
-        self.end_output();
+        if !self.extra().link.as_ref().is_some_and(Link::is_held) {
+            self.end_output();
+        }
         if self.phase == Phase::Open {
             self.phase = Phase::Closing;
-        } else if self.phase < Phase::Open && self.output.is_none() {
+        } else if self.phase < Phase::Open && !self.owes_output() {
             self.phase = Phase::Closed(Exit::Orderly);
         }
     }

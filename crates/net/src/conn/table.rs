@@ -1,17 +1,15 @@
 //! `Table`: a loop's connections, and the buffers that they share.
 
+use std::io;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
-use std::{io, mem};
 
-use handbell_core::driver::{self, Batch, Driver, Key, LogLimit, Pages, Ready, Slots};
+use handbell_core::driver::{self, Batch, Key, LogLimit, Pages, Slots};
 use handbell_core::{Context, LoopHandle};
 
-use super::state::{Conn, Exit, Flags, Phase};
-use super::{read, settle, write};
+use super::state::{Conn, Flags};
 use crate::buffer::{Output, Pool, Unread};
 use crate::stats::Counters;
-use crate::{CloseKind, CloseReason};
 
 /// The most that one connection is read in one turn.
 pub(super) const READ_SIZE: usize = 64 << 10;
@@ -62,7 +60,7 @@ pub(super) struct Table {
     pub conns: Slots<Conn>,
     /// Those that the next flush must look at.
     pub listed: Vec<Key>,
-    flushing: Vec<Key>,
+    pub flushing: Vec<Key>,
     pub arena: Arena,
     pub inputs: Pool<Unread>,
     pub outputs: Pool<Output>,
@@ -72,6 +70,20 @@ pub(super) struct Table {
 }
 
 impl Table {
+    pub fn new(handle: &LoopHandle) -> Self {
+        Self {
+            conns: Slots::default(),
+            listed: Vec::new(),
+            flushing: Vec::new(),
+            arena: Arena::new(),
+            inputs: Pool::default(),
+            outputs: Pool::default(),
+            scratch: Scratch::default(),
+            counters: driver::published(handle),
+            refusals: LogLimit::default(),
+        }
+    }
+
     #[inline]
     pub fn of(cx: &mut Context) -> &mut Self {
         driver::get_mut(cx).0
@@ -94,69 +106,5 @@ impl Table {
 
     pub fn keys_where(&self, wanted: impl Fn(&Conn) -> bool) -> Vec<Key> {
         self.conns.iter().filter(|(_, conn)| wanted(conn)).map(|(key, _)| key).collect()
-    }
-
-    /// Ends a connection because its server or loop can wait no longer.
-    pub fn cut_short(&mut self, key: Key) {
-        let Some(conn) = self.touch(key) else { return };
-        if conn.phase == Phase::Closing && !conn.has_output() {
-            conn.phase = Phase::Closed(Exit::Orderly);
-        } else {
-            // An open stream may be in the middle of a reply, and must not look complete.
-            let cause = if conn.has_output() { "output was dropped" } else { "it was still open" };
-            conn.fail(CloseReason::because(CloseKind::Shutdown, io::Error::other(cause)));
-        }
-    }
-}
-
-impl Driver for Table {
-    fn new(handle: &LoopHandle) -> Self {
-        Self {
-            conns: Slots::default(),
-            listed: Vec::new(),
-            flushing: Vec::new(),
-            arena: Arena::new(),
-            inputs: Pool::default(),
-            outputs: Pool::default(),
-            scratch: Scratch::default(),
-            counters: driver::published(handle),
-            refusals: LogLimit::default(),
-        }
-    }
-
-    fn dispatch(cx: &mut Context, events: &[(Key, Ready)]) {
-        for batch in events.chunks(Batch::SIZE) {
-            read::handle_events(cx, batch);
-        }
-    }
-
-    /// What the callbacks of `settle` send waits for the next turn, so that none can starve it.
-    fn flush(cx: &mut Context) {
-        let (table, io) = driver::get_mut::<Self>(cx);
-        if table.listed.is_empty() {
-            return;
-        }
-        let mut keys = mem::replace(&mut table.listed, mem::take(&mut table.flushing));
-        write::write_all(table, io, &keys);
-        for key in keys.drain(..) {
-            settle::settle(cx, key);
-        }
-        Self::of(cx).flushing = keys;
-    }
-
-    fn has_work(&self) -> bool {
-        !self.listed.is_empty()
-    }
-
-    fn close(cx: &mut Context) {
-        Self::flush(cx);
-        // The second round is for connections that `on_close` dials.
-        for _ in 0..2 {
-            let table = Self::of(cx);
-            for key in table.keys_where(|_| true) {
-                table.cut_short(key);
-            }
-            Self::flush(cx);
-        }
     }
 }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use std::{fmt, io, process};
 
 use handbell_core::driver;
-use handbell_core::{ChannelId, Context, EventLoop, Signal};
+use handbell_core::{ChannelId, Context, EventLoop, LoopHandle, LoopState, Signal};
 
 use super::accepting::{self, Factory, Service};
 use super::acceptor::Place;
-use super::handle::{Doors, Shared};
+use super::doors::Doors;
+use super::handle::Shared;
 use super::{Acceptor, Assignment, Incoming, TcpServer, WhenFull};
 use crate::conn::Group;
 use crate::{EventLoopThreadPool, Handler, Limits, Payload};
@@ -23,6 +24,9 @@ enum Loops {
 }
 
 type Callback = Box<dyn FnOnce(&mut Context)>;
+type OnStarted = Box<dyn FnOnce(&TcpServer, &mut Context)>;
+/// Makes a factory, once the server's loops are known.
+type MakeFactory = Box<dyn FnOnce(&[LoopHandle]) -> Box<Factory>>;
 
 /// The settings of a [`TcpServer`].
 ///
@@ -44,13 +48,14 @@ type Callback = Box<dyn FnOnce(&mut Context)>;
 #[must_use = "a builder does nothing until `run` or `start`"]
 pub struct ServerBuilder {
     loops: Loops,
-    acceptors: Vec<(Acceptor, Box<Factory>)>,
+    acceptors: Vec<(Acceptor, MakeFactory)>,
     limits: Limits,
     buffer_budget: usize,
     max_connections: usize,
     when_full: WhenFull,
     assignment: Assignment,
     signal_deadline: Option<Duration>,
+    on_started: Vec<OnStarted>,
     on_stopped: Vec<Callback>,
 }
 
@@ -66,6 +71,7 @@ impl TcpServer {
             when_full: WhenFull::Refuse(Payload::default()),
             assignment: Assignment::default(),
             signal_deadline: None,
+            on_started: Vec::new(),
             on_stopped: Vec::new(),
         }
     }
@@ -79,8 +85,23 @@ impl ServerBuilder {
         address: impl Into<Acceptor>,
         factory: impl Fn(&Incoming) -> H + Send + Sync + 'static,
     ) -> Self {
-        self.acceptors
-            .push((address.into(), Box::new(move |incoming| Box::new(factory(incoming)))));
+        self.acceptors.push((address.into(), Box::new(|_| boxed(factory))));
+        self
+    }
+
+    /// [`listen`](Self::listen), for handlers that share state. This makes a [`LoopState`] from
+    /// `make` for the server's loops, gives its key to `factory`, and lends it to the handlers.
+    pub fn listen_with_state<H: Handler<S> + 'static, S: 'static>(
+        mut self,
+        address: impl Into<Acceptor>,
+        make: impl Fn(&mut Context, &LoopState<S>) -> S + Send + Sync + 'static,
+        factory: impl Fn(&Incoming, &LoopState<S>) -> H + Send + Sync + 'static,
+    ) -> Self {
+        let make_factory = |loops: &[LoopHandle]| {
+            let state = LoopState::new(loops, make);
+            boxed(move |incoming| factory(incoming, &state).with_state(&state))
+        };
+        self.acceptors.push((address.into(), Box::new(make_factory)));
         self
     }
 
@@ -123,6 +144,13 @@ impl ServerBuilder {
         Self { signal_deadline: Some(deadline), ..self }
     }
 
+    /// Runs `callback` on the loop that started the server, once clients can connect. With
+    /// [`run`](Self::run), this is how to learn the port, or get a way to shut down.
+    pub fn on_started(mut self, callback: impl FnOnce(&TcpServer, &mut Context) + 'static) -> Self {
+        self.on_started.push(Box::new(callback));
+        self
+    }
+
     /// Runs `callback` on the loop that started the server, once its sockets are closed and its
     /// own threads have ended. It also runs if that loop ends first.
     pub fn on_stopped(mut self, callback: impl FnOnce(&mut Context) + 'static) -> Self {
@@ -140,11 +168,15 @@ impl ServerBuilder {
     /// Puts the server on a loop of yours. When this returns, clients can connect.
     ///
     /// # Errors
-    /// If an address cannot be listened on, or a thread cannot be started. Nothing is left behind.
+    /// If an address cannot be listened on, a thread cannot be started, or the loop has quit.
+    /// Nothing is left behind.
     pub fn start(self, cx: &mut Context) -> io::Result<TcpServer> {
         if self.acceptors.is_empty() {
             let message = "cannot start the server: it was given nothing to listen on";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        if driver::has_quit(cx) {
+            return Err(io::Error::other("cannot start the server: its loop has quit"));
         }
         let pool = match self.loops {
             Loops::Threads(threads) => EventLoopThreadPool::start(cx, threads)?,
@@ -181,7 +213,7 @@ impl ServerBuilder {
         let started = opened.into_iter().try_for_each(|(listeners, factory, security)| {
             let service = Arc::new(Service {
                 server: server.clone(),
-                factory,
+                factory: factory(server.loops()),
                 security,
                 limits: limits.clone(),
                 max_connections: self.max_connections,
@@ -203,11 +235,28 @@ impl ServerBuilder {
         let signals = signals.inspect_err(|_| server.shutdown(Duration::ZERO))?;
 
         let mut callbacks = self.on_stopped;
-        callbacks
-            .insert(0, Box::new(|cx| signals.into_iter().for_each(|id| cx.remove_channel(id))));
+        let stopped = server.clone();
+        callbacks.insert(
+            0,
+            Box::new(move |cx| {
+                // If this loop ended first, the server may still be running on a pool that is shared.
+                stopped.shutdown(Duration::ZERO);
+                signals.into_iter().for_each(|id| cx.remove_channel(id));
+            }),
+        );
         at_end.set(callbacks);
+        for callback in self.on_started {
+            let server = server.clone();
+            cx.defer(move |cx| callback(&server, cx));
+        }
         Ok(server)
     }
+}
+
+fn boxed<H: Handler + 'static>(
+    factory: impl Fn(&Incoming) -> H + Send + Sync + 'static,
+) -> Box<Factory> {
+    Box::new(move |incoming| Box::new(factory(incoming)))
 }
 
 fn catch_signals(

@@ -1,51 +1,14 @@
 //! `TcpServer`: a running server, as any thread sees it.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use handbell_core::{ChannelId, Context, Interest, LoopHandle};
-use parking_lot::Mutex;
+use handbell_core::LoopHandle;
 
+use super::doors::Doors;
 use crate::Address;
 use crate::conn::{self, Group};
-
-/// The channels of a server's listening sockets.
-#[derive(Default)]
-pub(super) struct Doors {
-    channels: Mutex<Vec<(LoopHandle, ChannelId)>>,
-    shut: AtomicBool,
-    /// Some acceptor has paused at the connection limit.
-    pub waiting: AtomicBool,
-}
-
-impl Doors {
-    pub fn add(&self, cx: &mut Context, channel: ChannelId) {
-        self.channels.lock().push((cx.handle(), channel));
-        if self.are_shut() {
-            cx.remove_channel(channel);
-        }
-    }
-
-    pub fn are_shut(&self) -> bool {
-        self.shut.load(Ordering::SeqCst)
-    }
-
-    fn each(&self, work: fn(&mut Context, ChannelId)) {
-        for &(ref home, channel) in &*self.channels.lock() {
-            // A loop that has quit has dropped its channels.
-            let _ = home.queue_in_loop(move |cx| work(cx, channel));
-        }
-    }
-
-    /// Resumes the acceptors that were waiting for a connection to go.
-    pub fn note_vacancy(&self) {
-        if self.waiting.load(Ordering::SeqCst) && self.waiting.swap(false, Ordering::SeqCst) {
-            self.each(|cx, channel| _ = cx.set_interest(channel, Interest::Read));
-        }
-    }
-}
 
 pub(super) struct Shared {
     pub addresses: Vec<Address>,
@@ -103,8 +66,7 @@ impl TcpServer {
     ///
     /// This returns at once. Calling it again can only bring the deadline nearer.
     pub fn shutdown(&self, deadline: Duration) {
-        self.0.doors.shut.store(true, Ordering::SeqCst);
-        self.0.doors.each(Context::remove_channel);
+        self.0.doors.shut();
         let Some(group) = self.0.group.upgrade() else { return };
         for target in &self.0.loops {
             let group = group.clone();
@@ -119,39 +81,5 @@ impl fmt::Debug for TcpServer {
             .field("addresses", &self.0.addresses)
             .field("loops", &self.0.loops)
             .finish_non_exhaustive()
-    }
-}
-
-/// A connection that is about to get its handler.
-///
-/// ```
-/// use handbell::{Incoming, TcpServer};
-///
-/// struct Admin {
-///     server: TcpServer,
-/// }
-///
-/// fn admin(incoming: &Incoming) -> Admin {
-///     println!("{} is in charge", incoming.peer_addr());
-///     Admin { server: incoming.server().clone() }
-/// }
-/// ```
-#[derive(Debug)]
-pub struct Incoming<'a> {
-    pub(super) peer: &'a Address,
-    pub(super) server: &'a TcpServer,
-}
-
-impl Incoming<'_> {
-    /// Who is connecting.
-    #[must_use]
-    pub fn peer_addr(&self) -> &Address {
-        self.peer
-    }
-
-    /// The server that accepted it.
-    #[must_use]
-    pub fn server(&self) -> &TcpServer {
-        self.server
     }
 }

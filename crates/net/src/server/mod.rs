@@ -5,10 +5,13 @@ mod accepting;
 mod acceptor;
 mod assignment;
 mod builder;
+mod doors;
 mod handle;
+mod incoming;
 
 pub use accepting::WhenFull;
 pub use acceptor::Acceptor;
 pub use assignment::Assignment;
 pub use builder::ServerBuilder;
-pub use handle::{Incoming, TcpServer};
+pub use handle::TcpServer;
+pub use incoming::Incoming;

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::mpsc;
 use std::thread;
@@ -17,6 +19,7 @@ use crate::support::*;
 
 suite::on_every_backend!(
     at_the_limit_a_server_rests_and_then_resumes,
+    a_loop_that_quit_from_on_close_leaks_nothing_and_wakes_no_reused_descriptor,
     every_descriptor_is_close_on_exec_and_is_given_back
 );
 
@@ -88,6 +91,35 @@ fn every_descriptor_is_close_on_exec_and_is_given_back(backend: Backend) {
         assert_eq!(inheritable(), before.0);
         drop(server);
         assert_eq!(usage().descriptors, before.1);
+    });
+}
+
+fn a_loop_that_quit_from_on_close_leaks_nothing_and_wakes_no_reused_descriptor(backend: Backend) {
+    in_child(|| {
+        let before = usage().descriptors;
+        let server = Setup::plain(backend).serve(|on, conn| {
+            if let On::Close(_) = on {
+                let owned = UnixStream::pair()?;
+                conn.context().handle().queue_in_loop(|_| drop(owned))?;
+                conn.context().quit();
+            }
+            echo(on, conn)
+        });
+        let late = server.thread.handle();
+        drop(server.connect());
+        next(&server.stopped);
+        drop(server);
+
+        // These take the numbers that the loop gave back.
+        let pairs: Vec<_> = (0..8).map(|_| UnixStream::pair().unwrap()).collect();
+        assert!(late.queue_in_loop(|_| {}).is_err() && late.run_after(A_WHILE, |_| {}).is_err());
+        late.quit();
+        for mut socket in pairs.into_iter().flat_map(<[_; 2]>::from).collect::<Vec<_>>().iter() {
+            socket.set_nonblocking(true).unwrap();
+            assert_eq!(socket.read(&mut [0; 8]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+        }
+        drop(late);
+        assert_eq!(usage().descriptors, before);
     });
 }
 

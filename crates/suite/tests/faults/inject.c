@@ -1,7 +1,9 @@
-/* Preloaded into a test's child process: fails some system calls, and moves the wall clock. */
+/* Preloaded into a test's child process: fails some system calls, moves the wall clock, and makes up
+ * the answers to two names. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <netdb.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -76,4 +78,24 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
     if (clock == CLOCK_REALTIME)
         time->tv_sec += wall_clock_shift;
     return result;
+}
+
+/* "silent.test" never answers, and "three.test" has three addresses, of which 127.0.0.1 is the last. */
+int getaddrinfo(const char *name, const char *port, const struct addrinfo *hints, struct addrinfo **found) {
+    static const char *const addresses[] = {"127.0.0.3", "127.0.0.2", "127.0.0.1"};
+    while (strcmp(name, "silent.test") == 0)
+        pause();
+    if (strcmp(name, "three.test") != 0)
+        return REAL(getaddrinfo)(name, port, hints, found);
+    for (int i = 0; i < 3; found = &(*found)->ai_next)
+        if (REAL(getaddrinfo)(addresses[i++], port, hints, found) != 0)
+            abort();
+    return 0;
+}
+
+/* With INJECT_SELF, the first connect meets itself, as when the kernel picks the target's port. */
+int connect(int s, __CONST_SOCKADDR_ARG to, socklen_t n) {
+    if (getenv("INJECT_SELF") && injected_faults == 0 && bind(s, to, n) == 0)
+        injected_faults++;
+    return REAL(connect)(s, to, n);
 }

@@ -20,7 +20,7 @@ use crate::support::*;
 suite::on_every_backend!(failing_system_calls_lose_no_byte, timers_ignore_the_wall_clock);
 
 /// Builds `inject.c`, and has the child load it with `mode` switched on.
-fn preload(mode: &'static str) -> impl FnOnce(&mut Command) -> tempfile::TempDir {
+pub fn preload(mode: &'static str) -> impl FnOnce(&mut Command) -> tempfile::TempDir {
     move |child| {
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let (library, source) = (
@@ -42,7 +42,7 @@ fn preload(mode: &'static str) -> impl FnOnce(&mut Command) -> tempfile::TempDir
 
 /// One of `inject.c`'s variables.
 #[allow(unsafe_code)]
-fn variable(name: &CStr) -> &'static AtomicI64 {
+pub fn variable(name: &CStr) -> &'static AtomicI64 {
     // SAFETY: the name is of a `long` in a library that is never unloaded.
     unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()).cast::<AtomicI64>().as_ref().unwrap() }
 }

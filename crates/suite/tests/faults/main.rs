@@ -2,6 +2,7 @@
 
 mod child;
 mod descriptors;
+mod dialling;
 mod injected;
 mod process_wide;
 #[allow(dead_code, unused_imports, unused_macros, reason = "these tests need only part of it")]

@@ -1,6 +1,7 @@
 //! TLS for servers and clients, against rustls's own streams, openssl and itself.
 
 mod closing;
+mod custom;
 mod examples;
 mod handshake;
 mod pem_files;

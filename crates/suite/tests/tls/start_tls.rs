@@ -113,3 +113,14 @@ fn a_handler_that_takes_over_with_it_gets_all_the_input() {
     stream.write_all(b"ding").unwrap();
     assert_eq!(read(&mut stream, 4), b"DING");
 }
+
+#[test]
+fn output_past_the_high_water_mark_does_not_hold_up_the_handshake() {
+    let (certs, tls) = localhost();
+    let script = Script::echo().on_open(move |conn| {
+        conn.start_tls_server(&tls).unwrap();
+        conn.send(pattern(2, 2 * MIB));
+    });
+    let server = Side::server(Backend::Auto, None, script);
+    assert!(read(&mut connect(&server, &certs, VERSIONS[1]), 2 * MIB) == pattern(2, 2 * MIB));
+}

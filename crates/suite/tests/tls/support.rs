@@ -189,19 +189,23 @@ pub fn der(pem: &Path) -> Vec<u8> {
     CertificateDer::from_pem_file(pem).unwrap().to_vec()
 }
 
-/// A blocking rustls client for `localhost` on `socket`. Its first use makes the handshake.
-pub fn secure(socket: TcpStream, certs: &Certs, version: Version) -> Stream {
+#[allow(deprecated, reason = "it is the provider that handbell builds with")]
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub fn client_config(certs: &Certs, version: Version) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(der(&certs.ca()).into()).unwrap();
-    #[allow(deprecated, reason = "it is the provider that handbell builds with")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = ClientConfig::builder_with_provider(provider);
-    let config = config.with_protocol_versions(&[version]).unwrap();
-    let config = Arc::new(config.with_root_certificates(roots).with_no_client_auth());
-    StreamOwned::new(
-        ClientConnection::new(config, "localhost".try_into().unwrap()).unwrap(),
-        socket,
-    )
+    let config = ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[version]);
+    Arc::new(config.unwrap().with_root_certificates(roots).with_no_client_auth())
+}
+
+/// A blocking rustls client for `localhost` on `socket`. Its first use makes the handshake.
+pub fn secure(socket: TcpStream, certs: &Certs, version: Version) -> Stream {
+    let session =
+        ClientConnection::new(client_config(certs, version), "localhost".try_into().unwrap());
+    StreamOwned::new(session.unwrap(), socket)
 }
 
 pub fn connect(server: &Side, certs: &Certs, version: Version) -> Stream {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
 use handbell::prelude::*;
+use handbell::testing::TestLoop;
 use suite::{MIB, pattern, wait_until};
 
 use crate::support::*;
@@ -218,4 +219,45 @@ fn a_chain_of_sends_from_on_write_complete_keeps_the_stack_flat(setup: Setup) {
     server.connect().expect_last((1..=2000u16).flat_map(u16::to_be_bytes).collect::<Vec<_>>());
     let depths = depths.lock().unwrap();
     assert!(depths.len() == 2000 && depths.iter().all(|&depth| depth == depths[0]));
+}
+
+#[test]
+fn a_deep_pipeline_is_read_no_faster_than_it_is_answered() {
+    let limits = Limits::new().high_water(10_000).max_input(100_000);
+    let client = TestLoop::new().connect_with(
+        limits,
+        Script::new(|on, conn| {
+            let On::Message(input) = on else { return echo(on, conn) };
+            while !conn.is_output_full() && input.take(100).is_some() {
+                conn.send([0; 1000]);
+            }
+            Ok(())
+        }),
+    );
+    client.send(vec![0; 500_000]);
+    assert_eq!(client.take_bytes().len(), 5_000_000);
+}
+
+#[test]
+fn a_connection_is_not_read_while_its_notices_pile_up() {
+    let (mut waiting, mut most) = (0, 0);
+    let client = TestLoop::new().connect(Script::new(move |on, conn| {
+        match on {
+            On::Message(input) => {
+                while input.take(8).is_some() {
+                    conn.notify(());
+                    waiting += 1;
+                }
+                most = most.max(waiting);
+            }
+            On::Notify(_) => waiting -= 1,
+            On::Eof => conn.send(most.to_string()),
+            _ => {}
+        }
+        Ok(())
+    }));
+    client.send(vec![0; MIB]);
+    client.half_close();
+    let one_read = (64 << 10) / 8;
+    assert!((1..=one_read + 64).contains(&client.take_text().parse::<usize>().unwrap()));
 }

@@ -2,8 +2,11 @@
 
 use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
+use handbell::Stats;
 use handbell::prelude::*;
+use handbell::testing::TestLoop;
 use suite::{MIB, pattern};
 
 use crate::support::*;
@@ -179,4 +182,70 @@ fn a_successor_gets_the_unread_input_and_the_handles(setup: Setup) {
     thread::sleep(5 * MILLISECOND);
     handle.send("handle").and_then(|()| handle.close()).unwrap();
     client.expect_last("handle");
+}
+
+#[test]
+fn an_error_is_the_reason_even_after_a_close() {
+    let client = TestLoop::new().connect(Script::new(|on, conn| {
+        let On::Message(_) = on else { return Ok(()) };
+        conn.close();
+        Err(io::Error::other("a bad request"))
+    }));
+    client.send("!");
+    client.half_close();
+    assert_eq!(client.close_reason().unwrap().to_string(), "the handler failed: a bad request");
+}
+
+#[test]
+fn half_a_message_at_the_end_is_an_error_and_the_replies_still_go() {
+    struct Lines;
+
+    impl Handler for Lines {
+        fn on_message(
+            &mut self,
+            conn: &mut TcpConnection,
+            _: &mut (),
+            input: &mut Input,
+        ) -> io::Result<()> {
+            while let Some(line) = input.take_line(80)? {
+                conn.send(line);
+            }
+            Ok(())
+        }
+    }
+
+    let client = TestLoop::new().connect(Lines);
+    client.send("ding\ndo");
+    client.half_close();
+    assert_eq!(client.take_text(), "ding");
+    assert_eq!(
+        client.close_reason().unwrap().error().unwrap().kind(),
+        io::ErrorKind::UnexpectedEof
+    );
+}
+
+#[test]
+fn a_file_range_that_no_file_could_have_is_an_error() {
+    let client = TestLoop::new().connect(Script::new(|_, conn| {
+        conn.send("!");
+        conn.send_file(tempfile::tempfile()?, 0..u64::MAX);
+        Ok(())
+    }));
+    assert_eq!(client.close_reason().unwrap().kind(), CloseKind::Io);
+}
+
+#[test]
+fn a_linger_of_zero_does_not_spin_while_the_kernel_drains() {
+    let test = TestLoop::new();
+    let client = test.connect_with(Limits::new().linger_timeout(Duration::ZERO), Script::new(echo));
+    client.stall();
+    client.send("unread");
+    test.with(|cx| cx.connection(client.id()).unwrap().close());
+    let turns = || Stats::of(&test.loops()[0]).turns();
+    let before = turns();
+    test.advance(Duration::from_micros(10));
+    assert!(turns() - before < 20 && client.close_reason().is_none());
+    client.resume();
+    test.advance(Duration::from_secs(1));
+    assert_eq!(client.close_reason().unwrap().kind(), CloseKind::LingerExpired);
 }

@@ -4,6 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use handbell::prelude::*;
+use handbell::testing::TestLoop;
 use suite::MIB;
 
 use crate::support::*;
@@ -13,6 +14,7 @@ on_every_setup!(
     a_stale_id_or_handle_leaves_the_slots_new_owner_alone,
     publishers_cannot_pile_up_output_for_a_stalled_subscriber,
     bytes_on_their_way_count_against_the_cap,
+    output_that_was_dropped_or_just_queued_has_not_drained,
 );
 
 fn one_threads_calls_keep_their_order(setup: Setup) {
@@ -59,7 +61,7 @@ fn a_stale_id_or_handle_leaves_the_slots_new_owner_alone(setup: Setup) {
 fn publishers_cannot_pile_up_output_for_a_stalled_subscriber(setup: Setup) {
     let server = setup.serve_with(|server| server.limits(Limits::new().max_output(2 * MIB)), echo);
     let ((mut stalled, handle), news) = (server.accept(), Payload::from(vec![0; 10_000]));
-    let publish = || assert!((0..6000).any(|_| handle.send(&news).is_err()));
+    let publish = || assert!((0..6000).any(|_| handle.send_owned(&news).is_err()));
     thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(publish))));
     assert_eq!(server.next_close(), CloseKind::OutputLimit);
     stalled.expect_reset();
@@ -74,4 +76,38 @@ fn bytes_on_their_way_count_against_the_cap(setup: Setup) {
     });
     assert!((50..=101).contains(&accepted), "{accepted} sends were accepted");
     assert_eq!(server.next_close(), CloseKind::OutputLimit);
+}
+
+fn output_that_was_dropped_or_just_queued_has_not_drained(setup: Setup) {
+    let (sender, outcomes) = mpsc::channel();
+    let server = setup.serve(move |on, conn| {
+        if let On::Open = on {
+            conn.send(vec![0; 32 * MIB]);
+            let (handle, sender) = (conn.handle(), sender.clone());
+            thread::spawn(move || sender.send(handle.wait_until_drained()));
+            thread::sleep(10 * MILLISECOND);
+        }
+        Ok(())
+    });
+    let (client, _) = server.accept();
+    suite::wait_until("output backs up", || server.stats().queued_bytes() > 0);
+    client.reset();
+    assert_eq!(next(&outcomes).unwrap_err().reason().kind(), CloseKind::Reset);
+}
+
+#[test]
+fn a_send_after_a_close_does_not_cost_the_reply_before_it() {
+    let test = TestLoop::new();
+    let client = test.connect_with(Limits::new().max_output(MIB), Script::new(echo));
+    client.stall();
+    let handle = test.with(|cx| {
+        let mut conn = cx.connection(client.id()).unwrap();
+        conn.send(vec![0; 4 * MIB]);
+        conn.close();
+        assert!(conn.handle() == conn.handle());
+        conn.handle()
+    });
+    assert!(handle.send("late").is_err());
+    client.resume();
+    assert_eq!(client.take_bytes().len(), 4 * MIB);
 }

@@ -11,7 +11,7 @@ use crate::support::*;
 
 on_every_setup!(any_method_can_be_called_from_any_callback, a_panic_closes_only_its_own_connection);
 
-const CALLBACKS: [&str; 9] = [
+const CALLBACKS: [&str; 10] = [
     "Open",
     "Message",
     "Eof",
@@ -19,6 +19,7 @@ const CALLBACKS: [&str; 9] = [
     "WriteComplete",
     "Timer",
     "Notify",
+    "Idle",
     "Shutdown",
     "Close",
 ];
@@ -46,6 +47,9 @@ fn provoke(setup: Setup, target: &'static str, act: fn(&mut TcpConnection)) -> (
                 act(conn);
             }
             match on {
+                On::Open if target == "Idle" => {
+                    conn.set_limits(conn.limits().idle_timeout(MILLISECOND))
+                }
                 On::Open if target == "HighWater" => conn.send(vec![0; 8 * MIB]),
                 On::Open => {
                     conn.send("!");
@@ -102,8 +106,11 @@ fn call_everything(conn: &mut TcpConnection) {
     cx.cancel(timer);
     cx.defer(move |cx| _ = cx.connection(id));
     cx.handle().run_in_loop(cx, move |cx| cx.connection(id).unwrap().send("again")).unwrap();
+    drop(conn.hold());
+    let _ = conn.start_tls_server(server_tls());
     conn.hand_over(Script::new(echo));
     conn.shutdown();
+    conn.close_as_idle();
     conn.close();
     conn.abort();
 }

@@ -135,7 +135,7 @@ fn a_channel_removed_in_the_same_turn_is_not_called(backend: Backend) {
         let ((near, mut far), sender, all) =
             (UnixStream::pair().unwrap(), sender.clone(), ids.clone());
         far.write_all(b"!").unwrap();
-        let remove_both = move |near: &mut UnixStream, _, cx: &mut Context| {
+        let remove_both = move |mut near: &UnixStream, _, cx: &mut Context| {
             all.with(cx, |ids, cx| ids.iter().for_each(|&id| cx.remove_channel(id)));
             sender.send(near.read(&mut [0]).unwrap()).unwrap();
         };

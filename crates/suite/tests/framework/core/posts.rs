@@ -139,12 +139,24 @@ fn broadcasts_reach_every_loop_in_order(backend: Backend) {
     (0..500).for_each(|number| heard.broadcast(move |heard, _| heard.push(number)).unwrap());
     for target in pool.loops() {
         let both = [heard.clone(), untouched.clone()];
-        let lists = ask(target, move |cx| {
-            both.map(|state| state.with(cx, |list, _| list.clone()).unwrap())
-        });
+        let lists = ask(target, move |cx| both.map(|state| state.with(cx, |list, _| list.clone())));
         assert_eq!(lists, [(0..500).collect(), Vec::new()]);
     }
-    assert_eq!(heard.with(event_loop.context(), |_, _| ()), None);
+}
+
+#[test]
+#[should_panic(expected = "was not made for")]
+fn a_state_is_not_lent_on_a_foreign_loop() {
+    let (mut here, there) = (event_loop(Backend::Epoll), loop_thread(Backend::Epoll));
+    LoopState::new(&[there.handle()], |_, _| ()).with(here.context(), |_, _| ());
+}
+
+#[test]
+#[should_panic(expected = "lent out already")]
+fn a_state_is_not_lent_twice() {
+    let mut event_loop = event_loop(Backend::Epoll);
+    let state = LoopState::new(&[event_loop.handle()], |_, _| ());
+    state.with(event_loop.context(), |_, cx| state.with(cx, |_, _| ()));
 }
 
 #[test]

@@ -94,7 +94,7 @@ fn a_loop_thread_has_its_name_and_its_own_state(backend: Backend) {
         .unwrap();
     let name =
         ask(&thread.handle(), move |cx| state.with(cx, |maker, _| maker.name().map(String::from)));
-    assert_eq!(name.flatten().as_deref(), Some("ringer"));
+    assert_eq!(name.as_deref(), Some("ringer"));
     thread.stop().unwrap();
 
     let failed =
@@ -149,4 +149,20 @@ fn busy_polling_spins_and_then_sleeps(backend: Backend) {
 fn a_back_end_is_named_in_any_letter_case() {
     assert_eq!("EPoll".parse::<Backend>().unwrap(), Backend::Epoll);
     assert!("kqueue".parse::<Backend>().unwrap_err().to_string().contains("kqueue"));
+}
+
+#[test]
+fn a_hook_that_panics_again_when_dropped_is_contained() {
+    struct Brittle;
+
+    impl Drop for Brittle {
+        fn drop(&mut self) {
+            panic!("in a drop");
+        }
+    }
+
+    let (mut event_loop, brittle) = (event_loop(Backend::Epoll), Brittle);
+    event_loop.context().before_sleep(move |_| panic!("in a hook that owns {:p}", &brittle));
+    event_loop.run_once(Some(Duration::ZERO)).unwrap();
+    assert_eq!(Stats::of(&event_loop.handle()).panics(), 2);
 }

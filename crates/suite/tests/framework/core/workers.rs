@@ -44,3 +44,8 @@ fn every_job_ends_in_a_result_or_an_error_on_its_callers_loop(backend: Backend) 
     assert_eq!(results.take(), [Err(WorkerError::LoopClosed)]);
     assert!(WorkerPool::new(0, 1).is_err());
 }
+
+#[test]
+fn a_queue_too_large_to_allocate_is_refused() {
+    assert!(WorkerPool::new(1, usize::MAX).unwrap_err().to_string().contains("1 to 1048576 jobs"));
+}

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use handbell::prelude::*;
 use handbell::testing::TestLoop;
-use handbell::{Backend, Connector, Stats, TcpClient};
+use handbell::{Backend, Connector, Endpoint, Stats, TcpClient};
 use socket2::{Domain, Socket, Type};
 use suite::{MIB, pattern};
 
@@ -21,6 +21,9 @@ on_every_setup!(
 );
 suite::on_every_backend!(
     a_name_is_looked_up,
+    a_full_unix_backlog_is_waited_for,
+    a_panic_in_the_factory_fails_one_attempt,
+    what_is_dialled_as_the_loop_ends_gets_on_close,
     a_failed_connect_ends_in_on_close_alone,
     a_server_that_closes_at_once_is_not_hammered
 );
@@ -262,4 +265,76 @@ fn a_dropped_client_makes_no_late_callback_and_no_redial(setup: Setup) {
         assert_eq!(log.borrow().concat(), if opened { "OpenClos" } else { "Clos" }, "{when:?}");
         assert_eq!(Rc::strong_count(&log), 1, "{when:?}: the factory or a handler has leaked");
     }
+}
+
+fn a_full_unix_backlog_is_waited_for(backend: Backend) {
+    let (dir, mut event_loop, log) =
+        (tempfile::tempdir().unwrap(), event_loop(backend), Log::default());
+    let path = dir.path().join("busy.sock");
+    let acceptor = handbell::Acceptor::new(&*path).backlog(1);
+    TcpServer::builder()
+        .listen(acceptor, |_| Script::new(echo))
+        .start(event_loop.context())
+        .unwrap();
+    (0..6).for_each(|_| _ = event_loop.context().connect(&*path, logger(&log)));
+    run_until(&mut event_loop, || log.borrow().len() == 6);
+    assert_eq!(log.take(), ["open"; 6]);
+}
+
+fn a_panic_in_the_factory_fails_one_attempt(backend: Backend) {
+    let (server, mut event_loop, log) =
+        (Setup::plain(backend).serve(echo), event_loop(backend), Log::default());
+    let (shared, mut attempts) = (log.clone(), 0);
+    let factory = move || {
+        attempts += 1;
+        if attempts < 3 {
+            std::panic::resume_unwind(Box::new("cracked"));
+        }
+        logger(&shared)
+    };
+    let builder = TcpClient::builder(server.address).reconnect(MILLISECOND, MILLISECOND);
+    let _client = builder.start(event_loop.context(), factory);
+    run_until(&mut event_loop, || *log.borrow() == ["open"]);
+    assert_eq!(Stats::of(&event_loop.handle()).panics(), 2);
+}
+
+fn what_is_dialled_as_the_loop_ends_gets_on_close(backend: Backend) {
+    let ((_listener, address), mut event_loop, log) =
+        (unanswering(), event_loop(backend), Log::default());
+    let shared = log.clone();
+    let dial = move |cx: &mut Context| _ = cx.connect(address, logger(&shared));
+    let builder = TcpServer::builder().listen("127.0.0.1:0", |_| Script::new(echo));
+    builder.on_stopped(dial.clone()).start(event_loop.context()).unwrap();
+    let later = dial.clone();
+    event_loop.context().connect(
+        address,
+        Script::new(move |_, conn| {
+            conn.context().defer(later.clone());
+            Ok(())
+        }),
+    );
+    event_loop.context().quit();
+    event_loop.run().unwrap();
+    assert_eq!(log.borrow().len(), 2);
+    dial(event_loop.context());
+    drop(event_loop);
+    assert_eq!(log.borrow().iter().filter(|line| line.starts_with("Shutdown")).count(), 3);
+}
+
+#[test]
+fn a_host_and_a_port_are_never_a_path() {
+    assert_eq!(Endpoint::from(("::1", 7)), "[::1]:7".into());
+    assert_eq!(Endpoint::from(("localhost", 7)), "localhost:7".into());
+    assert_ne!(Endpoint::from(("unix:/run/a", 7)), "unix:/run/a:7".into());
+}
+
+#[test]
+fn the_test_kit_can_run_an_upstream() {
+    let (test, log) = (TestLoop::new(), Log::default());
+    test.with(|cx| {
+        let upstream = TcpServer::builder().listen("127.0.0.1:0", |_| Script::new(echo)).start(cx);
+        let id = cx.connect(upstream.unwrap().local_addr(), logger(&log));
+        cx.connection(id).unwrap().send("ding");
+    });
+    suite::wait_until("the echo is back", || test.with(|_| *log.borrow() == ["open", "ding"]));
 }

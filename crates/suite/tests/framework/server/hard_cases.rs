@@ -276,7 +276,7 @@ fn a_thread_sends_in_bulk_and_waits_for_each_drain(backend: Backend) {
 fn a_channel_removes_itself(backend: Backend) {
     let mut event_loop = EventLoop::builder().backend(backend).build().unwrap();
     let ((reader, mut writer), (sender, heard)) = (io::pipe().unwrap(), mpsc::channel());
-    let read_one = move |reader: &mut io::PipeReader, event: handbell::Event, cx: &mut Context| {
+    let read_one = move |mut reader: &io::PipeReader, event: handbell::Event, cx: &mut Context| {
         cx.remove_channel(event.channel());
         let mut byte = [0];
         sender.send(reader.read_exact(&mut byte).map(|()| byte).unwrap()).unwrap();

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use handbell::prelude::*;
-use handbell::{Backend, PanicPolicy};
+use handbell::{Acceptor, Backend, Channel, PanicPolicy};
 use suite::{MIB, PATIENCE, pattern, wait_until};
 
 use crate::support::*;
@@ -19,7 +19,9 @@ on_every_setup!(
 );
 suite::on_every_backend!(
     a_connection_dialled_by_a_handler_is_part_of_its_server,
-    a_panic_can_stop_the_server
+    a_panic_can_stop_the_server,
+    what_is_dialled_after_the_deadline_does_not_keep_the_server,
+    a_server_on_a_shared_pool_stops_with_the_loop_that_started_it,
 );
 
 fn assert_stopped(server: &Server) {
@@ -82,6 +84,10 @@ fn a_server_can_be_stopped_twice_from_any_callback(setup: Setup) {
         "WriteComplete",
         "Timer",
         "Notify",
+        "HighWater",
+        "Idle",
+        "Shutdown",
+        "channel",
         "Close",
         "loop timer",
         "functor",
@@ -97,6 +103,17 @@ fn a_server_can_be_stopped_twice_from_any_callback(setup: Setup) {
                 }
                 match (&on, target) {
                     (On::Open, "Timer") => conn.set_timer(TimerKey(0), Duration::ZERO),
+                    (On::Open, "HighWater") => conn.send(vec![0; 8 * MIB]),
+                    (On::Open, "Idle") => conn.set_limits(conn.limits().idle_timeout(MILLISECOND)),
+                    (On::Open, "Shutdown") => stop(conn.context()),
+                    (On::Open, "channel") => {
+                        let (stop, always_ready) =
+                            (stop.clone(), Channel::new(tempfile::tempfile()?));
+                        always_ready.register(conn.context(), move |_, event, cx| {
+                            cx.remove_channel(event.channel());
+                            stop(cx);
+                        })?;
+                    }
                     (On::Open, "Notify") => conn.notify(()),
                     (On::Open, "loop timer") => {
                         _ = conn.context().run_after(Duration::ZERO, stop.clone())
@@ -112,6 +129,9 @@ fn a_server_can_be_stopped_twice_from_any_callback(setup: Setup) {
         match target {
             "Message" | "WriteComplete" => client.send("!"),
             "Eof" | "Close" => client.half_close(),
+            "HighWater" => {
+                wait_until("output backs up", || server.stats().queued_bytes() > MIB as u64)
+            }
             _ => {}
         }
         client.read_to_end(&mut Vec::new()).unwrap();
@@ -156,20 +176,76 @@ fn a_panic_can_stop_the_server(backend: Backend) {
     assert!(server.loops().iter().all(|gone| gone.queue_in_loop(|_| {}).is_err()));
 }
 
+fn what_is_dialled_after_the_deadline_does_not_keep_the_server(backend: Backend) {
+    let upstream = Setup::plain(backend).serve(echo);
+    let address = upstream.address;
+    let server = Setup::plain(backend).serve(move |on, conn| {
+        if let On::Close(_) = on {
+            conn.connect(address, Script::new(|_, _| Ok(())));
+        }
+        Ok(())
+    });
+    let _stubborn = server.accept();
+    server.server.shutdown(MILLISECOND);
+    assert_stopped(&server);
+}
+
+fn a_server_on_a_shared_pool_stops_with_the_loop_that_started_it(backend: Backend) {
+    let (mut owner, mut starter) = (event_loop(backend), event_loop(backend));
+    let pool = EventLoopThreadPool::start(owner.context(), 1).unwrap();
+    let acceptor = Acceptor::new("127.0.0.1:0").reuse_port(true);
+    let builder = TcpServer::builder().pool(&pool).listen(acceptor, |_| Script::new(echo));
+    let address = builder.start(starter.context()).unwrap().local_addr().as_inet().unwrap();
+    drop(starter);
+    wait_until("the port is free", || TcpListener::bind(address).is_ok());
+}
+
 #[test]
-fn run_returns_once_the_server_has_stopped() {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap();
+fn a_server_does_not_start_on_a_loop_that_has_quit() {
+    let mut event_loop = event_loop(Backend::Epoll);
+    event_loop.context().quit();
+    let builder = TcpServer::builder().listen("127.0.0.1:0", |_| Script::new(echo));
+    assert!(builder.start(event_loop.context()).unwrap_err().to_string().contains("has quit"));
+}
+
+#[test]
+fn run_reports_its_server_and_returns_once_that_has_stopped() {
+    /// Tells each client how many have come to its loop.
+    struct Count;
+
+    impl Handler<u8> for Count {
+        fn on_message(
+            &mut self,
+            conn: &mut TcpConnection,
+            seen: &mut u8,
+            input: &mut Input,
+        ) -> io::Result<()> {
+            input.take_all();
+            *seen += 1;
+            conn.send([*seen]);
+            Ok(())
+        }
+    }
+
+    let (sender, started) = mpsc::channel();
     let running = thread::spawn(|| {
-        let stop_at_once = |incoming: &handbell::Incoming| {
-            incoming.server().shutdown(PATIENCE);
-            Script::new(echo)
-        };
         TcpServer::builder()
-            .threads(1)
-            .listen(handbell::Acceptor::from_fd(listener), stop_at_once)
+            .threads(2)
+            .listen_with_state(
+                "127.0.0.1:0",
+                |_, _| 0,
+                |_, _| Box::new(Count) as Box<dyn Handler<u8>>,
+            )
+            .on_started(move |server, _| sender.send(server.clone()).unwrap())
             .run()
     });
-    assert_eq!(suite::connect(address).read(&mut [0]).unwrap(), 0);
+    let server = next(&started);
+    for expected in [1, 1, 2, 2] {
+        let mut client =
+            Client::new(suite::connect(server.local_addr().as_inet().unwrap()), Transport::Plain);
+        client.send("!");
+        client.expect([expected]);
+    }
+    server.shutdown(PATIENCE);
     running.join().unwrap().unwrap();
 }

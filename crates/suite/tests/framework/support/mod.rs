@@ -66,6 +66,10 @@ static TRUST: LazyLock<Trust> = LazyLock::new(|| {
     }
 });
 
+pub fn server_tls() -> &'static ServerTls {
+    &TRUST.server
+}
+
 pub fn event_loop(backend: Backend) -> EventLoop {
     EventLoop::builder().backend(backend).build().unwrap()
 }

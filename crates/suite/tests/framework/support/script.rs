@@ -13,6 +13,7 @@ pub enum On<'a, 'b> {
     WriteComplete,
     Timer(TimerKey),
     Notify(Box<dyn Any>),
+    Idle,
     Shutdown,
     Close(&'a CloseReason),
 }
@@ -30,6 +31,7 @@ pub fn echo(on: On, conn: &mut TcpConnection) -> io::Result<()> {
     match on {
         On::Message(input) => conn.send(input.take_all()),
         On::Eof | On::Shutdown => conn.close(),
+        On::Idle => conn.close_as_idle(),
         _ => {}
     }
     Ok(())
@@ -52,6 +54,7 @@ impl<F: FnMut(On, &mut TcpConnection) -> io::Result<()>> Handler for Script<F> {
         on_write_complete() => On::WriteComplete;
         on_timer(key: TimerKey) => On::Timer(key);
         on_notify(value: Box<dyn Any>) => On::Notify(value);
+        on_idle() => On::Idle;
         on_shutdown() => On::Shutdown;
     }
 
