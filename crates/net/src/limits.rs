@@ -25,6 +25,7 @@ pub struct Limits {
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) write_stall_timeout: Duration,
     pub(crate) linger_timeout: Duration,
+    pub(crate) hold_timeout: Duration,
 }
 
 impl Default for Limits {
@@ -37,6 +38,7 @@ impl Default for Limits {
             idle_timeout: None,
             write_stall_timeout: Duration::from_secs(60),
             linger_timeout: Duration::from_secs(5),
+            hold_timeout: Duration::from_secs(60),
         }
     }
 }
@@ -88,5 +90,11 @@ impl Limits {
     /// too. The default is 5 s.
     pub fn linger_timeout(self, timeout: Duration) -> Self {
         Self { linger_timeout: timeout, ..self }
+    }
+
+    /// After `close`, how long a [`Hold`](crate::Hold) may send nothing before the connection is
+    /// reset. The default is 60 s.
+    pub fn hold_timeout(self, timeout: Duration) -> Self {
+        Self { hold_timeout: timeout, ..self }
     }
 }

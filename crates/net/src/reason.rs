@@ -61,6 +61,8 @@ close_kinds! {
     Truncated: "truncated", "the TLS stream ended without close_notify";
     /// The peer took no output for too long.
     WriteStalled: "write_stalled", "the peer stopped reading";
+    /// After `close`, a [`Hold`](crate::Hold) was kept for too long.
+    HoldExpired: "hold_expired", "a reply that was owed did not come in time";
     /// More was sent while output was past its cap.
     OutputLimit: "output_limit", "too much output was waiting";
     /// Unread input passed its cap.

@@ -175,8 +175,7 @@ impl TestLoop {
     pub fn wait_for_workers(&self) {
         let mut rig = self.0.borrow_mut();
         rig.settle();
-        while driver::has_jobs_out(rig.event_loop.context()) {
-            rig.turn(None);
+        while driver::has_jobs_out(rig.event_loop.context()) && rig.turn(None) != Turn::Quit {
             rig.settle();
         }
     }

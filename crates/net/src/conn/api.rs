@@ -167,14 +167,14 @@ impl TcpConnection<'_> {
     }
 
     /// Ends the output once what is queued has been written, and goes on reading. When the peer
-    /// has ended too, the connection closes.
+    /// has ended too, the connection closes. Like `close`, this waits for any [`Hold`](crate::Hold).
     pub fn shutdown(&mut self) {
         self.entry().end_output();
     }
 
     /// Writes what is queued, ends the output, and discards input until the peer closes too. A
-    /// slow reader gets everything, for as long as it makes progress. The output stays open for as
-    /// long as there is a [`Hold`](crate::Hold).
+    /// slow reader gets everything, for as long as it makes progress. The end also waits for any
+    /// [`Hold`](crate::Hold).
     pub fn close(&mut self) {
         let entry = self.view();
         self.close_because(CloseReason::new(if entry.inbound == Inbound::Ended {

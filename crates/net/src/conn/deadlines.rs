@@ -46,7 +46,7 @@ pub(super) struct Deadlines {
     unsent_when_idle: usize,
 }
 
-/// Kept while output waits, or a closed connection lingers.
+/// Kept while output waits, or a closed connection lingers or waits for a hold.
 #[derive(Clone, Copy)]
 struct Draining {
     progress: Instant,
@@ -92,6 +92,10 @@ impl Conn {
         self.phase == Phase::Closing && self.outbound == Outbound::Ended
     }
 
+    fn awaits_hold(&self) -> bool {
+        self.phase == Phase::Closing && self.outbound == Outbound::Held && self.backlog == 0
+    }
+
     fn unsent(&self) -> usize {
         self.socket.as_ref().and_then(|s| driver::unsent_bytes(s.as_fd()).ok()).unwrap_or(0)
     }
@@ -109,6 +113,7 @@ impl Conn {
     fn next_probe(&self, draining: Draining) -> Option<Instant> {
         let stall = self.limits.write_stall_timeout / PROBES;
         match draining.unsent {
+            _ if self.awaits_hold() => draining.progress.checked_add(self.limits.hold_timeout),
             _ if !self.lingers() => draining.probed.checked_add(stall),
             Some(0) => draining.progress.checked_add(self.linger_timeout()),
             _ => draining
@@ -118,7 +123,7 @@ impl Conn {
     }
 
     fn first_deadline(&mut self, now: Instant) -> Option<Instant> {
-        if self.phase >= Phase::Open && (self.backlog > 0 || self.lingers()) {
+        if self.phase >= Phase::Open && (self.backlog > 0 || self.lingers() || self.awaits_hold()) {
             let start = Draining { progress: now, probed: now, unsent: None };
             self.extra().deadlines.draining.get_or_insert(start);
         } else if let Some(extra) = &mut self.extra {
@@ -138,11 +143,14 @@ impl Conn {
         .min()
     }
 
-    /// Ends the connection if its output has stalled, or its peer has outstayed the linger.
+    /// Ends the connection if its output has stalled, or a hold or the peer has outstayed its time.
     fn probe(&mut self, now: Instant) {
         let Some(mut draining) = self.extra().deadlines.draining else { return };
         if self.next_probe(draining).is_none_or(|due| due > now) {
             return;
+        }
+        if self.awaits_hold() {
+            return self.fail(CloseReason::new(CloseKind::HoldExpired));
         }
         let unsent = self.unsent();
         if draining.unsent.is_some_and(|before| unsent < before) {

@@ -2,99 +2,18 @@
 
 use std::any::Any;
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, OnceLock};
-use std::{error::Error, fmt, io, mem};
-
-use handbell_core::LoopHandle;
-use handbell_core::driver::Key;
-use parking_lot::{Condvar, Mutex};
+use std::{error::Error, fmt, io};
 
 use super::TcpConnection;
 use super::call::call;
+use super::link::Shared;
 use super::send::frame_length;
-use super::state::{Conn, Outbound};
+use super::state::Outbound;
 use super::table::Table;
 use crate::buffer::PIECE_OVERHEAD;
 use crate::{CloseKind, CloseReason, Payload};
-
-struct Shared {
-    home: LoopHandle,
-    key: Key,
-    /// Sent through a handle, and not yet counted in `backlog`.
-    in_flight: AtomicUsize,
-    /// These two are copies, made after each flush.
-    backlog: AtomicUsize,
-    max_output: AtomicUsize,
-    /// A send was refused, so every later one must be, or the stream would have a hole.
-    overflowed: AtomicBool,
-    reason: OnceLock<CloseReason>,
-    /// The lock is touched only while a thread waits.
-    waiters: AtomicUsize,
-    lock: Mutex<()>,
-    changed: Condvar,
-}
-
-impl Shared {
-    fn wake_waiters(&self) {
-        if self.waiters.fetch_add(0, SeqCst) > 0 {
-            drop(self.lock.lock());
-            self.changed.notify_all();
-        }
-    }
-}
-
-/// The connection's end of its handles.
-pub(super) struct Link {
-    shared: Arc<Shared>,
-    /// What has arrived from handles since the last flush.
-    landed: usize,
-    pub holds: usize,
-}
-
-impl Link {
-    pub fn is_held(&self) -> bool {
-        self.holds > 0
-    }
-}
-
-impl Drop for Link {
-    /// Frees the waiters of a connection that its loop dropped without `on_close`.
-    fn drop(&mut self) {
-        self.shared.reason.get_or_init(|| CloseReason::new(CloseKind::Shutdown));
-        self.shared.wake_waiters();
-    }
-}
-
-impl Conn {
-    pub(super) fn publish(&mut self) {
-        // That output was dropped, not drained. The waiters hear of it when the connection ends.
-        if self.outbound == Outbound::Broken || self.is_closed() {
-            return;
-        }
-        let backlog = self.output_weight();
-        let Some(link) = self.extra.as_mut().and_then(|extra| extra.link.as_mut()) else { return };
-        link.shared.max_output.store(self.limits.max_output, SeqCst);
-        link.shared.backlog.store(backlog, SeqCst);
-        link.shared.in_flight.fetch_sub(mem::take(&mut link.landed), SeqCst);
-        if backlog == 0 {
-            link.shared.wake_waiters();
-        }
-    }
-
-    /// The link of a connection that has a handle.
-    pub(super) fn link(&mut self) -> &mut Link {
-        self.extra().link.as_mut().expect("it has a handle")
-    }
-
-    pub(super) fn publish_end(&mut self, reason: &CloseReason) {
-        if let Some(link) = &self.extra().link {
-            let _ = link.shared.reason.set(reason.clone());
-            link.shared.wake_waiters();
-        }
-    }
-}
 
 /// Reaches one connection from any thread. Cheap to clone, and dropping it does nothing.
 ///
@@ -112,9 +31,13 @@ impl Conn {
 /// }
 /// ```
 #[derive(Clone)]
-pub struct ConnHandle(Arc<Shared>);
+pub struct ConnHandle {
+    shared: Arc<Shared>,
+    /// In a hold, this releases it when the last clone is dropped.
+    pub(super) hold: Option<Arc<dyn Any + Send + Sync>>,
+}
 
-/// The connection behind a [`ConnHandle`] is gone.
+/// The connection behind a [`ConnHandle`] is gone, or takes no more output.
 ///
 /// ```
 /// fn reply(handle: &handbell::ConnHandle) {
@@ -131,25 +54,7 @@ impl TcpConnection<'_> {
     #[must_use]
     pub fn handle(&mut self) -> ConnHandle {
         let (home, key) = (self.cx.handle(), self.key);
-        let conn = self.entry();
-        let reason = conn.reason().filter(|_| conn.is_closed()).cloned();
-        conn.extra().link.get_or_insert_with(|| {
-            let shared = Shared {
-                home,
-                key,
-                in_flight: AtomicUsize::new(0),
-                backlog: AtomicUsize::new(0),
-                max_output: AtomicUsize::new(usize::MAX),
-                overflowed: AtomicBool::new(false),
-                reason: reason.map_or_else(OnceLock::new, OnceLock::from),
-                waiters: AtomicUsize::new(0),
-                lock: Mutex::new(()),
-                changed: Condvar::new(),
-            };
-            Link { shared: Arc::new(shared), landed: 0, holds: 0 }
-        });
-        conn.publish();
-        ConnHandle(conn.link().shared.clone())
+        ConnHandle { shared: self.entry().share(home, key), hold: None }
     }
 }
 
@@ -163,8 +68,8 @@ impl ConnHandle {
         work: impl FnOnce(&mut TcpConnection) + Send + 'static,
     ) -> Result<(), ConnClosed> {
         self.check()?;
-        let key = self.0.key;
-        let posted = self.0.home.queue_in_loop(move |cx| {
+        let key = self.shared.key;
+        let posted = self.shared.home.queue_in_loop(move |cx| {
             if Table::of(cx).conns.get(key).is_some() {
                 work(&mut TcpConnection { cx, key });
             }
@@ -172,9 +77,15 @@ impl ConnHandle {
         posted.map_err(|quit| ConnClosed(CloseReason::because(CloseKind::Shutdown, quit.into())))
     }
 
-    fn pending(&self) -> usize {
-        // In this order, since the loop adds to the one before it takes from the other.
-        self.0.in_flight.load(SeqCst) + self.0.backlog.load(SeqCst)
+    /// The last state of the output in which this handle can send.
+    fn last(&self) -> Outbound {
+        if self.hold.is_some() { Outbound::Held } else { Outbound::Open }
+    }
+
+    /// [`check`](Self::check), and that none of the sends so far was dropped.
+    fn check_sends(&self) -> Result<(), ConnClosed> {
+        self.check()?;
+        self.shared.refusal(self.last()).get().cloned().map(ConnClosed).map_or(Ok(()), Err)
     }
 
     /// Queues a copy of `bytes`. They count against the cap on output from now on, so a thread that
@@ -190,22 +101,32 @@ impl ConnHandle {
 
     /// [`send`](Self::send), for a `Vec`, a `String` or a shared [`Payload`], without a copy.
     pub fn send_owned(&self, bytes: impl Into<Payload>) -> Result<(), ConnClosed> {
-        if self.0.overflowed.load(SeqCst) || self.pending() > self.0.max_output.load(SeqCst) {
-            self.0.overflowed.store(true, SeqCst);
+        self.check_sends()?;
+        let last = self.last();
+        if self.shared.is_over_cap() {
             let reason = || CloseReason::new(CloseKind::OutputLimit);
             self.post(move |conn| {
                 // After a close, the send would have been dropped anyway.
-                if conn.view().outbound == Outbound::Open {
+                if conn.view().outbound <= last {
                     conn.entry().fail(reason());
                 }
             })?;
-            return Err(ConnClosed(reason()));
+            self.shared.refusal(last).get_or_init(reason);
+            return self.check_sends();
         }
         let payload = bytes.into();
         let weight = payload.len() + PIECE_OVERHEAD;
-        self.0.in_flight.fetch_add(weight, SeqCst);
+        self.shared.in_flight.fetch_add(weight, SeqCst);
         self.post(move |conn| {
-            conn.send_shared(&payload);
+            if conn.view().outbound > last {
+                conn.entry()
+                    .link()
+                    .shared
+                    .refusal(last)
+                    .get_or_init(|| CloseReason::new(CloseKind::Closed));
+            } else if !payload.is_empty() {
+                conn.queue_up_to(last, |output, _| output.push_shared(&payload));
+            }
             conn.entry().link().landed += weight;
         })
     }
@@ -238,7 +159,7 @@ impl ConnHandle {
     /// Why the connection ended, if it has.
     #[must_use]
     pub fn close_reason(&self) -> Option<CloseReason> {
-        self.0.reason.get().cloned()
+        self.shared.reason.get().cloned()
     }
 
     /// Blocks until the kernel has taken all the output, or the connection has ended. The
@@ -247,22 +168,16 @@ impl ConnHandle {
     /// # Panics
     /// On the connection's own loop thread, where it would wait for ever.
     pub fn wait_until_drained(&self) -> Result<(), ConnClosed> {
-        let shared = &*self.0;
-        assert!(!shared.home.is_in_loop_thread(), "a loop cannot wait for its own connection");
-        let mut guard = shared.lock.lock();
-        shared.waiters.fetch_add(1, SeqCst);
-        while self.check().is_ok() && self.pending() > 0 {
-            shared.changed.wait(&mut guard);
-        }
-        shared.waiters.fetch_sub(1, SeqCst);
-        self.check()
+        assert!(!self.shared.home.is_in_loop_thread(), "a loop cannot wait for its own connection");
+        self.shared.wait_until_drained();
+        self.check_sends()
     }
 }
 
 /// Handles are equal if they reach the same connection.
 impl PartialEq for ConnHandle {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.shared, &other.shared)
     }
 }
 
@@ -270,7 +185,7 @@ impl Eq for ConnHandle {}
 
 impl Hash for ConnHandle {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        Arc::as_ptr(&self.0).hash(hasher);
+        Arc::as_ptr(&self.shared).hash(hasher);
     }
 }
 

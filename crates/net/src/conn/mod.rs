@@ -12,6 +12,7 @@ mod group;
 mod handle;
 mod handler;
 mod hold;
+mod link;
 mod options;
 mod read;
 mod secure;

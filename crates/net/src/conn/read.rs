@@ -7,8 +7,8 @@ use handbell_core::Context;
 use handbell_core::driver::{self, Key, Ready};
 
 use super::call::{call, open};
-use super::state::{Conn, Flags, Inbound, Outbound, Phase, Redeliver};
-use super::table::{READ_SIZE, STRIDE, Table};
+use super::state::{Conn, Flags, Inbound, Outbound, Phase, READ_SIZE, Redeliver};
+use super::table::{STRIDE, Table};
 use super::{TcpConnection, dial};
 use crate::{CloseKind, CloseReason, Input};
 

@@ -216,7 +216,7 @@ impl Conn {
         secure.cipher.drain(&mut secure.wire);
         self.output = None;
         self.phase = self.phase.max(Phase::Closing);
-        self.end_output();
+        self.outbound = self.outbound.max(Outbound::Ending);
         self.blame(CloseReason::because(CloseKind::Tls, error));
         false
     }

@@ -19,14 +19,23 @@ pub(super) fn frame_length(body: &[u8]) -> [u8; 4] {
 }
 
 impl TcpConnection<'_> {
-    /// Runs `push`, which must add something, unless the connection takes no more output. It gets
-    /// the arena only if there is no backlog, since what must wait would be copied anyway.
     #[inline]
     fn queue(&mut self, push: impl FnOnce(&mut Output, Option<&Arena>)) {
+        self.queue_up_to(Outbound::Open, push);
+    }
+
+    /// Runs `push`, which must add something, unless the output has gone past `last`. It gets the
+    /// arena only if there is no backlog, since what must wait would be copied anyway.
+    #[inline]
+    pub(super) fn queue_up_to(
+        &mut self,
+        last: Outbound,
+        push: impl FnOnce(&mut Output, Option<&Arena>),
+    ) {
         let table = Table::of(self.cx);
         table.touch(self.key);
         let Some(conn) = table.conns.get_mut(self.key) else { return };
-        if conn.outbound != Outbound::Open || conn.is_closed() {
+        if conn.outbound > last || conn.is_closed() {
             return;
         }
         if conn.backlog > conn.limits.max_output {

@@ -74,6 +74,11 @@ fn report_output(conn: &mut TcpConnection) {
     if entry.phase == Phase::Open {
         entry.flags.set(Flags::ABOVE_MARK, above);
     }
+    // First, or a producer that refills from `on_write_complete` would keep this input waiting.
+    if entry.redeliver == Redeliver::AfterDrain {
+        read::deliver_unread(conn);
+    }
+    let entry = conn.entry_untouched();
     if above && !was_above {
         call(conn.cx, conn.key, |handler, conn| handler.on_high_water(conn, &mut ()));
     } else if !entry.has_output()
@@ -123,7 +128,7 @@ fn advance(conn: &mut Conn, now: Instant) {
     if conn.phase == Phase::Closing {
         conn.input = None;
     }
-    if conn.outbound == Outbound::Open || conn.is_closed() {
+    if conn.outbound < Outbound::Ending || conn.is_closed() {
         return;
     }
     let flushed = !conn.has_output() && conn.secure.as_ref().is_none_or(|s| s.has_finished());
@@ -155,7 +160,7 @@ fn advance(conn: &mut Conn, now: Instant) {
 fn has_more_to_write(conn: &Conn) -> bool {
     !conn.flags.has(Flags::KERNEL_FULL)
         && conn.phase >= Phase::Open
-        && matches!(conn.outbound, Outbound::Open | Outbound::Ending)
+        && conn.outbound <= Outbound::Ending
         && conn.secure.as_ref().is_none_or(|secure| !secure.is_waiting_for_peer())
         && (conn.has_output() || conn.outbound == Outbound::Ending)
 }

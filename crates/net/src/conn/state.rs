@@ -11,11 +11,14 @@ use socket2::Socket;
 
 use super::deadlines::Deadlines;
 use super::dial::{Dial, Owner};
-use super::handle::Link;
+use super::link::Link;
 use super::secure::Secure;
 use super::{Handler, Seat};
 use crate::buffer::{Output, Unread};
 use crate::{Address, CloseReason, Limits};
+
+/// The most that one connection is read in one turn.
+pub(super) const READ_SIZE: usize = 64 << 10;
 
 /// A connection only moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,9 +48,11 @@ pub(super) enum Inbound {
     Ended,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Outbound {
     Open,
+    /// Ended for all but the holds.
+    Held,
     /// FIN follows what is queued.
     Ending,
     Ended,
@@ -211,10 +216,17 @@ impl Conn {
         self.phase == Phase::Open && !self.flags.has(Flags::HOLDS)
     }
 
+    /// Whether so much input waits for a drain that another read would only add to the pile.
+    #[inline]
+    fn has_input_enough(&self) -> bool {
+        self.redeliver == Redeliver::AfterDrain
+            && self.unread_len() + READ_SIZE > self.limits.max_input.min(2 * READ_SIZE)
+    }
+
     #[inline]
     pub fn wants_read(&self) -> bool {
         let backed_up = || {
-            (self.flags.has(Flags::ABOVE_MARK) || self.redeliver == Redeliver::AfterDrain)
+            (self.flags.has(Flags::ABOVE_MARK) || self.has_input_enough())
                 // Output cannot drain until the peer's handshake has been read.
                 && !self.secure.as_ref().is_some_and(|secure| secure.is_handshaking())
                 && self.limits.pause_at_high_water.unwrap_or(!self.flags.has(Flags::DIALLED))
@@ -244,12 +256,17 @@ impl Conn {
 
     /// Whether the handler's output is not all written, or more can still come.
     pub fn owes_output(&self) -> bool {
-        self.output.is_some() || self.outbound == Outbound::Open
+        self.output.is_some() || self.outbound < Outbound::Ending
     }
 
     pub fn end_output(&mut self) {
-        if self.outbound == Outbound::Open {
-            self.outbound = Outbound::Ending;
+        if self.outbound < Outbound::Ending {
+            let held = self
+                .extra
+                .as_ref()
+                .and_then(|extra| extra.link.as_ref())
+                .is_some_and(|link| link.holds > 0);
+            self.outbound = if held { Outbound::Held } else { Outbound::Ending };
         }
     }
 
@@ -259,9 +276,7 @@ impl Conn {
             return;
         }
         self.extra().reason.get_or_insert(reason);
-        if !self.extra().link.as_ref().is_some_and(Link::is_held) {
-            self.end_output();
-        }
+        self.end_output();
         if self.phase == Phase::Open {
             self.phase = Phase::Closing;
         } else if self.phase < Phase::Open && !self.owes_output() {

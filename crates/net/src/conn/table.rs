@@ -7,12 +7,10 @@ use std::sync::Arc;
 use handbell_core::driver::{self, Batch, Key, LogLimit, Pages, Slots};
 use handbell_core::{Context, LoopHandle};
 
-use super::state::{Conn, Flags};
+use super::state::{Conn, Flags, READ_SIZE};
 use crate::buffer::{Output, Pool, Unread};
 use crate::stats::Counters;
 
-/// The most that one connection is read in one turn.
-pub(super) const READ_SIZE: usize = 64 << 10;
 /// One cache line more, or the first bytes of every slot would compete for one cache set.
 pub(super) const STRIDE: usize = READ_SIZE + 64;
 

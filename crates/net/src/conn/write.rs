@@ -57,7 +57,7 @@ pub(super) fn write_all(table: &mut Table, io: &mut Io, keys: &[Key]) {
 #[inline]
 fn can_write(conn: &Conn) -> bool {
     matches!(conn.phase, Phase::Handshaking | Phase::Open | Phase::Closing)
-        && matches!(conn.outbound, Outbound::Open | Outbound::Ending)
+        && conn.outbound <= Outbound::Ending
         && !conn.flags.has(Flags::KERNEL_FULL)
 }
 

@@ -91,6 +91,7 @@ impl ServerBuilder {
 
     /// [`listen`](Self::listen), for handlers that share state. This makes a [`LoopState`] from
     /// `make` for the server's loops, gives its key to `factory`, and lends it to the handlers.
+    /// Like any loop state, it lives as long as those loops.
     pub fn listen_with_state<H: Handler<S> + 'static, S: 'static>(
         mut self,
         address: impl Into<Acceptor>,

@@ -81,7 +81,7 @@ fn commands_and_protocol_errors_get_the_same_replies() {
         }
     }
     let long = "x".repeat(200);
-    pair.compare(&array(&[&long, &long[..100], &long, &long]), 7);
+    pair.compare(&array(&[&long[..], &long[..100], &long, &long]), 7);
     // Just one byte too long, so that Redis has read it all when it closes.
     for (done, start) in [("", ""), ("", "*"), ("*1\r\n", "$")] {
         pair.compare([done, start, &"1".repeat(65_537 - start.len())].concat().as_bytes(), 1000);

@@ -27,7 +27,7 @@ fn a_value_of_many_mib_comes_back(backend: Backend) {
     let (_kv, address) = Process::serve("kv", &[&using(backend)]);
     // Past the default cap on unread input, and the five replies past the one on output.
     let (mut client, value) = (connect(address), pattern(1, 20 * MIB));
-    client.write_all(&array(&[b"SET", &b"big"[..], &value])).unwrap();
+    client.write_all(&array(&[&b"SET"[..], b"big", &value])).unwrap();
     client.write_all("GET big\r\n".repeat(5).as_bytes()).unwrap();
     expect(&client, "+OK\r\n");
     let reply = bulk(&value);
@@ -38,7 +38,7 @@ fn a_deep_pipeline_may_be_written_first(backend: Backend) {
     let (_kv, address) = Process::serve("kv", &[&using(backend)]);
     let (mut client, text) = (connect(address), pattern(2, 2000));
     let (mut requests, mut replies) = (Vec::new(), Vec::new());
-    let (echo, echoed) = (array(&[b"ECHO", &text[..]]), bulk(&text));
+    let (echo, echoed) = (array(&[&b"ECHO"[..], &text]), bulk(&text));
     for number in 1..=12_000 {
         requests.extend_from_slice(&[&echo[..], b"INCR n\r\n"].concat());
         replies.extend_from_slice(&[&echoed, format!(":{number}\r\n").as_bytes()].concat());

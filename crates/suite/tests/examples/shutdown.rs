@@ -37,7 +37,7 @@ fn signal_with_output_queued(server: &Server, backend: Backend, signal: Signal) 
 
     let mut owed = pattern(1, BODY);
     let request = match server.name {
-        "kv" => array(&[b"ECHO", &owed[..]]),
+        "kv" => array(&[&b"ECHO"[..], &owed]),
         "http" => {
             let head =
                 format!("POST /echo HTTP/1.1\r\nHost: test\r\nContent-Length: {BODY}\r\n\r\n");

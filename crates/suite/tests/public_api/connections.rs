@@ -5,7 +5,7 @@ use super::*;
 implements!(CloseKind: Debug + Hash + Copy + Eq + Send + Sync);
 values! { CloseKind:
     PeerClosed, Closed, HandedOver, Shutdown, Idle, LingerExpired, Aborted, Reset, Io, Handler, Panicked,
-    ConnectFailed, Tls, HandshakeTimeout, Truncated, WriteStalled, OutputLimit, InputLimit, BufferBudget
+    ConnectFailed, Tls, HandshakeTimeout, Truncated, WriteStalled, OutputLimit, InputLimit, BufferBudget, HoldExpired
 }
 methods! { close_kind, CloseKind:
     fn name(this: CloseKind) -> &'static str;
@@ -38,7 +38,7 @@ methods! { conn_handle, ConnHandle:
 
 implements!(ConnId: Debug + Hash + Ord + Copy + Send + Sync);
 
-implements!(Hold: Debug + Deref<Target = ConnHandle> + Send + Sync);
+implements!(Hold: Clone + Debug + Deref<Target = ConnHandle> + Send + Sync);
 
 implements!(Input<'static>: Debug + Send);
 methods! { input, Input:
@@ -71,6 +71,7 @@ methods! { limits, Limits:
     fn max_input(this: Limits, bytes: usize) -> Limits;
     fn idle_timeout(this: Limits, timeout: impl Into<Option<Duration>>) -> Limits;
     fn write_stall_timeout(this: Limits, timeout: Duration) -> Limits;
+    fn hold_timeout(this: Limits, timeout: Duration) -> Limits;
     fn linger_timeout(this: Limits, timeout: Duration) -> Limits;
 }
 

@@ -38,7 +38,8 @@ fn the_server_learns_the_name_and_the_protocol() {
     let (certs, tls) = localhost();
     for (name, sni) in [("localhost", Some("localhost")), ("127.0.0.1", None)] {
         let server = Side::echo(&tls.clone().alpn(&["a"]));
-        let tls = Some((&trusting(&certs).alpn(&["a"]), name));
+        let trust = trusting(&certs).alpn(&["a"]);
+        let tls = Some((&trust, name));
         let _client = Side::client(Default::default(), server.address, tls, Script::echo(), |_| {});
         let (session, _) = server.opened().unwrap();
         assert_eq!((session.name.as_deref(), session.alpn), (sni, Some(b"a".into())));

@@ -84,7 +84,8 @@ fn what_is_sent_before_the_handshake_ends_waits_for_it(backend: Backend) {
         sender.send(input.take_all().to_vec()).map_err(io::Error::other)
     });
     let server = Side::server(backend, Some(&tls), script);
-    let tls = Some((&trusting(&certs), "localhost"));
+    let trust = trusting(&certs);
+    let tls = Some((&trust, "localhost"));
     let client = Side::client(backend, server.address, tls, Script::echo(), |conn| {
         conn.send(pattern(2, 2 * MIB));
         conn.close();

@@ -261,3 +261,29 @@ fn a_connection_is_not_read_while_its_notices_pile_up() {
     let one_read = (64 << 10) / 8;
     assert!((1..=one_read + 64).contains(&client.take_text().parse::<usize>().unwrap()));
 }
+
+#[test]
+fn a_producer_that_keeps_output_full_still_hears_the_rest_of_a_message() {
+    for (max_input, refills_on_input) in [(MIB, true), (100, false)] {
+        let (mut producing, mut rounds) = (false, 0);
+        let producer = Script::new(move |on, conn| {
+            let refills = rounds == 0 || refills_on_input || matches!(on, On::WriteComplete);
+            if let On::Message(input) = on {
+                while let Some(line) = input.take_line(80)? {
+                    producing = line == b"GO";
+                }
+            }
+            if producing && refills {
+                rounds += 1;
+                assert!(rounds < 100, "STOP was not heard");
+                conn.send([0; 1000]);
+            }
+            Ok(())
+        });
+        let limits = Limits::new().high_water(100).max_input(max_input);
+        let client = TestLoop::new().connect_with(limits, producer);
+        // Past the first read, so that the end of the last line comes in a later one.
+        client.send(["GO\n".repeat((64 << 10) / 3), "STOP\n".into()].concat());
+        assert!(!client.take_bytes().is_empty());
+    }
+}

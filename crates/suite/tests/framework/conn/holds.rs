@@ -102,3 +102,49 @@ fn the_test_kit_waits_for_workers() {
     test.wait_for_workers();
     assert_eq!((client.take_text().as_str(), client.saw_eof()), ("123", true));
 }
+
+#[test]
+fn only_a_hold_can_send_after_the_end_whichever_came_first() {
+    type End = fn(&mut TcpConnection);
+    for (end, hold_first) in [(|conn| conn.close()) as End, |conn| conn.shutdown()]
+        .into_iter()
+        .flat_map(|end| [(end, true), (end, false)])
+    {
+        let test = TestLoop::new();
+        let client = test.connect_with(Limits::new().max_output(10), Script::new(echo));
+        let (hold, handle) = test.with(|cx| {
+            let conn = &mut cx.connection(client.id()).unwrap();
+            conn.send("the last word, ");
+            let early = hold_first.then(|| conn.hold());
+            end(conn);
+            conn.send("too late");
+            (early.unwrap_or_else(|| conn.hold()), conn.handle())
+        });
+        handle.send("too late").unwrap();
+        assert_eq!(client.take_text(), "the last word, ");
+        assert!(handle.send("too late").is_err());
+        assert!(thread::spawn(move || handle.wait_until_drained()).join().unwrap().is_err());
+
+        let clone = hold.clone();
+        drop(hold);
+        assert!(!client.saw_eof());
+        clone.send("and the reply").unwrap();
+        drop(clone);
+        assert_eq!((client.take_text().as_str(), client.saw_eof()), ("and the reply", true));
+    }
+}
+
+#[test]
+fn a_hold_that_the_handler_keeps_meets_its_deadline() {
+    let (test, mut kept) = (TestLoop::new(), Vec::new());
+    let client = test.connect(Script::new(move |on, conn| {
+        kept.push(conn.hold());
+        echo(on, conn)
+    }));
+    test.advance(Duration::from_secs(600));
+    client.half_close();
+    test.advance(Duration::from_secs(59));
+    assert!(client.close_reason().is_none());
+    test.advance(Duration::from_secs(1));
+    assert_eq!(client.close_reason().unwrap().kind(), CloseKind::HoldExpired);
+}
