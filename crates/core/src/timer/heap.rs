@@ -1,7 +1,7 @@
 //! Values in order of their deadlines, any of which can be removed early.
 //!
 //! Removing a value leaves its node in the heap, since finding and unlinking it would cost several
-//! cache misses. Such nodes are dropped when they reach the top, or all at once when they are half.
+//! cache misses. Such nodes are dropped when they reach the top, or all at once when they are most.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -37,9 +37,17 @@ impl<T> Heap<T> {
         Self { nodes: BinaryHeap::new(), values: Slab::new(), live: Vec::new(), arrivals: 0 }
     }
 
+    /// The slot that the next value will get.
+    pub fn vacant(&self) -> Slot {
+        Slot(self.values.vacant_key() as u32)
+    }
+
+    #[inline]
     pub fn insert(&mut self, due: Tick, value: T) -> Slot {
         let slot = Slot(self.values.insert(value) as u32);
-        self.live.resize(self.live.len().max(self.values.len()), Arrival::default());
+        if self.live.len() < self.values.len() {
+            self.live.push(Arrival::default());
+        }
         self.push(slot, due);
         slot
     }
@@ -57,24 +65,32 @@ impl<T> Heap<T> {
         self.tidy();
     }
 
+    #[inline]
     pub fn remove(&mut self, slot: Slot) -> T {
         let value = self.values.remove(slot.0 as usize);
         self.live[slot.0 as usize] = Arrival::default();
-        self.tidy();
+        if self.is_cluttered() || self.first().is_some_and(|(_, first)| first == slot) {
+            self.tidy();
+        }
         value
     }
 
+    #[inline]
     fn push(&mut self, slot: Slot, due: Tick) {
         self.arrivals += 1;
         self.live[slot.0 as usize] = Arrival(self.arrivals);
         self.nodes.push(Reverse(Node(due, Arrival(self.arrivals), slot)));
     }
 
+    fn is_cluttered(&self) -> bool {
+        self.nodes.len() > 4 * self.values.len()
+    }
+
     fn tidy(&mut self) {
         let is_live = |&Reverse(Node(_, arrival, slot)): &Reverse<Node>| {
             self.live[slot.0 as usize] == arrival
         };
-        if self.nodes.len() > 2 * self.values.len() {
+        if self.is_cluttered() {
             self.nodes.retain(is_live);
         }
         while self.nodes.peek().is_some_and(|top| !is_live(top)) {
@@ -90,6 +106,6 @@ fn removed_values_leave_no_pile_of_nodes() {
     for due in 1..1000 {
         let slot = heap.insert(Tick(due), ());
         heap.remove(slot);
-        assert!(heap.nodes.len() <= 2 && heap.first() == Some((Tick(0), first)));
+        assert!(heap.nodes.len() <= 4 && heap.first() == Some((Tick(0), first)));
     }
 }

@@ -76,6 +76,7 @@ impl Context {
         }
     }
 
+    #[inline]
     fn add_timer(
         &mut self,
         from: Instant,

@@ -21,7 +21,7 @@ pub(crate) enum Action<C> {
 }
 
 struct Timer<C> {
-    name: Option<Name>,
+    name: Name,
     /// `None` while a repeating timer runs.
     action: Option<Action<C>>,
 }
@@ -54,6 +54,7 @@ impl<C> TimerQueue<C> {
     }
 
     /// Adds a timer for `delay` after `from`. `remote` is its number if another thread made it.
+    #[inline]
     pub(super) fn add(
         &mut self,
         from: Instant,
@@ -62,24 +63,25 @@ impl<C> TimerQueue<C> {
         remote: Option<u64>,
     ) -> Name {
         let due = Tick(self.tick(from).0.saturating_add(nanoseconds(delay)));
-        let slot = self.heap.insert(due, Timer { name: None, action: Some(action) });
         self.made += 1;
-        let name = remote.map_or(Name::Local(self.made, slot), Name::Remote);
-        self.heap.get_mut(slot).expect("just inserted").name = Some(name);
+        let name = remote.map_or(Name::Local(self.made, self.heap.vacant()), Name::Remote);
+        let slot = self.heap.insert(due, Timer { name, action: Some(action) });
         if let Some(number) = remote {
             self.remote.insert(number, slot);
         }
         name
     }
 
+    #[inline]
     fn find(&mut self, name: Name) -> Option<Slot> {
         let slot = match name {
             Name::Local(_, slot) => slot,
             Name::Remote(number) => *self.remote.get(&number)?,
         };
-        (self.heap.get_mut(slot)?.name == Some(name)).then_some(slot)
+        (self.heap.get_mut(slot)?.name == name).then_some(slot)
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, name: Name) -> Option<Action<C>> {
         let slot = self.find(name)?;
         if let Name::Remote(number) = name {
@@ -103,7 +105,7 @@ impl<C> TimerQueue<C> {
         let now = self.tick(now);
         let (due, slot) = self.heap.first().filter(|&(due, _)| due <= now)?;
         let timer = self.heap.get_mut(slot)?;
-        let (name, action) = (timer.name?, timer.action.take()?);
+        let (name, action) = (timer.name, timer.action.take()?);
         if let Action::Every(period, _) = &action {
             let period = nanoseconds(*period).max(1);
             let next = (now.0 - (now.0 - due.0) % period).saturating_add(period);
