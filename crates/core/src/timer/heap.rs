@@ -26,6 +26,8 @@ struct Node(Tick, Arrival, Slot);
 pub(super) struct Heap<T> {
     /// The top one is always live.
     nodes: BinaryHeap<Reverse<Node>>,
+    /// Later than the top, and not sorted until that changes, since most timers are cancelled first.
+    unsorted: Vec<Reverse<Node>>,
     values: Slab<T>,
     /// For each slot, which node is its live one. Apart from the values, to be quick to sweep.
     live: Vec<Arrival>,
@@ -34,7 +36,13 @@ pub(super) struct Heap<T> {
 
 impl<T> Heap<T> {
     pub fn new() -> Self {
-        Self { nodes: BinaryHeap::new(), values: Slab::new(), live: Vec::new(), arrivals: 0 }
+        Self {
+            nodes: BinaryHeap::new(),
+            unsorted: Vec::new(),
+            values: Slab::new(),
+            live: Vec::new(),
+            arrivals: 0,
+        }
     }
 
     /// The slot that the next value will get.
@@ -79,19 +87,29 @@ impl<T> Heap<T> {
     fn push(&mut self, slot: Slot, due: Tick) {
         self.arrivals += 1;
         self.live[slot.0 as usize] = Arrival(self.arrivals);
-        self.nodes.push(Reverse(Node(due, Arrival(self.arrivals), slot)));
+        let node = Reverse(Node(due, Arrival(self.arrivals), slot));
+        if self.first().is_some_and(|(first, _)| first <= due) {
+            self.unsorted.push(node);
+        } else {
+            self.nodes.push(node);
+        }
     }
 
     fn is_cluttered(&self) -> bool {
-        self.nodes.len() > 4 * self.values.len()
+        self.nodes.len() + self.unsorted.len() > 4 * self.values.len()
     }
 
     fn tidy(&mut self) {
         let is_live = |&Reverse(Node(_, arrival, slot)): &Reverse<Node>| {
             self.live[slot.0 as usize] == arrival
         };
+        let top_is_gone = self.nodes.peek().is_some_and(|top| !is_live(top));
         if self.is_cluttered() {
             self.nodes.retain(is_live);
+            self.unsorted.retain(is_live);
+        }
+        if top_is_gone {
+            self.nodes.extend(self.unsorted.drain(..).filter(is_live));
         }
         while self.nodes.peek().is_some_and(|top| !is_live(top)) {
             self.nodes.pop();
@@ -106,6 +124,8 @@ fn removed_values_leave_no_pile_of_nodes() {
     for due in 1..1000 {
         let slot = heap.insert(Tick(due), ());
         heap.remove(slot);
-        assert!(heap.nodes.len() <= 4 && heap.first() == Some((Tick(0), first)));
+        assert!(
+            heap.nodes.len() + heap.unsorted.len() <= 4 && heap.first() == Some((Tick(0), first))
+        );
     }
 }
