@@ -24,7 +24,7 @@ pub fn example(name: &str) -> Command {
         cargo.args(profile.ends_with("release").then_some("--release"));
         // Build scripts watch these, so passing on this package's would rebuild their crates.
         for (name, _) in env::vars_os() {
-            if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"]
                 .iter()
                 .any(|ours| name.to_string_lossy().starts_with(ours))
             {
