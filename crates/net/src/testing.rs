@@ -39,7 +39,7 @@ use std::{fmt, mem};
 use handbell_core::{Backend, Context, EventLoop, LoopHandle, PanicPolicy, Turn, driver};
 use socket2::{Domain, Socket, Type};
 
-use crate::conn::{self, Accepted, Group};
+use crate::conn::{self, Accepted, Exit, Group};
 use crate::{Address, CloseReason, ConnHandle, ConnId, ContextExt, Handler, Limits};
 
 /// A handler that is never done would otherwise hang the test.
@@ -52,7 +52,7 @@ const MAX_TURNS: usize = 100_000;
 pub struct TestLoop(Rc<RefCell<Rig>>);
 
 /// A peer in a [`TestLoop`]. It reads whatever it is sent, unless it is stalled. Dropping it
-/// closes its socket. See the [module's example](self).
+/// closes its socket, which is a reset if it has left bytes unread. See the [module's example](self).
 pub struct TestClient {
     rig: Rc<RefCell<Rig>>,
     index: usize,
@@ -101,6 +101,17 @@ impl Peer {
 impl Rig {
     fn turn(&mut self, wait: Option<Duration>) -> Turn {
         self.event_loop.run_once(wait).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// Closes a client's socket. A close alone goes unseen while another thread is starting a
+    /// process, which holds a copy of the socket until its `exec`.
+    fn hang_up(&mut self, client: &TestClient, exit: Exit) {
+        let Some(mut socket) = self.peers[client.index].socket.take() else { return };
+        let resets = exit == Exit::Reset || socket.read(&mut [0]).is_ok_and(|unread| unread > 0);
+        if resets && let Some(mut conn) = self.event_loop.context().connection(client.id) {
+            conn.note_reset();
+        }
+        let _ = socket.shutdown(Shutdown::Both);
     }
 
     fn settle(&mut self) {
@@ -253,16 +264,17 @@ impl TestClient {
 
     /// Resets the connection.
     pub fn reset(&self) {
-        if let Some(mut conn) = self.rig.borrow_mut().event_loop.context().connection(self.id) {
-            conn.note_reset();
-        }
-        self.act(|peer| peer.socket = None);
+        let mut rig = self.rig.borrow_mut();
+        rig.hang_up(self, Exit::Reset);
+        rig.settle();
     }
 
     /// Whether the client has read to the end of the handler's output.
     #[must_use]
     pub fn saw_eof(&self) -> bool {
-        self.look(|peer| peer.saw_eof)
+        // Its close may not have reached the socket yet: see `hang_up`.
+        let closed = self.close_reason().is_some();
+        self.look(|peer| peer.saw_eof || (closed && !peer.stalled && peer.socket.is_some()))
     }
 
     /// What `on_close` was told, once the connection is gone. After the handler has called
@@ -277,6 +289,7 @@ impl Drop for TestClient {
     /// Leaves the loop to notice in the next call, since a drop should not panic.
     fn drop(&mut self) {
         if let Ok(mut rig) = self.rig.try_borrow_mut() {
+            rig.hang_up(self, Exit::Orderly);
             rig.peers[self.index] = Peer::default();
         }
     }

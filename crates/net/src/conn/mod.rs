@@ -38,4 +38,5 @@ pub use hold::Hold;
 pub(crate) use secure::Cipher;
 pub(crate) use secure::Security;
 pub(crate) use shutdown::shut_down;
+pub(crate) use state::Exit;
 pub use wrappers::WithState;

@@ -34,7 +34,7 @@ pub(super) enum Phase {
 
 /// What the peer sees when the socket is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Exit {
+pub(crate) enum Exit {
     Orderly,
     Reset,
 }

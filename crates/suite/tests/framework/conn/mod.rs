@@ -9,5 +9,4 @@ mod holds;
 mod misuse;
 mod neighbours;
 mod random_walk;
-mod soak;
 mod streams;

@@ -12,7 +12,7 @@ use handbell::prelude::*;
 use handbell::tls::{ClientTls, ServerTls};
 use handbell::{Acceptor, Backend, Connector, EventLoopThread, LoopHandle, ServerBuilder, Stats};
 pub use script::{On, Script, echo};
-use suite::{Certs, PATIENCE, Process};
+use suite::{Certs, PATIENCE};
 
 pub const MILLISECOND: Duration = Duration::from_millis(1);
 /// Long enough to see that a loop which should sleep is spinning.
@@ -51,7 +51,6 @@ struct Trust {
     server: ServerTls,
     client: ClientTls,
     authority: Vec<u8>,
-    /// The server's certificate and key, for one that runs in another process.
     pem: Vec<u8>,
 }
 
@@ -145,13 +144,10 @@ impl Setup {
         if self.1 == Transport::Tls { connector.tls(&TRUST.client, "localhost") } else { connector }
     }
 
-    /// Starts the echo example, with three loops.
-    pub fn echo_process(self) -> (Process, SocketAddr) {
-        let (backend, file) = (self.0.to_string(), tempfile::NamedTempFile::new().unwrap());
-        std::fs::write(&file, &TRUST.pem).unwrap();
-        let pem = file.path().to_str().unwrap();
-        let flags = ["--threads", "3", "--backend", &backend, "--tls-cert", pem, "--tls-key", pem];
-        Process::serve("echo", &flags[..if self.1 == Transport::Tls { 8 } else { 4 }])
+    /// The server's certificate and key, for one that runs in another process.
+    #[allow(dead_code, reason = "only the fault tests start one")]
+    pub fn pem(self) -> Option<&'static [u8]> {
+        (self.1 == Transport::Tls).then(|| &*TRUST.pem)
     }
 
     /// Starts a server with default settings, whose connections each get a clone of `script`.

@@ -1,12 +1,24 @@
 //! A bounded mix of good and bad peers on several loops. `SOAK_ROUNDS` makes it longer.
 
-use std::{env, thread};
+use std::net::SocketAddr;
+use std::{env, fs, thread};
 
-use suite::{MIB, pattern, wait_until};
+use suite::{MIB, Process, pattern, wait_until};
 
 use crate::support::*;
 
 on_every_setup!(descriptors_and_memory_end_where_they_began);
+
+fn start_echo(setup: Setup) -> (Process, SocketAddr) {
+    let (backend, file) = (setup.0.to_string(), tempfile::NamedTempFile::new().unwrap());
+    let (mut flags, path) =
+        (vec!["--threads", "3", "--backend", &backend], file.path().to_str().unwrap());
+    if let Some(pem) = setup.pem() {
+        fs::write(path, pem).unwrap();
+        flags.extend(["--tls-cert", path, "--tls-key", path]);
+    }
+    Process::serve("echo", &flags)
+}
 
 /// One client's life. Every byte that it gets back is checked.
 fn visit(mut client: Client, source: &[u8], random: &mut fastrand::Rng) {
@@ -37,7 +49,7 @@ fn visit(mut client: Client, source: &[u8], random: &mut fastrand::Rng) {
 
 fn descriptors_and_memory_end_where_they_began(setup: Setup) {
     let rounds = env::var("SOAK_ROUNDS").map_or(25, |rounds| rounds.parse().unwrap());
-    let ((server, address), source) = (setup.echo_process(), pattern(11, 7 * MIB));
+    let ((server, address), source) = (start_echo(setup), pattern(11, 7 * MIB));
     let before = server.usage();
     let crowd = |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
