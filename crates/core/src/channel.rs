@@ -4,11 +4,13 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::time::Duration;
 use std::{io, mem};
 
-use crate::driver::{Source, explain};
+use slotmap::SlotMap;
+
+use crate::error::explain;
 use crate::handle::LoopId;
+use crate::io::{Key, Source};
 use crate::readiness::Ready;
-use crate::slots::{Key, Slots};
-use crate::sys::poller::Token;
+use crate::sys::Token;
 use crate::{Context, Interest, TimerId, Trigger};
 
 /// Any descriptor, with what to wait for on it. The loop owns it once it is registered.
@@ -66,37 +68,37 @@ impl Event {
     /// There is something to read.
     #[must_use]
     pub fn is_readable(&self) -> bool {
-        self.ready.has(Ready::READ)
+        self.ready.contains(Ready::READ)
     }
 
     /// There is room to write.
     #[must_use]
     pub fn is_writable(&self) -> bool {
-        self.ready.has(Ready::WRITE)
+        self.ready.contains(Ready::WRITE)
     }
 
     /// A socket's peer has ended its output. Reported along with read interest.
     #[must_use]
     pub fn is_peer_closed(&self) -> bool {
-        self.ready.has(Ready::PEER_CLOSED)
+        self.ready.contains(Ready::PEER_CLOSED)
     }
 
     /// The other end is gone, though there may be input left to read.
     #[must_use]
     pub fn is_hang_up(&self) -> bool {
-        self.ready.has(Ready::HANG_UP)
+        self.ready.contains(Ready::HANG_UP)
     }
 
     /// The descriptor has an error.
     #[must_use]
     pub fn is_error(&self) -> bool {
-        self.ready.has(Ready::ERROR)
+        self.ready.contains(Ready::ERROR)
     }
 
     /// Nothing has happened for the length of the channel's timeout.
     #[must_use]
     pub fn is_timeout(&self) -> bool {
-        self.ready.has(Ready::TIMEOUT)
+        self.ready.contains(Ready::TIMEOUT)
     }
 }
 
@@ -155,28 +157,31 @@ struct Entry {
     trigger: Trigger,
     timeout: Option<Duration>,
     timer: Option<TimerId>,
-    /// Owns the descriptor. `None` while it runs.
+    /// The callback owns the descriptor. This is `None` while it runs.
     callback: Option<Callback>,
 }
 
 #[derive(Default)]
 pub(crate) struct Channels {
-    entries: Slots<Entry>,
-    /// Those with an interest whose descriptor the poller refused to wait for.
+    entries: SlotMap<Key, Entry>,
+    /// The channels that have an interest, and whose descriptor the poller cannot wait for.
     always_ready: Vec<Key>,
 }
 
 impl Channels {
+    #[inline]
     pub fn has_always_ready(&self) -> bool {
         !self.always_ready.is_empty()
     }
 
     pub fn is_reading(&self, channel: ChannelId) -> bool {
-        self.entries.get(channel.key).is_some_and(|entry| entry.interest.reads())
+        self.entries
+            .get(channel.key)
+            .is_some_and(|entry| entry.interest.conditions().contains(Ready::READ))
     }
 
     pub fn add_always_ready(&self, found: &mut Vec<(Token, Ready)>) {
-        let ready = Ready::READ.with(Ready::WRITE, true);
+        let ready = Ready::READ | Ready::WRITE;
         found.extend(self.always_ready.iter().map(|&key| (Source::Channel(key).token(), ready)));
     }
 }
@@ -193,8 +198,9 @@ impl Context {
         else {
             return Err(io::Error::new(io::ErrorKind::NotFound, "no such channel on this loop"));
         };
-        let watch = Source::Channel(channel.key).watch(entry.fd, interest, entry.trigger);
-        let poller = &mut self.io.poller;
+        let watch =
+            Source::Channel(channel.key).watch(entry.fd, interest.conditions(), entry.trigger);
+        let poller = self.io.poller();
         let changed = match (entry.interest, interest) {
             (Interest::None, Interest::None) => Ok(()),
             (Interest::None, _) => poller.add(watch).or_else(|error| match error.kind() {
@@ -231,7 +237,7 @@ impl Context {
     }
 
     pub(crate) fn remove_all_channels(&mut self) {
-        let keys: Vec<_> = self.channels.entries.iter().map(|(key, _)| key).collect();
+        let keys: Vec<_> = self.channels.entries.keys().collect();
         for key in keys {
             let channel = ChannelId { owner: self.handle.id(), key };
             self.contain("a channel", |cx| cx.remove_channel(channel));
@@ -242,13 +248,17 @@ impl Context {
         // An earlier callback of this turn may have removed the channel, or changed its interest.
         let Some(entry) = self.channels.entries.get(key) else { return };
         let ready = ready.wanted_by(entry.interest);
-        if ready != Ready::default() {
+        if !ready.is_empty() {
             let channel = ChannelId { owner: self.handle.id(), key };
             if entry.trigger == Trigger::OneShot {
                 self.set_interest(channel, Interest::None).expect("removal cannot fail");
             }
             self.call_channel(Event { channel, ready });
         }
+    }
+
+    pub(crate) fn run_channel(&mut self, channel: ChannelId) {
+        self.call_channel(Event { channel, ready: Ready::empty() });
     }
 
     fn call_channel(&mut self, event: Event) {

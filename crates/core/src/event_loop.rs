@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 use std::{fmt, io, mem};
 
-use crate::context::Hook;
-use crate::driver::{Hooks, Source, explain};
+use crate::error::explain;
 use crate::health::LogLimit;
+use crate::io::{Key, Source};
 use crate::readiness::Ready;
-use crate::slots::Key;
-use crate::sys::{self, poller::Token};
+use crate::sys::{self, Token};
+use crate::task::HookPoint;
 use crate::{Context, LoopBuilder, LoopHandle};
 
 /// How a call of [`EventLoop::run_once`] went.
@@ -47,7 +47,8 @@ pub enum Turn {
 /// ```
 pub struct EventLoop {
     cx: Context,
-    found: Vec<(Token, Ready)>,
+    /// What the last poll found. This and `for_driver` are fields only to keep their capacity.
+    ready: Vec<(Token, Ready)>,
     for_driver: Vec<(Key, Ready)>,
     last_busy: Instant,
     slow_turns: LogLimit,
@@ -59,9 +60,9 @@ impl LoopBuilder {
     pub fn build(self) -> io::Result<EventLoop> {
         let cx = Context::new(self).map_err(|error| explain("cannot make an event loop", error))?;
         Ok(EventLoop {
-            last_busy: cx.now,
+            last_busy: cx.now(),
             cx,
-            found: Vec::new(),
+            ready: Vec::new(),
             for_driver: Vec::new(),
             slow_turns: LogLimit::default(),
             ended: false,
@@ -82,7 +83,7 @@ impl EventLoop {
 
     /// The context through which servers, clients, timers and channels are put on the loop.
     pub fn context(&mut self) -> &mut Context {
-        self.cx.now = self.cx.clock.read();
+        self.cx.timers.update_now();
         &mut self.cx
     }
 
@@ -98,7 +99,8 @@ impl EventLoop {
     /// If the poller fails, a callback panics under [`PanicPolicy::Stop`](crate::PanicPolicy), or
     /// this thread is already running a loop.
     pub fn run(&mut self) -> io::Result<()> {
-        while self.run_once(None)? != Turn::Quit {}
+        let _running = Running::enter()?;
+        while self.step(None)? != Turn::Quit {}
         Ok(())
     }
 
@@ -106,123 +108,96 @@ impl EventLoop {
     /// The errors are those of [`run`](Self::run).
     pub fn run_once(&mut self, wait: Option<Duration>) -> io::Result<Turn> {
         let _running = Running::enter()?;
+        self.step(wait)
+    }
+
+    /// Takes a turn, and ends the loop if it has been told to quit.
+    #[inline]
+    fn step(&mut self, wait: Option<Duration>) -> io::Result<Turn> {
         if !self.ended {
             let turn = self.turn(wait);
-            if !self.cx.handle.shared.inlet.quit_requested() {
+            if !self.cx.handle.has_quit() {
                 return Ok(turn);
             }
             self.end();
         }
-        self.cx.failure.take().map_or(Ok(Turn::Quit), Err)
+        self.cx.take_failure().map_or(Ok(Turn::Quit), Err)
     }
 
     fn turn(&mut self, wait: Option<Duration>) -> Turn {
         let mut busy = self.wait(wait);
-        self.run_hooks(|cx| &mut cx.after_wake);
+        self.cx.run_hooks(HookPoint::AfterWake);
         self.dispatch();
-        busy |= self.cx.run_due_timers();
-        busy |= self.run_functors();
-        self.run_deferred();
-        self.run_hooks(|cx| &mut cx.before_sleep);
-        self.drive(|hooks| hooks.flush);
-        self.account(busy)
+        if self.cx.timers.is_due() {
+            self.cx.run_due_timers();
+            busy = true;
+        }
+        busy |= self.cx.run_functors();
+        self.cx.run_deferred();
+        self.cx.run_hooks(HookPoint::BeforeSleep);
+        self.cx.flush_driver();
+        self.record_turn(busy)
     }
 
     /// Polls, and returns whether there is work.
     fn wait(&mut self, limit: Option<Duration>) -> bool {
         let cx = &mut self.cx;
-        let has_work = !cx.deferred.is_empty()
+        let has_work = cx.tasks.has_deferred()
             || cx.channels.has_always_ready()
-            || cx.timers.is_due(cx.now)
-            || cx.driver.as_ref().is_some_and(|driver| driver.has_work());
-        let spinning = cx.now.saturating_duration_since(self.last_busy) < cx.settings.busy_poll;
+            || cx.timers.is_due()
+            || cx.driver.has_work();
+        let spin = cx.settings.busy_poll;
+        let spinning = !spin.is_zero() && cx.now().saturating_duration_since(self.last_busy) < spin;
 
-        self.found.clear();
-        let mut poll = |timeout| cx.io.poller.wait(timeout, &mut self.found);
-        let armed = if cx.clock.frozen.is_none() { cx.timers.arm() } else { Ok(()) };
-        let polled = armed.and_then(|()| {
-            if has_work || spinning {
-                return poll(Some(Duration::ZERO));
-            }
-            cx.functors.sleep(&cx.handle.shared.inlet, |may_block| {
-                poll(if may_block { limit } else { Some(Duration::ZERO) })
-            })
-        });
-        if let Some(error) = polled.err().filter(|error| !sys::is_transient(error)) {
+        self.ready.clear();
+        let deadline = cx.timers.wake_deadline();
+        let mut poll = |may_block| {
+            let timeout = if may_block { limit } else { Some(Duration::ZERO) };
+            cx.io.poller().wait(deadline, timeout, &mut self.ready)
+        };
+        let polled =
+            if has_work || spinning { poll(false) } else { cx.tasks.sleep(&cx.handle, poll) };
+        if let Err(error) = polled
+            && !sys::is_transient(&error)
+        {
             cx.fail(explain("the event loop cannot wait", error));
         }
-        cx.channels.add_always_ready(&mut self.found);
-        cx.now = cx.clock.read();
-        has_work || !self.found.is_empty()
+        if cx.channels.has_always_ready() {
+            cx.channels.add_always_ready(&mut self.ready);
+        }
+        cx.timers.update_now();
+        has_work || !self.ready.is_empty()
     }
 
+    /// Runs the channels that are ready, and then gives the driver its sockets' events together.
     fn dispatch(&mut self) {
         let cx = &mut self.cx;
         self.for_driver.clear();
-        for &(token, ready) in &self.found {
+        for &(token, ready) in &self.ready {
             let source = Source::of(token);
             log::trace!("loop {}: {source:?} is ready: {ready:?}", cx.handle.id());
             match source {
                 Source::Driver(key) => self.for_driver.push((key, ready)),
                 Source::Channel(key) => cx.dispatch_channel(key, ready),
-                Source::Doorbell => cx.handle.shared.inlet.doorbell.answer(),
-                Source::Alarm => cx.timers.alarm_rang(),
             }
         }
-        if let Some(dispatch) = cx.driver.as_ref().map(|driver| driver.hooks.dispatch) {
-            dispatch(cx, &self.for_driver);
+        if !self.for_driver.is_empty() {
+            cx.dispatch_driver(&self.for_driver);
         }
     }
 
-    /// Runs only those that were waiting at the start, so one that posts itself waits a turn.
-    fn run_functors(&mut self) -> bool {
-        let cx = &mut self.cx;
-        let waiting = cx.functors.waiting(&cx.handle.shared.inlet);
-        for _ in 0..waiting.min(cx.settings.turn_budget) {
-            let Some(post) = cx.functors.take() else { break };
-            cx.contain("a functor", |cx| post.run(cx));
-        }
-        waiting > 0
-    }
-
-    fn run_deferred(&mut self) {
-        for _ in 0..self.cx.deferred.len().min(self.cx.settings.turn_budget) {
-            let Some(task) = self.cx.deferred.pop_front() else { break };
-            self.cx.contain("a deferred task", task);
-        }
-    }
-
-    fn run_hooks(&mut self, list: fn(&mut Context) -> &mut Vec<Hook>) {
-        let cx = &mut self.cx;
-        if !list(cx).is_empty() {
-            let mut hooks = mem::take(list(cx));
-            let failed: Vec<_> =
-                hooks.extract_if(.., |hook| cx.contain("a hook", hook).is_none()).collect();
-            for hook in failed {
-                cx.contain("a hook", |_| drop(hook));
-            }
-            hooks.append(list(cx));
-            *list(cx) = hooks;
-        }
-    }
-
-    fn drive(&mut self, step: fn(&Hooks) -> fn(&mut Context)) {
-        if let Some(step) = self.cx.driver.as_ref().map(|driver| step(&driver.hooks)) {
-            step(&mut self.cx);
-        }
-    }
-
-    fn account(&mut self, busy: bool) -> Turn {
+    /// Counts the turn, and warns if it was slow.
+    fn record_turn(&mut self, busy: bool) -> Turn {
         let cx = &self.cx;
         let health = &cx.handle.shared.health;
         health.turns.add(1);
         if !busy {
             return Turn::Idle;
         }
-        self.last_busy = cx.clock.read();
-        let took = self.last_busy.saturating_duration_since(cx.now);
+        self.last_busy = cx.timers.clock();
+        let took = self.last_busy.saturating_duration_since(cx.now());
         health.longest_turn.set(health.longest_turn.get().max(took.as_nanos() as u64));
-        if took >= cx.settings.slow_turn && self.slow_turns.allows(cx.now) {
+        if took >= cx.settings.slow_turn && self.slow_turns.allows(cx.now()) {
             let id = cx.handle.id();
             log::warn!(
                 "callbacks blocked loop {id} for {took:.0?}: give slow work to a WorkerPool"
@@ -231,35 +206,27 @@ impl EventLoop {
         Turn::Busy
     }
 
-    /// Runs again at the drop, for what was put on the loop after it had quit.
+    /// Finishes or drops everything on the loop. This runs again when the loop is dropped, for what
+    /// was put on it after it had quit.
+    #[cold]
     fn end(&mut self) {
-        let cx = &mut self.cx;
         if !mem::replace(&mut self.ended, true) {
-            for post in cx.functors.close(&cx.handle.shared.inlet) {
-                cx.contain("a functor", |cx| post.run(cx));
-            }
+            self.cx.run_last_functors();
         }
         self.close_connections();
         self.cx.remove_all_channels();
         self.cx.abandon_continuations();
-        // The callbacks so far may have dialled.
+        // The callbacks so far may have dialled new connections.
         self.close_connections();
 
-        // Timers may hold handles to this loop, which would keep each other alive.
-        self.cx.timer_requests = crossbeam_channel::never();
-        self.cx.contain("a timer", |cx| drop(cx.timers.clear()));
+        // A timer may hold a handle to this loop, and the two would keep each other alive.
+        self.cx.contain("a timer", |cx| drop(cx.timers.close()));
     }
 
     fn close_connections(&mut self) {
-        self.run_all_deferred();
-        self.drive(|hooks| hooks.close);
-        self.run_all_deferred();
-    }
-
-    fn run_all_deferred(&mut self) {
-        for task in mem::take(&mut self.cx.deferred) {
-            self.cx.contain("a deferred task", task);
-        }
+        self.cx.run_all_deferred();
+        self.cx.close_driver();
+        self.cx.run_all_deferred();
     }
 }
 

@@ -2,16 +2,14 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 
-use crossbeam_channel::Sender;
-
 use crate::callback::{self, once};
 use crate::health::Health;
-use crate::queue::Inlet;
-use crate::{Context, LoopClosed, timer};
+use crate::timer::RemoteTimers;
+use crate::{Context, LoopClosed, queue};
 
 pub(crate) type Functor = callback::Functor<Context>;
 
@@ -25,12 +23,12 @@ impl fmt::Display for LoopId {
     }
 }
 
-pub(crate) struct Shared {
+/// The part of a loop that other threads can reach.
+pub(crate) struct LoopShared {
     id: LoopId,
     thread: ThreadId,
-    pub inlet: Inlet<Functor>,
-    pub timer_requests: Sender<timer::Request>,
-    pub remote_timers: AtomicU64,
+    pub functors: queue::Sender<Functor>,
+    pub timers: RemoteTimers,
     pub health: Health,
     /// What the driver publishes to other threads.
     pub published: OnceLock<Arc<dyn Any + Send + Sync>>,
@@ -47,18 +45,17 @@ pub(crate) struct Shared {
 /// ```
 #[derive(Clone)]
 pub struct LoopHandle {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) shared: Arc<LoopShared>,
 }
 
 impl LoopHandle {
-    pub(crate) fn new(inlet: Inlet<Functor>, timer_requests: Sender<timer::Request>) -> Self {
+    pub(crate) fn new(functors: queue::Sender<Functor>, timers: RemoteTimers) -> Self {
         static LOOPS: AtomicU32 = AtomicU32::new(0);
-        let shared = Shared {
+        let shared = LoopShared {
             id: LoopId(LOOPS.fetch_add(1, Ordering::Relaxed)),
             thread: thread::current().id(),
-            inlet,
-            timer_requests,
-            remote_timers: AtomicU64::new(0),
+            functors,
+            timers,
             health: Health::default(),
             published: OnceLock::new(),
         };
@@ -68,6 +65,11 @@ impl LoopHandle {
     #[inline]
     pub(crate) fn id(&self) -> LoopId {
         self.shared.id
+    }
+
+    #[inline]
+    pub(crate) fn has_quit(&self) -> bool {
+        self.shared.functors.quit_requested()
     }
 
     /// Whether the calling thread is the loop's.
@@ -85,7 +87,7 @@ impl LoopHandle {
         &self,
         functor: impl FnOnce(&mut Context) + Send + 'static,
     ) -> Result<(), LoopClosed> {
-        self.shared.inlet.post(once!(functor))
+        self.shared.functors.post(once!(functor))
     }
 
     /// Runs `functor` at once, ahead of what is queued, if `caller` is this loop's context.
@@ -105,7 +107,7 @@ impl LoopHandle {
     /// Tells the loop to finish its turn, run what is queued, and stop for good. This also works
     /// before the loop has started.
     pub fn quit(&self) {
-        self.shared.inlet.request_quit();
+        self.shared.functors.request_quit();
     }
 }
 

@@ -23,12 +23,11 @@ pub enum Interest {
 }
 
 impl Interest {
-    pub(crate) fn reads(self) -> bool {
-        matches!(self, Self::Read | Self::ReadWrite)
-    }
-
-    pub(crate) fn writes(self) -> bool {
-        matches!(self, Self::Write | Self::ReadWrite)
+    /// What the poller is to look for.
+    pub(crate) fn conditions(self) -> Ready {
+        Ready::empty()
+            .with(Ready::READ | Ready::PEER_CLOSED, matches!(self, Self::Read | Self::ReadWrite))
+            .with(Ready::WRITE, matches!(self, Self::Write | Self::ReadWrite))
     }
 }
 
@@ -54,48 +53,42 @@ pub enum Trigger {
     Exclusive,
 }
 
-/// The conditions that the poller found on one descriptor.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Ready(u8);
+bitflags::bitflags! {
+    /// Conditions of one descriptor: those that the poller found, or those that it is to look for.
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    pub struct Ready: u8 {
+        /// There is something to read, or the end of input.
+        const READ = 1;
+        /// There is room to write.
+        const WRITE = 1 << 1;
+        /// The peer has ended its output, though input may still wait to be read.
+        const PEER_CLOSED = 1 << 2;
+        /// Both directions have ended.
+        const HANG_UP = 1 << 3;
+        /// An error is pending.
+        const ERROR = 1 << 4;
+        /// A channel's timeout has passed.
+        const TIMEOUT = 1 << 5;
+    }
+}
 
 impl Ready {
-    /// There is something to read, or the end of input.
-    pub const READ: Self = Self(1);
-    /// There is room to write.
-    pub const WRITE: Self = Self(1 << 1);
-    /// The peer has ended its output.
-    pub const PEER_CLOSED: Self = Self(1 << 2);
-    /// Both directions have ended.
-    pub const HANG_UP: Self = Self(1 << 3);
-    /// An error is pending.
-    pub const ERROR: Self = Self(1 << 4);
-    pub(crate) const TIMEOUT: Self = Self(1 << 5);
-
-    /// Whether `condition` was found.
+    /// These conditions, and also `condition` if it `holds`.
     #[inline]
-    pub fn has(self, condition: Self) -> bool {
-        self.0 & condition.0 != 0
+    #[must_use]
+    pub fn with(self, condition: Self, holds: bool) -> Self {
+        if holds { self | condition } else { self }
     }
 
-    #[inline]
-    pub(crate) fn with(self, condition: Self, found: bool) -> Self {
-        Self(self.0 | if found { condition.0 } else { 0 })
-    }
-
-    /// What is left for a watcher with this interest. Hang-ups and errors concern any interest.
+    /// The conditions that a channel with this interest is told of.
     pub(crate) fn wanted_by(self, interest: Interest) -> Self {
-        let wanted = Self::default()
-            .with(Self(Self::READ.0 | Self::PEER_CLOSED.0), interest.reads())
-            .with(Self::WRITE, interest.writes())
-            .with(Self(Self::HANG_UP.0 | Self::ERROR.0), interest != Interest::None);
-        Self(self.0 & wanted.0)
+        self & interest.conditions().with(Self::HANG_UP | Self::ERROR, interest != Interest::None)
     }
 }
 
 impl fmt::Debug for Ready {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = ["read", "write", "peer-closed", "hang-up", "error", "timeout"];
-        let found = names.iter().enumerate().filter(|(bit, _)| self.0 >> bit & 1 == 1);
-        f.debug_set().entries(found.map(|(_, name)| name)).finish()
+        let names = self.iter_names().map(|(name, _)| name.to_lowercase().replace('_', "-"));
+        f.debug_set().entries(names).finish()
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use signal_hook::{SigId, consts, low_level};
 
-use crate::driver::explain;
+use crate::error::explain;
 use crate::{Channel, ChannelId, Context};
 
 /// A signal that a loop can receive.

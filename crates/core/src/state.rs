@@ -17,7 +17,8 @@ pub(crate) struct States(Vec<(StateId, Option<Box<dyn Any>>)>);
 
 type Make<S> = dyn Fn(&mut Context, &LoopState<S>) -> S + Send + Sync;
 
-struct Shared<S> {
+/// What the clones of one key share.
+struct Definition<S> {
     id: StateId,
     loops: Vec<LoopHandle>,
     make: Box<Make<S>>,
@@ -39,7 +40,7 @@ struct Shared<S> {
 /// assert_eq!(visits.with(event_loop.context(), |visits, _| *visits), 1);
 /// # Ok::<(), std::io::Error>(())
 /// ```
-pub struct LoopState<S>(Arc<Shared<S>>);
+pub struct LoopState<S>(Arc<Definition<S>>);
 
 impl<S: 'static> LoopState<S> {
     /// Has each of `loops` call `make` on its own thread: in its next turn, or at the first use if
@@ -50,7 +51,7 @@ impl<S: 'static> LoopState<S> {
     ) -> Self {
         static STATES: AtomicU64 = AtomicU64::new(0);
         let id = StateId(STATES.fetch_add(1, Ordering::Relaxed));
-        let state = Self(Arc::new(Shared { id, loops: loops.to_vec(), make: Box::new(make) }));
+        let state = Self(Arc::new(Definition { id, loops: loops.to_vec(), make: Box::new(make) }));
         // A loop that has quit needs no value.
         let _ = state.broadcast(|_, _| {});
         state

@@ -3,8 +3,7 @@
 use std::io;
 use std::thread::{self, JoinHandle};
 
-use crate::context::panic_text;
-use crate::driver::explain;
+use crate::error::{explain, panic_text};
 use crate::{Context, LoopBuilder, LoopHandle};
 
 /// A thread that runs one loop, made by [`LoopBuilder::spawn`]. Dropping it quits the loop and

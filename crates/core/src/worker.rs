@@ -6,8 +6,7 @@ use std::{error::Error, fmt, io, thread};
 use crossbeam_channel::Sender;
 
 use crate::Context;
-use crate::context::panic_text;
-use crate::driver::{self, explain};
+use crate::error::{explain, panic_text};
 
 /// The queue is allocated in full at the start.
 const MAX_CAPACITY: usize = 1 << 20;
@@ -87,8 +86,7 @@ impl WorkerPool {
         job: impl FnOnce() -> T + Send + 'static,
         done: impl FnOnce(Result<T, WorkerError>, &mut Context) + 'static,
     ) -> Result<(), WorkerError> {
-        let (key, completer) = driver::continue_with(cx, |outcome, cx| {
-            cx.jobs -= 1;
+        let (key, completer) = cx.start_job(|outcome, cx| {
             done(outcome.unwrap_or(Err(WorkerError::LoopClosed)), cx);
         });
         let job = move || {
@@ -96,10 +94,9 @@ impl WorkerPool {
             completer.complete(outcome.map_err(|p| WorkerError::Panicked(panic_text(&*p).into())));
         };
         if self.jobs.try_send(Box::new(job)).is_err() {
-            cx.continuations.remove(key);
+            cx.cancel_job(key);
             return Err(WorkerError::Full);
         }
-        cx.jobs += 1;
         Ok(())
     }
 }

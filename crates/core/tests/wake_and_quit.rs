@@ -15,33 +15,33 @@ use loom::thread;
 struct Model {
     gate: Gate,
     sent: AtomicU64,
-    doorbell: Mutex<bool>,
-    rung: Condvar,
+    waker: Mutex<bool>,
+    woken: Condvar,
 }
 
 impl Model {
     fn post(&self) -> bool {
         let Some(wake) = self.gate.admit() else { return false };
         self.sent.fetch_add(1, Ordering::Release);
-        self.ring(wake);
+        self.wake(wake);
         true
     }
 
-    fn ring(&self, wake: Wake) {
+    fn wake(&self, wake: Wake) {
         if wake == Wake::Needed {
-            *self.doorbell.lock().unwrap() = true;
-            self.rung.notify_one();
+            *self.waker.lock().unwrap() = true;
+            self.woken.notify_one();
         }
     }
 
     /// Sleeps if the gate allows it, and then takes what has been admitted.
     fn turn(&self, taken: u64) -> u64 {
         if self.gate.try_sleep(taken) {
-            let mut doorbell = self.doorbell.lock().unwrap();
-            while !*doorbell {
-                doorbell = self.rung.wait(doorbell).unwrap();
+            let mut waker = self.waker.lock().unwrap();
+            while !*waker {
+                waker = self.woken.wait(waker).unwrap();
             }
-            *doorbell = false;
+            *waker = false;
         }
         self.gate.wake_up();
         self.gate.admitted()
@@ -76,7 +76,7 @@ fn the_loop_never_sleeps_through_a_post() {
 fn a_quit_wakes_the_loop_which_then_waits_for_exactly_the_accepted_posts() {
     check(|model| {
         let poster = spawn(&model, |model| u64::from(model.post()) + u64::from(model.post()));
-        let quitter = spawn(&model, |model| model.ring(model.gate.request_quit()));
+        let quitter = spawn(&model, |model| model.wake(model.gate.request_quit()));
         let mut taken = 0;
         while !model.gate.quit_requested() {
             taken = model.turn(taken);

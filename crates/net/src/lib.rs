@@ -9,24 +9,26 @@ mod buffer;
 mod client;
 mod conn;
 mod limits;
+mod reactor;
 mod reason;
+mod remote;
 mod server;
 mod stats;
 pub mod testing;
 mod thread_pool;
 #[cfg(feature = "tls")]
 pub mod tls;
+mod transport;
 mod udp;
 
 pub use address::{Address, Endpoint};
 pub use buffer::{Input, Payload};
-pub use client::{ClientBuilder, TcpClient};
-pub use conn::{
-    ConnClosed, ConnHandle, ConnId, Connector, ContextExt, Handler, Hold, TcpConnection, TimerKey,
-    WithState,
-};
+pub use client::{ClientBuilder, Connector, ContextExt, TcpClient};
+pub use conn::TimerKey;
 pub use limits::Limits;
+pub use reactor::{ConnId, Handler, TcpConnection, WithState, layer};
 pub use reason::{CloseKind, CloseReason};
+pub use remote::{ConnClosed, ConnHandle, Hold};
 pub use server::{Acceptor, Assignment, Incoming, ServerBuilder, TcpServer, WhenFull};
 pub use stats::Stats;
 pub use thread_pool::EventLoopThreadPool;

@@ -69,6 +69,8 @@ close_kinds! {
     InputLimit: "input_limit", "too much input was unread";
     /// The server's buffers passed their budget, and this connection held the most.
     BufferBudget: "buffer_budget", "it held the most when the server's buffers were full";
+    /// The handler moved the connection to another loop or process. The connection itself goes on.
+    Moved: "moved", "moved to another loop or process";
 }
 
 /// Why a connection ended.
@@ -98,9 +100,13 @@ impl CloseReason {
     }
 
     pub(crate) fn of_socket(error: io::Error) -> Self {
+        Self::because(if Self::is_reset(&error) { CloseKind::Reset } else { CloseKind::Io }, error)
+    }
+
+    /// Whether a socket's error means that the peer has reset the connection.
+    pub(crate) fn is_reset(error: &io::Error) -> bool {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected};
-        let reset = matches!(error.kind(), ConnectionReset | BrokenPipe | NotConnected);
-        Self::because(if reset { CloseKind::Reset } else { CloseKind::Io }, error)
+        matches!(error.kind(), ConnectionReset | BrokenPipe | NotConnected)
     }
 
     /// What happened.
@@ -118,11 +124,11 @@ impl CloseReason {
     /// Whether nothing failed, and all the output was written.
     #[must_use]
     pub fn is_clean(&self) -> bool {
-        use CloseKind::{Closed, HandedOver, Idle, LingerExpired, PeerClosed, Shutdown};
+        use CloseKind::{Closed, HandedOver, Idle, LingerExpired, Moved, PeerClosed, Shutdown};
         self.error.is_none()
             && matches!(
                 self.kind,
-                PeerClosed | Closed | HandedOver | Shutdown | Idle | LingerExpired
+                PeerClosed | Closed | HandedOver | Shutdown | Idle | LingerExpired | Moved
             )
     }
 }
@@ -138,7 +144,11 @@ impl fmt::Display for CloseReason {
     }
 }
 
-impl Error for CloseReason {}
+impl Error for CloseReason {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(self.error()?)
+    }
+}
 
 impl From<CloseReason> for io::Error {
     fn from(reason: CloseReason) -> Self {

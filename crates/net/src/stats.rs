@@ -22,6 +22,22 @@ pub(crate) struct Counters {
     pub closes: [Counter; KINDS],
 }
 
+impl Counters {
+    /// Records that a connection's backlog has gone from `before` to `after`.
+    #[inline]
+    pub fn change_queued(&self, before: usize, after: usize) {
+        if before != after {
+            self.queued.set(self.queued.get() + after as u64 - before as u64);
+        }
+    }
+
+    /// Records that a connection with this backlog has left the loop.
+    pub fn forget(&self, backlog: usize) {
+        self.change_queued(backlog, 0);
+        self.open.set(self.open.get() - 1);
+    }
+}
+
 /// One loop's figures at one moment. Reading them takes no lock and does not wake the loop.
 ///
 /// ```
@@ -103,6 +119,6 @@ impl Stats {
             .iter()
             .copied()
             .zip(self.closes)
-            .filter(|&(kind, _)| kind != CloseKind::HandedOver)
+            .filter(|&(kind, _)| !matches!(kind, CloseKind::HandedOver | CloseKind::Moved))
     }
 }

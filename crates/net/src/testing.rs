@@ -31,15 +31,17 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::net::Shutdown;
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
 use handbell_core::{Backend, Context, EventLoop, LoopHandle, PanicPolicy, Turn, driver};
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 
-use crate::conn::{self, Accepted, Exit, Group};
+use crate::conn::{Exit, ShutdownPlan};
+use crate::reactor::{self, Detached, Group};
 use crate::{Address, CloseReason, ConnHandle, ConnId, ContextExt, Handler, Limits};
 
 /// A handler that is never done would otherwise hang the test.
@@ -49,18 +51,18 @@ const MAX_TURNS: usize = 100_000;
 ///
 /// # Panics
 /// Its methods, and its clients', panic if a callback does, or if the loop never runs out of work.
-pub struct TestLoop(Rc<RefCell<Rig>>);
+pub struct TestLoop(Rc<RefCell<Harness>>);
 
 /// A peer in a [`TestLoop`]. It reads whatever it is sent, unless it is stalled. Dropping it
 /// closes its socket, which is a reset if it has left bytes unread. See the [module's example](self).
 pub struct TestClient {
-    rig: Rc<RefCell<Rig>>,
+    harness: Rc<RefCell<Harness>>,
     index: usize,
     id: ConnId,
     handle: ConnHandle,
 }
 
-struct Rig {
+struct Harness {
     event_loop: EventLoop,
     group: Arc<Group>,
     peers: Vec<Peer>,
@@ -82,7 +84,7 @@ impl Peer {
         let Some(mut socket) = self.socket.as_ref() else { return false };
         let before = (self.unsent.len(), self.received.len(), self.half_closing);
         if !self.unsent.is_empty() {
-            match socket.send_with_flags(self.unsent.as_slices().0, driver::SEND_FLAGS) {
+            match driver::send(socket.as_fd(), self.unsent.as_slices().0) {
                 Ok(sent) => drop(self.unsent.drain(..sent)),
                 Err(error) if driver::is_transient(&error) => {}
                 Err(_) => self.unsent.clear(),
@@ -98,7 +100,7 @@ impl Peer {
     }
 }
 
-impl Rig {
+impl Harness {
     fn turn(&mut self, wait: Option<Duration>) -> Turn {
         self.event_loop.run_once(wait).unwrap_or_else(|error| panic!("{error}"))
     }
@@ -109,7 +111,8 @@ impl Rig {
         let Some(mut socket) = self.peers[client.index].socket.take() else { return };
         let resets = exit == Exit::Reset || socket.read(&mut [0]).is_ok_and(|unread| unread > 0);
         if resets && let Some(mut conn) = self.event_loop.context().connection(client.id) {
-            conn.note_reset();
+            // A Unix socket has no reset, so the connection is told of one directly.
+            conn.state_mut().socket_failed(io::ErrorKind::ConnectionReset.into());
         }
         let _ = socket.shutdown(Shutdown::Both);
     }
@@ -135,8 +138,8 @@ impl TestLoop {
         let mut event_loop = settings.build().unwrap_or_else(|error| panic!("{error}"));
         let now = event_loop.context().now();
         driver::freeze_clock(event_loop.context(), now);
-        let group = Arc::new(Group::new(&[event_loop.handle()], usize::MAX, || {}));
-        Self(Rc::new(RefCell::new(Rig { event_loop, group, peers: Vec::new() })))
+        let group = Arc::new(Group::new(&[event_loop.handle()], usize::MAX, None));
+        Self(Rc::new(RefCell::new(Harness { event_loop, group, peers: Vec::new() })))
     }
 
     /// Its one loop, for [`LoopState::new`](handbell_core::LoopState::new).
@@ -152,22 +155,18 @@ impl TestLoop {
 
     /// Connects a client to `handler`, as a server with these limits would.
     pub fn connect_with(&self, limits: Limits, handler: impl Handler + 'static) -> TestClient {
-        let pair = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None);
+        let pair = driver::stream_pair();
         let (socket, far) =
             pair.unwrap_or_else(|error| panic!("cannot make a socket pair: {error}"));
-        let mut rig = self.0.borrow_mut();
-        let (peer, limits, seat) =
-            (Address::UNNAMED, Arc::new(limits), rig.group.admit(usize::MAX));
-        let cx = rig.event_loop.context();
-        let id = conn::adopt(
-            cx,
-            Accepted { socket, peer, limits, seat, security: None },
-            Box::new(handler),
-        );
+        let mut harness = self.0.borrow_mut();
+        let (limits, membership) = (Arc::new(limits), harness.group.admit(usize::MAX));
+        let cx = harness.event_loop.context();
+        let detached = Detached::accepted(socket, Address::UNNAMED, limits, membership, cx.now());
+        let id = reactor::attach(cx, detached, Some(Box::new(handler)), None);
         let handle = cx.connection(id).expect("no turn has passed").handle();
-        rig.peers.push(Peer { socket: Some(far), ..Peer::default() });
-        rig.settle();
-        TestClient { rig: self.0.clone(), index: rig.peers.len() - 1, id, handle }
+        harness.peers.push(Peer { socket: Some(far), ..Peer::default() });
+        harness.settle();
+        TestClient { harness: self.0.clone(), index: harness.peers.len() - 1, id, handle }
     }
 
     /// Moves the clock on, and stops at each timer on the way.
@@ -184,25 +183,29 @@ impl TestLoop {
     /// Blocks until every job that the loop gave to a [`WorkerPool`](handbell_core::WorkerPool) has
     /// come back, and the loop has acted on it. No other call waits for a worker.
     pub fn wait_for_workers(&self) {
-        let mut rig = self.0.borrow_mut();
-        rig.settle();
-        while driver::has_jobs_out(rig.event_loop.context()) && rig.turn(None) != Turn::Quit {
-            rig.settle();
+        let mut harness = self.0.borrow_mut();
+        harness.settle();
+        while driver::has_jobs(harness.event_loop.context()) && harness.turn(None) != Turn::Quit {
+            harness.settle();
         }
     }
 
-    /// Does what [`TcpServer::shutdown`](crate::TcpServer::shutdown) does.
+    /// Does what [`TcpServer::shutdown`](crate::TcpServer::shutdown) does. No client gets the
+    /// second of grace for its first request, since none can have one on its way.
     pub fn shutdown(&self, deadline: Duration) {
         let group = self.0.borrow().group.clone();
-        self.with(|cx| conn::shut_down(cx, &group, deadline));
+        self.with(|cx| {
+            let deadline = cx.now().checked_add(deadline);
+            group.shut_down(cx, ShutdownPlan { deadline, grace: Duration::ZERO });
+        });
     }
 
     /// Lends the loop to `work`, to reach its connections and state, and then runs it. That also
     /// runs whatever other threads have posted.
     pub fn with<R>(&self, work: impl FnOnce(&mut Context) -> R) -> R {
-        let mut rig = self.0.borrow_mut();
-        let result = work(rig.event_loop.context());
-        rig.settle();
+        let mut harness = self.0.borrow_mut();
+        let result = work(harness.event_loop.context());
+        harness.settle();
         result
     }
 }
@@ -215,14 +218,14 @@ impl Default for TestLoop {
 
 impl TestClient {
     fn act(&self, change: impl FnOnce(&mut Peer)) {
-        let mut rig = self.rig.borrow_mut();
-        change(&mut rig.peers[self.index]);
-        rig.settle();
+        let mut harness = self.harness.borrow_mut();
+        change(&mut harness.peers[self.index]);
+        harness.settle();
     }
 
     fn look<R>(&self, at: impl FnOnce(&mut Peer) -> R) -> R {
         self.act(|_| {});
-        at(&mut self.rig.borrow_mut().peers[self.index])
+        at(&mut self.harness.borrow_mut().peers[self.index])
     }
 
     /// The id of the handler's connection.
@@ -264,9 +267,9 @@ impl TestClient {
 
     /// Resets the connection.
     pub fn reset(&self) {
-        let mut rig = self.rig.borrow_mut();
-        rig.hang_up(self, Exit::Reset);
-        rig.settle();
+        let mut harness = self.harness.borrow_mut();
+        harness.hang_up(self, Exit::Reset);
+        harness.settle();
     }
 
     /// Whether the client has read to the end of the handler's output.
@@ -288,9 +291,9 @@ impl TestClient {
 impl Drop for TestClient {
     /// Leaves the loop to notice in the next call, since a drop should not panic.
     fn drop(&mut self) {
-        if let Ok(mut rig) = self.rig.try_borrow_mut() {
-            rig.hang_up(self, Exit::Orderly);
-            rig.peers[self.index] = Peer::default();
+        if let Ok(mut harness) = self.harness.try_borrow_mut() {
+            harness.hang_up(self, Exit::Orderly);
+            harness.peers[self.index] = Peer::default();
         }
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use handbell_core::driver::{self, Completer, explain};
+use handbell_core::driver::{self, DropGuard, explain};
 use handbell_core::{Context, EventLoopThread, LoopHandle};
 
 /// Threads with one loop each, which several servers can share.
@@ -28,8 +28,8 @@ pub struct EventLoopThreadPool(Arc<Threads>);
 #[derive(Debug, Default)]
 struct Threads {
     loops: Vec<LoopHandle>,
-    /// The completer is never used, so its callback runs when the loop ends.
-    threads: Vec<(EventLoopThread, Completer<()>)>,
+    /// Each guard outlives its thread, so its callback runs when that thread's loop ends.
+    threads: Vec<(EventLoopThread, DropGuard)>,
     stopping: Arc<AtomicBool>,
 }
 
@@ -57,12 +57,12 @@ impl EventLoopThreadPool {
             let name = format!("loop-{number}");
             let (thread, watch) = driver::settings(cx).spawn(&name, move |cx| {
                 prepare(number)?;
-                let on_end = move |_, cx: &mut Context| {
+                let on_end = move |cx: &mut Context| {
                     if !stopping.load(Ordering::SeqCst) {
                         pass_on_end(cx, &base);
                     }
                 };
-                Ok(driver::continue_with(cx, on_end).1)
+                Ok(DropGuard::new(cx, on_end))
             })?;
             pool.loops.push(thread.handle());
             pool.threads.push((thread, watch));

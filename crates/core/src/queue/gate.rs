@@ -15,7 +15,7 @@ const ONE_POST: u64 = 1 << 3;
 /// What a thread must do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wake {
-    /// Ring the loop's doorbell.
+    /// Wake the loop.
     Needed,
     /// Nothing: the loop is awake, or another thread is waking it.
     Needless,

@@ -5,42 +5,60 @@
 use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
 
+use crate::task::DropGuard;
+
 /// Each waiting post holds a clone, so the reference count is the number of posts.
 #[derive(Clone, Default)]
-pub struct PostMeter(Arc<OnceLock<Box<dyn Send + Sync>>>);
+pub struct PostMeter(Arc<OnceLock<DropGuard>>);
 
+#[derive(Clone, Copy, PartialEq)]
 enum Metering {
     Off,
-    /// The meter is made by the first post, so callbacks that post nothing allocate nothing.
-    On(Option<PostMeter>),
+    /// A callback is running, and has no meter yet. Its first post makes one, so a callback that
+    /// posts nothing allocates nothing.
+    Armed,
+    /// A callback is running, and `CURRENT` is its meter.
+    Counting,
 }
 
 thread_local! {
-    static CURRENT: Cell<Metering> = const { Cell::new(Metering::Off) };
+    /// This is apart from `CURRENT` because a local with no destructor is cheaper to reach.
+    static METERING: Cell<Metering> = const { Cell::new(Metering::Off) };
+    static CURRENT: Cell<Option<PostMeter>> = const { Cell::new(None) };
 }
 
 impl PostMeter {
-    /// Runs `work`, which must not unwind, and charges its posts to `meter`.
+    /// Runs `work`, which must not unwind, and counts its posts in `meter`.
     #[inline]
     pub fn measure<R>(meter: &mut Option<Self>, work: impl FnOnce() -> R) -> R {
-        // `try_with`, because a loop may be dropped while its thread's locals are.
-        let outer = CURRENT.try_with(|current| current.replace(Metering::On(meter.take())));
+        // Calls nest only if a callback drops another loop, whose last callbacks then run.
+        let outer = METERING.replace(Metering::Armed);
+        let mut outer_meter = None;
+        if meter.is_some() || outer == Metering::Counting {
+            METERING.set(Metering::Counting);
+            outer_meter = Self::replace_current(meter.take());
+        }
         let result = work();
-        if let Ok(Metering::On(used)) = outer.map(|outer| CURRENT.replace(outer)) {
-            *meter = used;
+        if METERING.replace(outer) == Metering::Counting {
+            *meter = Self::replace_current(outer_meter);
         }
         result
     }
 
+    fn replace_current(meter: Option<Self>) -> Option<Self> {
+        // This fails if a loop is dropped along with its thread's locals. Then nothing is counted.
+        CURRENT.try_with(|current| current.replace(meter)).ok().flatten()
+    }
+
     /// The clone that a post made now should carry.
     pub(crate) fn receipt() -> Option<Self> {
-        let charge = |current: &Cell<Metering>| {
-            let Metering::On(meter) = current.replace(Metering::Off) else { return None };
-            let meter = meter.unwrap_or_default();
-            current.set(Metering::On(Some(meter.clone())));
-            Some(meter)
-        };
-        CURRENT.try_with(charge).ok().flatten()
+        if METERING.get() == Metering::Off {
+            return None;
+        }
+        METERING.set(Metering::Counting);
+        let meter = Self::replace_current(None).unwrap_or_default();
+        Self::replace_current(Some(meter.clone()));
+        Some(meter)
     }
 
     /// How many of the posts have yet to run.
@@ -48,9 +66,9 @@ impl PostMeter {
         Arc::strong_count(&self.0) - 1
     }
 
-    /// Drops `signal` when the last of the posts has run.
-    pub fn drop_when_done(self, signal: impl Send + Sync + 'static) {
-        let _ = self.0.set(Box::new(signal));
+    /// Drops `guard` when the last of the posts has run.
+    pub fn drop_when_done(self, guard: DropGuard) {
+        let _ = self.0.set(guard);
     }
 }
 

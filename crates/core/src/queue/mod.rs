@@ -6,10 +6,8 @@ mod meter;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{error::Error, fmt, io};
 
-use crossbeam_channel::{Receiver, Sender};
-
 use crate::callback::Functor;
-use crate::sys::Doorbell;
+use crate::sys::Waker;
 use gate::{Gate, Wake};
 pub use meter::PostMeter;
 
@@ -38,7 +36,7 @@ impl From<LoopClosed> for io::Error {
     }
 }
 
-/// A functor, and the charge for it, which ends when this is dropped.
+/// A functor that waits to run. Until it is dropped, it counts in its poster's [`PostMeter`].
 pub(crate) struct Post<F> {
     functor: F,
     _receipt: Option<PostMeter>,
@@ -51,60 +49,63 @@ impl<C> Post<Functor<C>> {
     }
 }
 
-/// The end that other threads share. It owns the doorbell, so that a late post can never write to
-/// a descriptor that has been reused. Aligned, so that it shares no cache line.
+/// The end that other threads share. It is aligned so that it shares a cache line with nothing.
 #[repr(align(128))]
-pub(crate) struct Inlet<F> {
+pub(crate) struct Sender<F> {
     gate: Gate,
-    sender: Sender<Post<F>>,
-    pub doorbell: Doorbell,
+    channel: crossbeam_channel::Sender<Post<F>>,
+    waker: Waker,
 }
 
 /// The loop's end.
-pub(crate) struct Outlet<F> {
-    receiver: Receiver<Post<F>>,
+pub(crate) struct Receiver<F> {
+    channel: crossbeam_channel::Receiver<Post<F>>,
     taken: u64,
 }
 
-pub(crate) fn new<F>() -> io::Result<(Inlet<F>, Outlet<F>)> {
+pub(crate) fn new<F>(waker: Waker) -> (Sender<F>, Receiver<F>) {
     let (sender, receiver) = crossbeam_channel::unbounded();
-    let inlet = Inlet { gate: Gate::default(), sender, doorbell: Doorbell::new()? };
-    Ok((inlet, Outlet { receiver, taken: 0 }))
+    (
+        Sender { gate: Gate::default(), channel: sender, waker },
+        Receiver { channel: receiver, taken: 0 },
+    )
 }
 
-impl<F> Inlet<F> {
+impl<F> Sender<F> {
     pub fn post(&self, functor: F) -> Result<(), LoopClosed> {
         let post = Post { functor, _receipt: PostMeter::receipt() };
         let wake = self.gate.admit().ok_or(LoopClosed)?;
-        self.sender.send(post).map_err(|_| LoopClosed)?;
-        self.ring(wake);
+        self.channel.send(post).map_err(|_| LoopClosed)?;
+        self.wake_if(wake);
         Ok(())
     }
 
     pub fn request_quit(&self) {
-        self.ring(self.gate.request_quit());
+        self.wake_if(self.gate.request_quit());
     }
 
+    #[inline]
     pub fn quit_requested(&self) -> bool {
         self.gate.quit_requested()
     }
 
-    fn ring(&self, wake: Wake) {
+    fn wake_if(&self, wake: Wake) {
         if wake == Wake::Needed {
-            self.doorbell.ring();
+            self.waker.wake();
         }
     }
 }
 
-impl<F> Outlet<F> {
+impl<F> Receiver<F> {
     /// How many functors wait now.
-    pub fn waiting(&self, inlet: &Inlet<F>) -> usize {
-        (inlet.gate.admitted() - self.taken) as usize
+    #[inline]
+    pub fn waiting(&self, sender: &Sender<F>) -> usize {
+        (sender.gate.admitted() - self.taken) as usize
     }
 
     /// Takes one of the functors that `waiting` counted, unless it is still on its way.
     pub fn take(&mut self) -> Option<Post<F>> {
-        let Ok(post) = self.receiver.try_recv() else {
+        let Ok(post) = self.channel.try_recv() else {
             // Its poster lost the CPU between the gate and the channel, and may need ours.
             std::thread::yield_now();
             return None;
@@ -114,15 +115,16 @@ impl<F> Outlet<F> {
     }
 
     /// Calls `wait`, and tells it whether it may block.
-    pub fn sleep<R>(&self, inlet: &Inlet<F>, wait: impl FnOnce(bool) -> R) -> R {
-        let result = wait(inlet.gate.try_sleep(self.taken));
-        inlet.gate.wake_up();
+    #[inline]
+    pub fn sleep<R>(&self, sender: &Sender<F>, wait: impl FnOnce(bool) -> R) -> R {
+        let result = wait(sender.gate.try_sleep(self.taken));
+        sender.gate.wake_up();
         result
     }
 
     /// Refuses further posts, and returns all that were accepted but not yet taken.
-    pub fn close(&mut self, inlet: &Inlet<F>) -> Vec<Post<F>> {
-        let left = inlet.gate.close() - self.taken;
-        self.receiver.iter().take(left as usize).collect()
+    pub fn close(&mut self, sender: &Sender<F>) -> Vec<Post<F>> {
+        let left = sender.gate.close() - self.taken;
+        self.channel.iter().take(left as usize).collect()
     }
 }

@@ -1,30 +1,26 @@
-//! Everything that is `unsafe` or particular to Linux. Each item here is safe to call.
+//! Everything that is `unsafe` or particular to an operating system.
+//!
+//! The names that this file exports are the contract that a system must meet. Each is an operation
+//! that is safe to call, and none takes or gives a system's own flags or error numbers.
+//!
+//! - [`Poller`] waits for descriptors, for its [`Waker`] and for a deadline.
+//! - [`Batch`] makes many receives or sends at once, where the system can.
+//! - [`Pages`] is memory that goes back to the system when it is dropped.
+//! - The functions are socket calls that never block and never raise `SIGPIPE`. Every socket that
+//!   they make is non-blocking and close-on-exec.
+//!
+//! `posix` has what every Unix does in the same way, and `linux` has the rest.
 
-mod batch;
-mod notify;
-mod pages;
-pub(crate) mod poller;
-mod ring;
-mod socket;
+mod linux;
+mod posix;
+mod selector;
 
-use std::io;
+use linux as os;
 
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::unistd::Pid;
-
-pub use batch::Batch;
-pub(crate) use notify::{Alarm, Doorbell};
-pub use pages::Pages;
-pub use ring::SEND_FLAGS;
-pub use socket::{ACCEPT_FLAGS, is_in_progress, is_transient, send_file, unsent_bytes};
-
-/// Pins the calling thread to the `nth` of the CPUs that it may use, counting round.
-pub fn pin_thread(nth: usize) -> io::Result<()> {
-    let this_thread = Pid::from_raw(0);
-    let allowed = sched_getaffinity(this_thread)?;
-    let cpus: Vec<_> =
-        (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect();
-    let mut one = CpuSet::new();
-    one.set(cpus[nth % cpus.len()])?;
-    Ok(sched_setaffinity(this_thread, &one)?)
-}
+pub use os::{
+    Batch, Pages, accept, is_failed_connection, pin_thread, send_file, set_keepalive, stream_pair,
+    stream_socket, unsent_bytes, wake_other_acceptors,
+};
+pub(crate) use os::{Poller, Waker};
+pub use posix::{is_in_progress, is_transient, receive, send, unread_bytes};
+pub(crate) use selector::{Token, Watch};

@@ -1,21 +1,19 @@
-//! `TimerQueue`: a loop's timers, on one timerfd.
+//! `TimerQueue`: a loop's timers, in the order in which they are due.
 
 use std::collections::HashMap;
-use std::io;
 use std::time::{Duration, Instant};
 
 use super::heap::{Heap, Slot, Tick};
 use crate::callback::TimerCallback;
-use crate::sys::Alarm;
 
-/// Never repeats within a loop. Timers made on other threads count apart from the loop's own.
+/// Names a timer, and never repeats within a loop. Other threads number their timers by themselves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Name {
     Local(u64, Slot),
     Remote(u64),
 }
 
-pub(crate) enum Action<C> {
+pub(super) enum Action<C> {
     Once(TimerCallback<C>),
     Every(Duration, Box<dyn FnMut(&mut C)>),
 }
@@ -26,27 +24,16 @@ struct Timer<C> {
     action: Option<Action<C>>,
 }
 
-pub(crate) struct TimerQueue<C> {
+pub(super) struct TimerQueue<C> {
     heap: Heap<Timer<C>>,
     remote: HashMap<u64, Slot>,
     made: u64,
     epoch: Instant,
-    pub alarm: Alarm,
-    armed: Armed,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Armed {
-    No,
-    For(Tick),
-    /// The timerfd has expired, and stays readable until it is set again.
-    Rang,
 }
 
 impl<C> TimerQueue<C> {
-    pub fn new(epoch: Instant) -> io::Result<Self> {
-        let (heap, remote) = (Heap::new(), HashMap::new());
-        Ok(Self { heap, remote, made: 0, epoch, alarm: Alarm::new()?, armed: Armed::No })
+    pub fn new(epoch: Instant) -> Self {
+        Self { heap: Heap::new(), remote: HashMap::new(), made: 0, epoch }
     }
 
     fn tick(&self, time: Instant) -> Tick {
@@ -90,6 +77,7 @@ impl<C> TimerQueue<C> {
         self.heap.remove(slot).action
     }
 
+    #[inline]
     pub fn next_due(&self) -> Option<Instant> {
         self.heap.first().map(|(due, _)| self.epoch + Duration::from_nanos(due.0))
     }
@@ -121,24 +109,6 @@ impl<C> TimerQueue<C> {
         if let Some(timer) = self.find(name).and_then(|slot| self.heap.get_mut(slot)) {
             timer.action = Some(action);
         }
-    }
-
-    pub fn alarm_rang(&mut self) {
-        self.armed = Armed::Rang;
-    }
-
-    /// Makes sure that the timerfd rings no later than the first timer. Cancelling does not set
-    /// it again: one needless wake-up costs less than a system call for each cancelled timer.
-    pub fn arm(&mut self) -> io::Result<()> {
-        let first = self.heap.first().map(|(due, _)| due);
-        match (self.armed, first) {
-            (Armed::No | Armed::For(_), None) => return Ok(()),
-            (Armed::For(armed), Some(due)) if armed <= due => return Ok(()),
-            _ => {}
-        }
-        self.alarm.set(self.next_due().map(|due| due.saturating_duration_since(Instant::now())))?;
-        self.armed = first.map_or(Armed::No, Armed::For);
-        Ok(())
     }
 
     /// Removes every timer. The result owns their callbacks.

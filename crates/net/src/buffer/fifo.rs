@@ -6,7 +6,9 @@ use std::ops::Deref;
 use handbell_core::driver::Pages;
 
 /// Past this size a buffer leaves the allocator, which may keep freed memory resident.
-const SMALL: usize = 128 << 10;
+pub(super) const SMALL: usize = 128 << 10;
+/// Less unused memory than this is not worth giving back.
+pub(super) const WORTH_TRIMMING: usize = 1 << 10;
 
 #[derive(Default)]
 pub(crate) struct Fifo {
@@ -16,7 +18,12 @@ pub(crate) struct Fifo {
 
 enum Store {
     Small(Vec<u8>),
-    Large { pages: Pages, end: usize },
+    /// The bytes run up to `end`. Pages past `touched` were never written, and so cost nothing.
+    Large {
+        pages: Pages,
+        end: usize,
+        touched: usize,
+    },
 }
 
 impl Default for Store {
@@ -32,9 +39,10 @@ impl Fifo {
             Store::Small(small) if bytes.len() <= small.capacity() - small.len() => {
                 small.extend_from_slice(bytes);
             }
-            Store::Large { pages, end } if bytes.len() <= pages.len() - *end => {
+            Store::Large { pages, end, touched } if bytes.len() <= pages.len() - *end => {
                 pages[*end..*end + bytes.len()].copy_from_slice(bytes);
                 *end += bytes.len();
+                *touched = (*touched).max(*end);
             }
             _ => self.append_after_making_room(bytes),
         }
@@ -52,7 +60,7 @@ impl Fifo {
             Store::Small(small) => {
                 let mut pages = Pages::new(wanted);
                 pages[..small.len()].copy_from_slice(small);
-                self.store = Store::Large { pages, end: small.len() };
+                self.store = Store::Large { pages, end: small.len(), touched: small.len() };
             }
             Store::Large { pages, .. } if wanted > pages.len() => pages.resize(wanted),
             Store::Large { .. } => {}
@@ -64,7 +72,7 @@ impl Fifo {
         match &mut self.store {
             _ if self.start == 0 => {}
             Store::Small(small) => drop(small.drain(..self.start)),
-            Store::Large { pages, end } => {
+            Store::Large { pages, end, .. } => {
                 pages.copy_within(self.start..*end, 0);
                 *end -= self.start;
             }
@@ -89,26 +97,40 @@ impl Fifo {
 
     #[cold]
     fn shrink(&mut self) {
-        if self.len() * 2 <= SMALL {
+        if self.len() <= SMALL {
             *self = Self { store: Store::Small(self.to_vec()), start: 0 };
         }
         self.move_to_front();
-        if let Store::Large { pages, end } = &mut self.store {
-            pages.resize(*end * 2);
+        if let Store::Large { pages, end, touched } = &mut self.store {
+            pages.resize(*end);
+            *touched = *end;
+        }
+    }
+
+    /// The memory that it holds, used or not.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        match &self.store {
+            Store::Small(small) => small.capacity(),
+            Store::Large { touched, .. } => *touched,
+        }
+    }
+
+    /// What [`trim`](Self::trim) would give back. That is nothing unless it is mostly empty.
+    pub fn slack(&self) -> usize {
+        let unused = self.memory() - self.len();
+        if unused > self.len().max(WORTH_TRIMMING) { unused } else { 0 }
+    }
+
+    pub fn trim(&mut self) {
+        if self.slack() > 0 {
+            self.shrink();
         }
     }
 
     #[inline]
     pub fn clear(&mut self) {
         self.consume(self.len());
-    }
-
-    #[inline]
-    pub fn capacity(&self) -> usize {
-        match &self.store {
-            Store::Small(small) => small.capacity(),
-            Store::Large { pages, .. } => pages.len(),
-        }
     }
 }
 
@@ -119,7 +141,7 @@ impl Deref for Fifo {
     fn deref(&self) -> &[u8] {
         match &self.store {
             Store::Small(small) => &small[self.start..],
-            Store::Large { pages, end } => &pages[self.start..*end],
+            Store::Large { pages, end, .. } => &pages[self.start..*end],
         }
     }
 }
@@ -158,7 +180,13 @@ mod tests {
                 fifo.consume(consumed);
                 model.drain(..consumed);
                 prop_assert!(*fifo == *model);
-                prop_assert!(fifo.capacity() <= SMALL.max(model.len() * 4 + 3));
+                prop_assert!(fifo.memory() <= SMALL.max(model.len() * 4 + 3));
+                if percent % 2 == 0 {
+                    let expected = fifo.memory() - fifo.slack();
+                    fifo.trim();
+                    prop_assert_eq!(fifo.memory(), expected);
+                    prop_assert!(expected <= model.len() * 2 + WORTH_TRIMMING && *fifo == *model);
+                }
             }
         }
     }

@@ -156,6 +156,12 @@ impl<'a> Input<'a> {
     }
 }
 
+/// The length that goes in front of a frame's body.
+#[inline]
+pub(crate) fn frame_length(body: &[u8]) -> [u8; 4] {
+    u32::try_from(body.len()).expect("a frame is under 4 GiB").to_be_bytes()
+}
+
 macro_rules! integers {
     ($($int:ty: $peek:ident, $take:ident;)*) => {
         impl Input<'_> {$(
@@ -196,11 +202,20 @@ impl fmt::Debug for Input<'_> {
 /// The input that a connection keeps between callbacks.
 #[derive(Default)]
 pub(crate) struct Unread {
-    pub bytes: Fifo,
+    bytes: Fifo,
     searched: Searched,
 }
 
 impl Unread {
+    pub fn bytes(&self) -> &Fifo {
+        &self.bytes
+    }
+
+    /// Lets `produce` append to the bytes.
+    pub fn append_with<R>(&mut self, produce: impl FnOnce(&mut Fifo) -> R) -> R {
+        produce(&mut self.bytes)
+    }
+
     /// Keeps what a handler left of bytes that were not stored here.
     pub fn keep(&mut self, left: &Input<'_>) {
         self.bytes.append(left.bytes);
@@ -212,8 +227,12 @@ impl Unread {
         let mut input = Input { bytes: &self.bytes, searched: self.searched.into() };
         handler(&mut input);
         self.searched = input.searched.get();
-        // `saturating`, because a handler can overwrite its input with a longer one.
+        // This saturates because a handler can replace its input with a longer one.
         self.bytes.consume(self.bytes.len().saturating_sub(input.len()));
+    }
+
+    pub fn trim(&mut self) {
+        self.bytes.trim();
     }
 }
 
@@ -221,6 +240,6 @@ impl Reusable for Unread {
     fn reset(&mut self) -> usize {
         self.bytes.clear();
         self.searched = Searched::default();
-        self.bytes.capacity()
+        self.bytes.memory()
     }
 }

@@ -2,13 +2,16 @@
 
 mod fifo;
 mod input;
+mod ledger;
 mod output;
 mod payload;
 mod pool;
 
 pub(crate) use fifo::Fifo;
 pub use input::Input;
-pub(crate) use input::Unread;
+pub(crate) use input::{Unread, frame_length};
+pub(crate) use ledger::{Ledger, Usage};
 pub(crate) use output::{FileRange, Output, PIECE_OVERHEAD};
 pub use payload::Payload;
+pub(crate) use payload::QueuedPayload;
 pub(crate) use pool::Pool;

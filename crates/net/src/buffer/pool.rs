@@ -19,7 +19,7 @@ pub(crate) struct Pool<T> {
 impl<T: Reusable> Pool<T> {
     #[inline]
     pub fn take(&mut self) -> Box<T> {
-        let (buffer, size) = self.spare.pop().unwrap_or_default();
+        let Some((buffer, size)) = self.spare.pop() else { return Box::default() };
         self.held -= size;
         buffer
     }

@@ -1,42 +1,295 @@
-//! Connections. A `turn` moves data one way: `read` gives input to a handler through `call`; the
-//! handler records what it wants through `api`; `write` flushes; and `settle` acts on the rest.
+//! `Connection`: the state machine of one connection. It has no socket, clock, loop or handler.
+//!
+//! The reactor feeds it what has happened, such as `received`, `written` and `expired`, and what
+//! the handler asks for. Then it asks what to do: `poll_event`, `interest`, `next_deadline` and
+//! `usage`. Four parts each keep one invariant: `lifecycle`, `inbound`, `outbound` and `deadlines`.
+//! The other files hold the rules that span parts. This one has those for opening and closing.
 
-mod adopt;
-mod api;
-mod budget;
-mod call;
-mod connector;
 mod deadlines;
-mod dial;
-mod group;
-mod handle;
-mod handler;
-mod hold;
-mod link;
-mod options;
-mod read;
-mod secure;
-mod send;
-mod settle;
+mod events;
+mod expiry;
+mod flow;
+mod inbound;
+mod lifecycle;
+mod outbound;
 mod shutdown;
-mod state;
-mod table;
-mod turn;
-mod wrappers;
-mod write;
+#[cfg(test)]
+mod tests;
 
-pub(crate) use adopt::{Accepted, adopt};
-pub use api::{ConnId, ContextExt, TcpConnection};
-pub use connector::Connector;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::{CloseKind, CloseReason, Limits};
 pub use deadlines::TimerKey;
-pub(crate) use dial::{Owner, dial};
-pub(crate) use group::{Group, Seat};
-pub use handle::{ConnClosed, ConnHandle};
-pub use handler::Handler;
-pub use hold::Hold;
-#[cfg(feature = "tls")]
-pub(crate) use secure::Cipher;
-pub(crate) use secure::Security;
-pub(crate) use shutdown::shut_down;
-pub(crate) use state::Exit;
-pub use wrappers::WithState;
+use deadlines::{Deadlines, PeerDeadline};
+pub(crate) use events::{Event, Round};
+pub use expiry::Awaited;
+pub(crate) use expiry::{Expiry, KernelQueues};
+pub(crate) use flow::READ_SIZE;
+pub(crate) use inbound::Pause;
+use inbound::{Inbound, InputEnd};
+use lifecycle::Lifecycle;
+pub(crate) use lifecycle::{Exit, Phase};
+pub(crate) use outbound::Sender;
+use outbound::{Outbound, Stage};
+use shutdown::Shutdown;
+pub(crate) use shutdown::ShutdownPlan;
+
+/// Which side made the connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Accepted,
+    Dialled,
+}
+
+bitflags::bitflags! {
+    /// Facts that concern several parts.
+    #[derive(Clone, Copy)]
+    struct Facts: u8 {
+        /// A handshake is under way. That can also be so in the `Open` phase, after `start_tls`.
+        const HANDSHAKING = 1;
+        /// The poller has reported a hang-up, which it would repeat even without any interest.
+        const HUNG_UP = 1 << 1;
+        /// Plain input has arrived at some time.
+        const HAS_RECEIVED = 1 << 2;
+        /// The handler has had `on_open`, and has yet to get `on_closing`.
+        const OWES_CLOSING = 1 << 3;
+        /// The protocol has asked to be told when the peer ends its output.
+        const WATCHES_PEER_END = 1 << 4;
+        /// The protocol's deadline waits for our output, and not for the peer's.
+        const AWAITS_OUTPUT = 1 << 5;
+        /// Once the peer has all the output, it is reset and gets no FIN.
+        const RESETS_AT_END = 1 << 6;
+        /// The input ended in a way that the transport does not take for a proper end.
+        const TRUNCATED = 1 << 7;
+    }
+}
+
+/// It is kept small, since every idle connection costs one. It is `Send`, so that it can move.
+pub(crate) struct Connection {
+    lifecycle: Lifecycle,
+    inbound: Inbound,
+    outbound: Outbound,
+    deadlines: Deadlines,
+    limits: Arc<Limits>,
+    shutdown: Shutdown,
+    role: Role,
+    facts: Facts,
+}
+
+impl Connection {
+    pub fn new(role: Role, limits: Arc<Limits>, now: Instant) -> Self {
+        Self {
+            lifecycle: Lifecycle::new(),
+            inbound: Inbound::new(),
+            outbound: Outbound::new(),
+            deadlines: Deadlines::new(now),
+            limits,
+            shutdown: Shutdown::NotBegun,
+            role,
+            facts: Facts::empty(),
+        }
+    }
+
+    #[inline]
+    pub fn phase(&self) -> Phase {
+        self.lifecycle.phase()
+    }
+
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.phase() == Phase::Open
+    }
+
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.phase() == Phase::Closed
+    }
+
+    #[inline]
+    pub fn is_handshaking(&self) -> bool {
+        self.facts.contains(Facts::HANDSHAKING)
+    }
+
+    /// Why it is ending. There is always a reason once it is closing.
+    pub fn reason(&self) -> Option<&CloseReason> {
+        self.lifecycle.reason()
+    }
+
+    pub fn exit(&self) -> Exit {
+        self.lifecycle.exit()
+    }
+
+    #[inline]
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn set_limits(&mut self, limits: Arc<Limits>) {
+        self.limits = limits;
+        self.deadlines.recompute();
+    }
+
+    /// Gives a look-up, or an attempt to connect, this long.
+    pub fn set_connect_timeout(&mut self, timeout: Duration) {
+        self.deadlines.set_peer(PeerDeadline::Setup, timeout);
+    }
+
+    /// Records that a transport has begun its handshake. The peer has `timeout` for each step.
+    pub fn start_handshake(&mut self, timeout: Duration) {
+        self.facts |= Facts::HANDSHAKING;
+        self.lifecycle.advance(Phase::Handshaking);
+        self.deadlines.set_peer(PeerDeadline::Setup, timeout);
+    }
+
+    /// Records that the socket is connected and any handshake is done. Returns whether this has
+    /// opened the connection, so that the handler is owed `on_open`.
+    pub fn established(&mut self) -> bool {
+        self.facts -= Facts::HANDSHAKING;
+        self.deadlines.clear_peer(PeerDeadline::Setup);
+        self.deadlines.restart_peer(PeerDeadline::Grace);
+        self.deadlines.note_activity();
+        self.deadlines.recompute();
+        if self.phase() >= Phase::Open {
+            return false;
+        }
+        // It may have been closed meanwhile, and have come this far only to write its output.
+        let closed = self.reason().is_some() && self.outbound.stage() != Stage::Broken;
+        self.lifecycle.advance(if closed { Phase::Closing } else { Phase::Open });
+        self.facts.set(Facts::OWES_CLOSING, !closed);
+        !closed
+    }
+
+    /// Forgets what belonged to the old handler: its pauses, its timers and what it has been told.
+    pub fn change_handler(&mut self) {
+        self.inbound.change_handler();
+        self.deadlines.clear_handler();
+        self.shutdown.repeat_notice();
+        self.facts -= Facts::WATCHES_PEER_END;
+        self.facts.set(Facts::OWES_CLOSING, self.is_open());
+    }
+
+    /// Ends the output after what is queued or held for, and goes on reading.
+    pub fn end_output(&mut self) {
+        self.outbound.begin_ending();
+    }
+
+    /// [`close`](Self::close), for the reason that best explains why a handler would do so now.
+    pub fn close_normally(&mut self) {
+        self.close(CloseReason::new(if self.inbound.end() == InputEnd::Delivered {
+            CloseKind::PeerClosed
+        } else if self.is_shutting_down() {
+            CloseKind::Shutdown
+        } else {
+            CloseKind::Closed
+        }));
+    }
+
+    /// Closes in order: what is queued or held for is still written.
+    pub fn close(&mut self, reason: CloseReason) {
+        self.outbound.begin_ending();
+        if self.phase() < Phase::Open && !self.outbound.is_unfinished() {
+            return self.end(Exit::Orderly, reason);
+        }
+        self.lifecycle.record(reason);
+        if self.is_open() {
+            self.begin_closing();
+        }
+    }
+
+    /// As [`close`](Self::close), but the peer gets a reset after the output, in place of a FIN.
+    pub fn close_with_reset(&mut self, reason: CloseReason) {
+        self.facts |= Facts::RESETS_AT_END;
+        self.close(reason);
+    }
+
+    fn begin_closing(&mut self) {
+        self.lifecycle.advance(Phase::Closing);
+        self.inbound.discard();
+        self.deadlines.clear_handler();
+    }
+
+    /// Ends at once, in a way that the peer cannot take for a complete stream.
+    pub fn fail(&mut self, reason: CloseReason) {
+        self.end(Exit::Reset, reason);
+    }
+
+    /// Ends at once, and frees the buffers.
+    pub fn end(&mut self, exit: Exit, reason: CloseReason) {
+        let drops_output = self.phase() >= Phase::Open && self.outbound.queue().is_some();
+        let resets = drops_output || self.facts.contains(Facts::RESETS_AT_END);
+        self.lifecycle.end(if resets { Exit::Reset } else { exit }, reason);
+        self.inbound.discard();
+        self.outbound.drop_all();
+    }
+
+    /// Records that the socket has failed. What the peer sent before that is still delivered.
+    pub fn socket_failed(&mut self, error: io::Error) {
+        self.lifecycle.record(CloseReason::of_socket(error));
+        self.facts |= Facts::HUNG_UP;
+        self.outbound.drop_all();
+    }
+
+    /// Records that the transport has failed. Only its last wire bytes, which say why, are still
+    /// written. It does not end the stream properly, so the peer cannot take that for complete.
+    pub fn transport_failed(&mut self, reason: CloseReason) {
+        self.facts -= Facts::HANDSHAKING;
+        self.deadlines.clear_peer(PeerDeadline::Setup);
+        self.lifecycle.record(reason);
+        self.outbound.drop_plain();
+        self.begin_closing();
+    }
+
+    pub fn add_hold(&mut self) {
+        self.outbound.add_hold();
+    }
+
+    pub fn release_hold(&mut self) {
+        self.outbound.release_hold();
+        if let Some(reason) = self.reason().filter(|_| self.outbound.stage() == Stage::Ending) {
+            // It may have been waiting to connect for the hold's sake alone.
+            self.close(reason.clone());
+        }
+    }
+
+    /// Whether all the output has reached the transport, which should now end its stream.
+    #[inline]
+    pub fn is_ready_to_seal(&self) -> bool {
+        self.outbound.stage() == Stage::Ending
+            && self.phase() >= Phase::Open
+            && !self.is_handshaking()
+            && !self.outbound.is_unfinished()
+    }
+
+    /// Records that the output is complete. Returns whether the transport is to say so to the peer.
+    pub fn seal(&mut self) -> bool {
+        self.outbound.seal();
+        !self.facts.contains(Facts::RESETS_AT_END)
+    }
+
+    /// Ends a connection that has nothing left to do. Returns whether to send FIN now.
+    #[inline]
+    pub fn advance(&mut self) -> bool {
+        if self.outbound.stage() < Stage::Sealed {
+            return false;
+        }
+        let input_is_over = self.inbound.end() == InputEnd::Delivered;
+        let orderly = !self.facts.contains(Facts::RESETS_AT_END);
+        let just_ended = self.outbound.take_end();
+        let undeliverable = !self.is_open() || self.inbound.pauses().intersects(Pause::OF_HANDLER);
+        match self.outbound.stage() {
+            Stage::Ended if input_is_over && orderly => {
+                self.end(Exit::Orderly, CloseReason::new(CloseKind::PeerClosed));
+            }
+            Stage::Broken
+                if input_is_over || (undeliverable && self.phase() > Phase::Handshaking) =>
+            {
+                self.fail(CloseReason::new(CloseKind::Reset));
+            }
+            _ => {}
+        }
+        // If the peer has ended too, closing the socket sends the FIN.
+        just_ended && orderly && !input_is_over
+    }
+}

@@ -2,8 +2,8 @@
 
 use std::io::{self, Read};
 use std::net::Shutdown;
+use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use handbell_core::driver::{self, LogLimit, explain};
@@ -12,12 +12,15 @@ use socket2::Socket;
 
 use super::acceptor::{Listener, Place};
 use super::{Assignment, Incoming, TcpServer};
-use crate::conn::{self, Accepted, Group, Seat, Security};
+use crate::reactor::{self, Detached, Group, Membership};
 use crate::stats::Counters;
-use crate::{Address, Handler, Limits, Payload};
+use crate::transport::CodecFactory;
+use crate::{Address, CloseKind, CloseReason, Handler, Limits, Payload};
 
 /// The most connections that one socket yields in one turn.
 const BATCH: usize = 64;
+/// The most that it yields when it closes. Clients that keep coming must not keep it open.
+const LAST_BATCH: usize = 1 << 16;
 /// How long accepting rests when the process has no descriptor or memory to spare. The clients
 /// wait in the kernel's backlog.
 const REST: Duration = Duration::from_millis(100);
@@ -45,7 +48,7 @@ pub(super) type Factory = dyn Fn(&Incoming) -> Box<dyn Handler> + Send + Sync;
 pub(super) struct Service {
     pub server: TcpServer,
     pub factory: Box<Factory>,
-    pub security: Option<Security>,
+    pub codec: Option<CodecFactory>,
     pub limits: Arc<Limits>,
     pub max_connections: usize,
     pub when_full: WhenFull,
@@ -67,66 +70,77 @@ pub(super) fn start(
 ) -> io::Result<()> {
     let what = format!("cannot listen on {}", listener.address);
     let trigger = if listener.place == Place::Shared { Trigger::Exclusive } else { Trigger::Level };
-    let doors = service.server.0.doors.clone();
+    let listeners = service.server.0.listeners.clone();
     let mut accepting = Accepting { service, group, turn: 0, warnings: LogLimit::default() };
     let channel = Channel::new(listener)
         .trigger(trigger)
         .register(cx, move |listener, event, cx| accepting.run(cx, listener, event.channel()))
         .map_err(|error| explain(what, error))?;
-    doors.add(cx, channel);
+    listeners.add(cx, channel);
     Ok(())
+}
+
+/// Why accepting has stopped for this turn.
+enum Stop {
+    /// The backlog is empty, or the turn has had its share.
+    Done,
+    Full,
+    Failed(io::Error),
 }
 
 impl Accepting {
     fn run(&mut self, cx: &mut Context, listener: &Listener, channel: ChannelId) {
-        for _ in 0..BATCH {
-            let mut seat = None;
-            if self.service.server.0.doors.are_shut() {
-                return cx.remove_channel(channel);
-            } else if self.service.when_full == WhenFull::Wait {
-                seat = self.admit().or_else(|| self.admit_or_be_woken());
-                if seat.is_none() {
-                    return pause(cx, channel);
+        let closing = self.service.server.0.listeners.are_closing();
+        match self.accept_up_to(if closing { LAST_BATCH } else { BATCH }, cx, listener) {
+            _ if closing => cx.remove_channel(channel),
+            Stop::Done => return,
+            Stop::Full => pause(cx, channel),
+            Stop::Failed(error) => {
+                if self.warnings.allows(cx.now()) {
+                    log::warn!("cannot accept on {} for now: {error}", listener.address);
+                }
+                pause(cx, channel);
+                resume_later(cx, channel);
+            }
+        }
+        if listener.place == Place::Shared {
+            driver::wake_other_acceptors(&listener.socket);
+        }
+    }
+
+    fn accept_up_to(&mut self, most: usize, cx: &mut Context, listener: &Listener) -> Stop {
+        for _ in 0..most {
+            let mut membership = None;
+            if self.service.when_full == WhenFull::Wait {
+                membership = self.admit().or_else(|| self.admit_or_await_vacancy());
+                if membership.is_none() {
+                    return Stop::Full;
                 }
             }
-            match listener.socket.accept4(driver::ACCEPT_FLAGS) {
-                Ok((socket, peer)) => match seat.or_else(|| self.admit()) {
-                    Some(seat) => {
-                        self.assign(cx, socket, Address::from_kernel(&peer), seat, listener.place)
+            match driver::accept(&listener.socket) {
+                Ok((socket, peer)) => match membership.or_else(|| self.admit()) {
+                    Some(membership) => {
+                        let peer = Address::from_kernel(&peer);
+                        self.assign(cx, socket, peer, membership, listener.place);
                     }
                     None => self.refuse(cx, &socket),
                 },
-                Err(error) => match error.kind() {
-                    io::ErrorKind::WouldBlock => return,
-                    io::ErrorKind::ConnectionAborted | io::ErrorKind::Interrupted => {}
-                    _ => return self.rest(cx, listener, channel, &error),
-                },
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) if driver::is_failed_connection(&error) => {}
+                Err(error) => return Stop::Failed(error),
             }
         }
+        Stop::Done
     }
 
-    fn admit(&self) -> Option<Seat> {
+    fn admit(&self) -> Option<Membership> {
         self.group.admit(self.service.max_connections)
     }
 
-    /// Asks to be woken, and then looks again, since a connection may have gone in between.
-    fn admit_or_be_woken(&self) -> Option<Seat> {
-        self.service.server.0.doors.waiting.store(true, Ordering::SeqCst);
+    /// Asks to be resumed, and then looks again, since a connection may have gone in between.
+    fn admit_or_await_vacancy(&self) -> Option<Membership> {
+        self.service.server.0.listeners.await_vacancy();
         self.admit()
-    }
-
-    fn rest(
-        &mut self,
-        cx: &mut Context,
-        listener: &Listener,
-        channel: ChannelId,
-        error: &io::Error,
-    ) {
-        if self.warnings.allows(cx.now()) {
-            log::warn!("cannot accept on {} for now: {error}", listener.address);
-        }
-        pause(cx, channel);
-        resume_later(cx, channel);
     }
 
     fn refuse(&mut self, cx: &Context, mut socket: &Socket) {
@@ -134,9 +148,8 @@ impl Accepting {
         if self.warnings.allows(cx.now()) {
             log::warn!("refusing connections: {} are open", self.service.max_connections);
         }
-        if let (WhenFull::Refuse(message), None) = (&self.service.when_full, &self.service.security)
-        {
-            let _ = socket.send_with_flags(message, driver::SEND_FLAGS);
+        if let (WhenFull::Refuse(message), None) = (&self.service.when_full, &self.service.codec) {
+            let _ = driver::send(socket.as_fd(), message);
         }
         // Closing with input unread would reset, and the peer might lose the message.
         let _ = socket.shutdown(Shutdown::Write);
@@ -148,7 +161,7 @@ impl Accepting {
         cx: &mut Context,
         socket: Socket,
         peer: Address,
-        mut seat: Seat,
+        mut membership: Membership,
         place: Place,
     ) {
         let choose =
@@ -160,20 +173,20 @@ impl Accepting {
             }
         };
         self.turn = self.turn.wrapping_add(1);
-        seat.assign(index);
+        membership.assign(Some(index));
 
         let service = self.service.clone();
-        let target = self.group.event_loop(index).expect("the index is in range");
         // If that loop has quit, the socket is closed, and the server is about to stop.
-        let _ = target.run_in_loop(cx, move |cx| {
-            let incoming = Incoming { peer: &peer, server: &service.server };
-            let Some(handler) =
-                driver::contain(cx, "a handler factory", |_| (service.factory)(&incoming))
-            else {
-                return drop(socket.set_linger(Some(Duration::ZERO)));
-            };
-            let (limits, security) = (service.limits.clone(), service.security.clone());
-            conn::adopt(cx, Accepted { socket, peer, limits, seat: Some(seat), security }, handler);
+        let _ = self.group.event_loop(index).run_in_loop(cx, move |cx| {
+            let limits = service.limits.clone();
+            let detached = Detached::accepted(socket, peer, limits, Some(membership), cx.now());
+            let incoming = Incoming { peer: detached.peer(), server: &service.server };
+            match driver::contain(cx, "a handler factory", |_| (service.factory)(&incoming)) {
+                Some(handler) => {
+                    _ = reactor::attach(cx, detached, Some(handler), service.codec.as_ref())
+                }
+                None => detached.abort(&CloseReason::new(CloseKind::Panicked)),
+            }
         });
     }
 }

@@ -8,7 +8,7 @@ use std::{fmt, fs, io};
 use handbell_core::driver::explain;
 use socket2::{SockAddr, Socket, Type};
 
-use crate::conn::Security;
+use crate::transport::CodecFactory;
 use crate::{Address, Endpoint};
 
 /// Where and how a server listens. Anything that makes an [`Endpoint`] makes one with the defaults.
@@ -25,7 +25,7 @@ pub struct Acceptor {
     source: Source,
     backlog: i32,
     reuse_port: bool,
-    pub(crate) security: Option<Security>,
+    pub(crate) codec: Option<CodecFactory>,
 }
 
 #[derive(Debug)]
@@ -51,7 +51,7 @@ impl Acceptor {
 
     fn with(source: Source) -> Self {
         // The kernel cuts the backlog down to its own maximum.
-        Self { source, backlog: i32::MAX, reuse_port: false, security: None }
+        Self { source, backlog: i32::MAX, reuse_port: false, codec: None }
     }
 
     /// How many connections may wait to be accepted. The default is the system's maximum,
@@ -97,7 +97,7 @@ impl fmt::Debug for Acceptor {
         f.debug_struct("Acceptor")
             .field("source", &self.source)
             .field("reuse_port", &self.reuse_port)
-            .field("tls", &self.security.is_some())
+            .field("tls", &self.codec.is_some())
             .finish_non_exhaustive()
     }
 }

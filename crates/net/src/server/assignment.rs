@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use crate::Address;
-use crate::conn::Group;
+use crate::reactor::Group;
 
 type Choose = dyn Fn(&Address, &[usize]) -> usize + Send + Sync;
 

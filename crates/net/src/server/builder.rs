@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, process};
 
-use handbell_core::driver;
+use handbell_core::driver::{self, DropGuard};
 use handbell_core::{ChannelId, Context, EventLoop, LoopHandle, LoopState, Signal};
 
 use super::accepting::{self, Factory, Service};
 use super::acceptor::Place;
-use super::doors::Doors;
-use super::handle::Shared;
+use super::handle::RunningServer;
+use super::listeners::Listeners;
+use super::shutdown::Supervisor;
 use super::{Acceptor, Assignment, Incoming, TcpServer, WhenFull};
-use crate::conn::Group;
+use crate::reactor::Group;
 use crate::{EventLoopThreadPool, Handler, Limits, Payload};
 
 #[derive(Debug)]
@@ -127,8 +128,11 @@ impl ServerBuilder {
         Self { limits, ..self }
     }
 
-    /// When the queued output and unread input of all connections pass `bytes`, those that hold
-    /// the most are reset. A shared payload counts once for each. The default is 1 GiB.
+    /// When the memory that all connections keep for output and input passes `bytes`, those that
+    /// hold the most are reset. The default is 1 GiB.
+    ///
+    /// A shared [`Payload`] of 16 KiB or more counts once, and its holders share that cost. A
+    /// smaller one counts for each connection that has it queued.
     pub fn buffer_budget(self, bytes: usize) -> Self {
         Self { buffer_budget: bytes, ..self }
     }
@@ -176,7 +180,7 @@ impl ServerBuilder {
             let message = "cannot start the server: it was given nothing to listen on";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        if driver::has_quit(cx) {
+        if driver::has_quit(&cx.handle()) {
             return Err(io::Error::other("cannot start the server: its loop has quit"));
         }
         let pool = match self.loops {
@@ -187,35 +191,32 @@ impl ServerBuilder {
         let only_v6 = self.acceptors.iter().any(|(acceptor, _)| acceptor.names_ipv4());
         let mut opened = Vec::new();
         for (mut acceptor, factory) in self.acceptors {
-            let security = acceptor.security.take();
-            opened.push((acceptor.open(loops.len(), only_v6)?, factory, security));
+            let codec = acceptor.codec.take();
+            opened.push((acceptor.open(loops.len(), only_v6)?, factory, codec));
         }
         let listeners = opened.iter().flat_map(|(listeners, ..)| listeners);
         let mut addresses: Vec<_> = listeners.map(|listener| listener.address.clone()).collect();
         addresses.dedup();
 
-        // The group is dropped with its last acceptor or connection, and `stopped` with it.
+        // The group is dropped with its last acceptor or connection, and `running` after it.
         let at_end = Rc::new(Cell::new(Vec::<Callback>::new()));
         let callbacks = at_end.clone();
-        let (_, stopped) = driver::continue_with::<()>(cx, move |_, cx| {
+        let running = Arc::new(DropGuard::new(cx, move |cx| {
             drop(pool);
             callbacks.take().into_iter().for_each(|callback| callback(cx));
-        });
-        let doors = Arc::new(Doors::default());
-        let notified = (doors.clone(), stopped);
-        let group = Arc::new(Group::new(&loops, self.buffer_budget, move || {
-            let (doors, _stopped) = &notified;
-            doors.note_vacancy();
         }));
-        let server =
-            TcpServer(Arc::new(Shared { addresses, loops, doors, group: Arc::downgrade(&group) }));
+        let listeners = Arc::new(Listeners::default());
+        let supervisor = Box::new(Supervisor { listeners: listeners.clone(), running });
+        let group = Arc::new(Group::new(&loops, self.buffer_budget, Some(supervisor)));
+        let running = RunningServer { addresses, loops, listeners, group: Arc::downgrade(&group) };
+        let server = TcpServer(Arc::new(running));
 
         let limits = Arc::new(self.limits);
-        let started = opened.into_iter().try_for_each(|(listeners, factory, security)| {
+        let started = opened.into_iter().try_for_each(|(listeners, factory, codec)| {
             let service = Arc::new(Service {
                 server: server.clone(),
                 factory: factory(server.loops()),
-                security,
+                codec,
                 limits: limits.clone(),
                 max_connections: self.max_connections,
                 when_full: self.when_full.clone(),

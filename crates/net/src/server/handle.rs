@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use handbell_core::LoopHandle;
 
-use super::doors::Doors;
-use crate::Address;
-use crate::conn::{self, Group};
+use super::listeners::Listeners;
+use super::shutdown;
+use crate::reactor::Group;
+use crate::{Address, ClientBuilder};
 
-pub(super) struct Shared {
+/// What the clones of a `TcpServer` share.
+pub(super) struct RunningServer {
     pub addresses: Vec<Address>,
     pub loops: Vec<LoopHandle>,
-    pub doors: Arc<Doors>,
+    pub listeners: Arc<Listeners>,
     pub group: Weak<Group>,
 }
 
@@ -39,7 +41,7 @@ pub(super) struct Shared {
 /// # Ok::<(), io::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct TcpServer(pub(super) Arc<Shared>);
+pub struct TcpServer(pub(super) Arc<RunningServer>);
 
 impl TcpServer {
     /// The first address that it listens on, with the port that the kernel chose for port 0.
@@ -60,18 +62,28 @@ impl TcpServer {
         &self.0.loops
     }
 
-    /// Stops accepting, and calls every handler's [`on_shutdown`](crate::Handler::on_shutdown).
-    /// Connections that are still there after `deadline` are reset. When the last has gone, the
-    /// server has [stopped](crate::ServerBuilder::on_stopped).
+    /// Accepts the connections that are waiting, and then stops listening. Each handler gets the
+    /// input that has already arrived, and then [`on_shutdown`](crate::Handler::on_shutdown).
+    /// Connections that are still there after `deadline` are reset.
+    ///
+    /// The server has [stopped](crate::ServerBuilder::on_stopped) when the last connection has
+    /// gone, and the jobs that its loops gave to workers are done or `deadline` has passed.
     ///
     /// This returns at once. Calling it again can only bring the deadline nearer.
     pub fn shutdown(&self, deadline: Duration) {
-        self.0.doors.shut();
-        let Some(group) = self.0.group.upgrade() else { return };
-        for target in &self.0.loops {
-            let group = group.clone();
-            let _ = target.queue_in_loop(move |cx| conn::shut_down(cx, &group, deadline));
-        }
+        // This is taken first, since the listeners may be all that keeps the group alive.
+        let group = self.0.group.upgrade();
+        self.0.listeners.close();
+        group.inspect(|group| shutdown::shut_down(group, deadline));
+    }
+}
+
+impl ClientBuilder {
+    /// Makes the client part of `server`. Its connection counts in the server's buffer budget, gets
+    /// `on_shutdown`, and is waited for. Once the shutdown has begun, it does not dial again.
+    pub fn part_of(mut self, server: &TcpServer) -> Self {
+        self.server = Some(server.0.group.clone());
+        self
     }
 }
 

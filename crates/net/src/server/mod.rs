@@ -1,13 +1,14 @@
 //! Servers: `builder` describes and starts one, `acceptor` makes its listening sockets,
-//! `accepting` takes connections from them, and `handle` stops it.
+//! `accepting` takes connections from them, `handle` is the running server, and `shutdown` stops it.
 
 mod accepting;
 mod acceptor;
 mod assignment;
 mod builder;
-mod doors;
 mod handle;
 mod incoming;
+mod listeners;
+mod shutdown;
 
 pub use accepting::WhenFull;
 pub use acceptor::Acceptor;

@@ -10,7 +10,7 @@ use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
 use super::{HANDSHAKE_TIMEOUT, pem, protocols, session};
-use crate::conn::Security;
+use crate::transport::CodecFactory;
 use crate::{Connector, TcpConnection};
 
 /// Whom a client trusts, and its TLS settings. The server's certificate is always verified.
@@ -80,14 +80,14 @@ impl ClientTls {
         Ok(self)
     }
 
-    /// How long a handshake may take. The default is 10 s.
+    /// How long the peer may take over each of its steps in a handshake. The default is 10 s.
     pub fn handshake_timeout(self, handshake_timeout: Duration) -> Self {
         Self { handshake_timeout, ..self }
     }
 
-    fn security(&self, server_name: &str) -> Security {
+    fn codec_factory(&self, server_name: &str) -> CodecFactory {
         let (config, text) = (self.config.clone(), server_name.to_owned());
-        session::security(self.handshake_timeout, move || {
+        session::codec_factory(self.handshake_timeout, move || {
             let name = ServerName::try_from(text.clone()).map_err(|_| {
                 let message = format!("{text:?} is not a host name or an IP address");
                 io::Error::new(io::ErrorKind::InvalidInput, message)
@@ -101,7 +101,7 @@ impl Connector {
     /// Dials with TLS. The server's certificate must be for `server_name`, a host name or an IP
     /// address without a port.
     pub fn tls(mut self, tls: &ClientTls, server_name: &str) -> Self {
-        self.security = Some(tls.security(server_name));
+        self.codec = Some(tls.codec_factory(server_name));
         self
     }
 }
@@ -109,6 +109,6 @@ impl Connector {
 impl TcpConnection<'_> {
     /// [`start_tls_server`](Self::start_tls_server), as the client of `server_name`.
     pub fn start_tls_client(&mut self, tls: &ClientTls, server_name: &str) -> io::Result<()> {
-        self.secure(&tls.security(server_name))
+        self.start_tls(&tls.codec_factory(server_name))
     }
 }

@@ -17,6 +17,7 @@
 
 mod client;
 mod pem;
+mod records;
 mod server;
 mod session;
 

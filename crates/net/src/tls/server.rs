@@ -12,7 +12,7 @@ use rustls::sign::CertifiedKey;
 use rustls::{ServerConfig, ServerConnection};
 
 use super::{HANDSHAKE_TIMEOUT, pem, protocols, session};
-use crate::conn::Security;
+use crate::transport::CodecFactory;
 use crate::{Acceptor, TcpConnection};
 
 /// A server's certificate and TLS settings. See the [module's example](super).
@@ -82,7 +82,7 @@ impl ServerTls {
         Ok(Self { config, ..self })
     }
 
-    /// How long a handshake may take. The default is 10 s.
+    /// How long the peer may take over each of its steps in a handshake. The default is 10 s.
     pub fn handshake_timeout(self, handshake_timeout: Duration) -> Self {
         Self { handshake_timeout, ..self }
     }
@@ -102,9 +102,9 @@ impl ServerTls {
         self.files.as_ref().ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, message))
     }
 
-    fn security(&self) -> Security {
+    fn codec_factory(&self) -> CodecFactory {
         let config = self.config.clone();
-        session::security(self.handshake_timeout, move || {
+        session::codec_factory(self.handshake_timeout, move || {
             ServerConnection::new(config.clone()).map(Into::into).map_err(io::Error::other)
         })
     }
@@ -113,7 +113,7 @@ impl ServerTls {
 impl Acceptor {
     /// Serves TLS on this address.
     pub fn tls(mut self, tls: &ServerTls) -> Self {
-        self.security = Some(tls.security());
+        self.codec = Some(tls.codec_factory());
         self
     }
 }
@@ -124,8 +124,8 @@ impl TcpConnection<'_> {
     /// the start of the handshake, so stop parsing.
     ///
     /// # Errors
-    /// If the connection is not open, or has TLS already.
+    /// If the connection is not open or has TLS already, and in the `on_close` of a hand-over.
     pub fn start_tls_server(&mut self, tls: &ServerTls) -> io::Result<()> {
-        self.secure(&tls.security())
+        self.start_tls(&tls.codec_factory())
     }
 }

@@ -1,0 +1,113 @@
+//! What `handbell-net` needs from a loop, beyond what users get. None of this is stable, and
+//! nothing else in this crate imports it.
+//!
+//! These are functions rather than methods, so that they do not show on the types that `handbell`
+//! re-exports.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use crate::error::explain;
+pub use crate::handle::LoopId;
+use crate::health::Health;
+pub use crate::health::{Counter, LogLimit};
+pub use crate::io::{Driver, Io, Key, SocketId, Sockets};
+pub use crate::queue::PostMeter;
+pub use crate::readiness::Ready;
+pub use crate::sys::*;
+pub use crate::task::DropGuard;
+use crate::{ChannelId, Context, LoopBuilder, LoopClosed, LoopHandle};
+
+/// The loop's driver, which is made if need be, and its means of I/O.
+#[inline]
+pub fn get_mut<D: Driver>(cx: &mut Context) -> (&mut D, &mut Io) {
+    (cx.driver.get_or_install(&cx.handle), &mut cx.io)
+}
+
+/// The loop's driver, if it has been made, and its means of I/O.
+#[inline]
+pub fn get<D: Driver>(cx: &Context) -> Option<(&D, &Io)> {
+    Some((cx.driver.get()?, &cx.io))
+}
+
+/// The one value that a loop's driver shares with other threads.
+pub fn published<T: Default + Send + Sync + 'static>(handle: &LoopHandle) -> Arc<T> {
+    let value = handle.shared.published.get_or_init(|| Arc::new(T::default()));
+    value.clone().downcast().expect("a loop has one driver")
+}
+
+/// The loop's own counters.
+pub fn health(handle: &LoopHandle) -> &Health {
+    &handle.shared.health
+}
+
+/// Which loop this is.
+#[inline]
+pub fn loop_id(cx: &Context) -> LoopId {
+    cx.handle.id()
+}
+
+/// The settings that the loop was made with.
+pub fn settings(cx: &Context) -> LoopBuilder {
+    cx.settings.clone()
+}
+
+/// Runs users' code, named by `what`. A panic is logged and counted, and gives `None`.
+#[inline]
+pub fn contain<R>(cx: &mut Context, what: &str, work: impl FnOnce(&mut Context) -> R) -> Option<R> {
+    cx.contain(what, work)
+}
+
+/// Quits the loop, and makes its `run` return `error`.
+pub fn fail(cx: &mut Context, error: std::io::Error) {
+    cx.fail(error);
+}
+
+/// Whether the channel is still on the loop, with read interest.
+pub fn is_reading(cx: &Context, channel: ChannelId) -> bool {
+    cx.channels.is_reading(channel)
+}
+
+/// Runs a channel's callback now, whatever its interest. It must not be running already.
+pub fn run_channel(cx: &mut Context, channel: ChannelId) {
+    cx.run_channel(channel);
+}
+
+/// The error that the loop's `run` is going to return, if any.
+pub fn failure(cx: &Context) -> Option<&std::io::Error> {
+    cx.failure()
+}
+
+/// Whether the loop has been told to quit.
+pub fn has_quit(handle: &LoopHandle) -> bool {
+    handle.has_quit()
+}
+
+/// The error that a post to a loop gives once that has quit.
+pub const LOOP_CLOSED: LoopClosed = LoopClosed;
+
+/// Whether a job that the loop gave to a worker has yet to come back.
+pub fn has_jobs(cx: &Context) -> bool {
+    cx.has_jobs()
+}
+
+/// Runs `task` once every job that the loop gave to a worker has come back.
+pub fn after_jobs(cx: &mut Context, task: impl FnOnce(&mut Context) + 'static) {
+    cx.after_jobs(task);
+}
+
+/// The time now, where [`Context::now`] is the start of the turn.
+#[inline]
+pub fn clock(cx: &Context) -> Instant {
+    cx.timers.clock()
+}
+
+/// Stops the loop's clock at `time`. From now on, only this function moves it.
+pub fn freeze_clock(cx: &mut Context, time: Instant) {
+    cx.timers.freeze(time);
+}
+
+/// When the first timer is due.
+pub fn next_timer(cx: &Context) -> Option<Instant> {
+    cx.timers.next_due()
+}

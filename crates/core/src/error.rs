@@ -1,0 +1,35 @@
+//! Errors that say what failed.
+
+use std::any::Any;
+use std::error::Error;
+use std::{fmt, io};
+
+#[derive(Debug)]
+struct Explained {
+    what: String,
+    cause: io::Error,
+}
+
+impl fmt::Display for Explained {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.what, self.cause)
+    }
+}
+
+impl Error for Explained {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&self.cause)
+    }
+}
+
+/// Puts what failed in front of an error's text. The result has the kind of `cause`, and has
+/// `cause` as its source.
+pub fn explain(what: impl fmt::Display, cause: io::Error) -> io::Error {
+    io::Error::new(cause.kind(), Explained { what: what.to_string(), cause })
+}
+
+/// The message that a panic was given.
+pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or_else(|| panic.downcast_ref().copied()).unwrap_or("(not text)")
+}

@@ -1,0 +1,23 @@
+//! The contract of `sys`, as Linux meets it.
+
+mod affinity;
+mod batch;
+mod epoll;
+mod pages;
+mod poller;
+mod ring;
+mod socket;
+
+pub use affinity::pin_thread;
+pub use batch::Batch;
+/// A set of descriptors that is itself readable when one of them is ready.
+pub(super) use epoll::EpollSelector as NestedSelector;
+pub use pages::Pages;
+pub(crate) use poller::{Poller, Waker};
+pub use socket::{
+    accept, is_failed_connection, send_file, set_keepalive, stream_pair, stream_socket,
+    unsent_bytes, wake_other_acceptors,
+};
+
+/// The bit with which `poll` asks for, and reports, the end of a peer's output.
+pub(super) const POLL_PEER_CLOSED: nix::libc::c_short = nix::libc::POLLRDHUP;

@@ -1,0 +1,89 @@
+//! The socket calls that Linux makes in its own way.
+
+use std::fs::File;
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
+
+/// The kernel's `MAX_TCP_KEEPIDLE` and `MAX_TCP_KEEPINTVL`.
+const LONGEST_KEEPALIVE: Duration = Duration::from_secs(32_767);
+
+/// Makes a TCP or Unix stream socket.
+pub fn stream_socket(domain: Domain) -> io::Result<Socket> {
+    Socket::new(domain, Type::STREAM.nonblocking(), None)
+}
+
+/// Makes two Unix stream sockets that are connected to each other.
+pub fn stream_pair() -> io::Result<(Socket, Socket)> {
+    Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None)
+}
+
+/// Takes the next connection from a listener's backlog.
+pub fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
+    listener.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
+}
+
+/// Whether this error from [`accept`] concerns one connection only, so that the next can be
+/// accepted at once. Linux reports a new connection's own network errors there: see accept(2).
+pub fn is_failed_connection(error: &io::Error) -> bool {
+    use libc::{
+        ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, EINTR, ENETDOWN, ENETUNREACH, ENONET, ENOPROTOOPT,
+        EOPNOTSUPP, EPROTO,
+    };
+    let network = [ENETDOWN, EPROTO, ENOPROTOOPT, EHOSTDOWN, ENONET, EHOSTUNREACH, ENETUNREACH];
+    error.raw_os_error().is_some_and(|code| {
+        network.contains(&code) || [EOPNOTSUPP, ECONNABORTED, EINTR].contains(&code)
+    })
+}
+
+/// Wakes every process that waits on `listener`. A new connection wakes only one of them, so that
+/// one calls this when it leaves connections in the backlog.
+pub fn wake_other_acceptors(listener: &Socket) {
+    // A listener has no output to end, so all that the kernel does is to wake its waiters.
+    let _ = listener.shutdown(Shutdown::Write);
+}
+
+/// Has the kernel probe a silent peer after `interval`, and again at that interval.
+pub fn set_keepalive(socket: &Socket, interval: Duration) -> io::Result<()> {
+    if interval.as_secs() > LONGEST_KEEPALIVE.as_secs() {
+        let message = format!("the longest interval is {} s", LONGEST_KEEPALIVE.as_secs());
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+    }
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(interval).with_interval(interval))
+}
+
+/// How much of what was written to the socket the peer has yet to acknowledge.
+pub fn unsent_bytes(socket: BorrowedFd<'_>) -> io::Result<usize> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one `int` through the pointer.
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })?;
+    Ok(bytes as usize)
+}
+
+/// Sends up to `len` bytes of `file` from `offset`, and never raises `SIGPIPE`.
+pub fn send_file(
+    socket: BorrowedFd<'_>,
+    file: &File,
+    offset: u64,
+    len: usize,
+) -> io::Result<usize> {
+    // sendfile has no MSG_NOSIGNAL, so this thread blocks the signal and collects it.
+    let pipe = SigSet::from(Signal::SIGPIPE);
+    let mut offset = i64::try_from(offset).map_err(|_| Errno::EOVERFLOW)?;
+    let mask = pipe.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let sent = nix::sys::sendfile::sendfile64(socket, file, Some(&mut offset), len);
+    // A call that fails part of the way raises the signal too, but reports the part.
+    if sent != Ok(len) {
+        let no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: both pointers are to live values, and the second argument may be null.
+        unsafe { libc::sigtimedwait(pipe.as_ref(), std::ptr::null_mut(), &no_wait) };
+    }
+    mask.thread_set_mask()?;
+    Ok(sent?)
+}

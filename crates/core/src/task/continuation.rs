@@ -1,0 +1,133 @@
+//! Callbacks that another thread triggers. They stay on their loop, and so need not be `Send`.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::mem;
+
+use slotmap::SlotMap;
+
+use super::Task;
+use crate::io::Key;
+use crate::{Context, LoopHandle};
+
+type Value = Option<Box<dyn Any + Send>>;
+type Continuation = Box<dyn FnOnce(Value, &mut Context)>;
+
+#[derive(Default)]
+pub(super) struct Continuations {
+    waiting: SlotMap<Key, Continuation>,
+    /// How many of them wait for a worker's job.
+    jobs: usize,
+    after_jobs: Vec<Task>,
+}
+
+/// Carries a value from any thread to its continuation. Dropping it unused gives that `None`.
+#[derive(Debug)]
+pub(crate) struct Completer<T> {
+    target: Option<LoopHandle>,
+    key: Key,
+    value: PhantomData<fn(T)>,
+}
+
+impl<T: Send + 'static> Completer<T> {
+    pub fn complete(mut self, value: T) {
+        self.post(Some(Box::new(value)));
+    }
+}
+
+impl<T> Completer<T> {
+    fn post(&mut self, value: Value) {
+        let key = self.key;
+        // A loop that has quit has run the continuation already.
+        let _ = self.target.take().map(|to| to.queue_in_loop(move |cx| cx.resume(key, value)));
+    }
+}
+
+impl<T> Drop for Completer<T> {
+    fn drop(&mut self) {
+        self.post(None);
+    }
+}
+
+/// A destructor that needs a `Context`. Its callback runs on its loop, exactly once: soon after the
+/// guard is dropped on any thread, or when the loop ends.
+#[derive(Debug)]
+#[must_use = "dropping it runs the callback"]
+pub struct DropGuard {
+    _completer: Completer<()>,
+}
+
+impl DropGuard {
+    /// Keeps `callback` on the loop of `cx`.
+    pub fn new(cx: &mut Context, callback: impl FnOnce(&mut Context) + 'static) -> Self {
+        Self { _completer: cx.continue_with(|_, cx| callback(cx)).1 }
+    }
+}
+
+impl Context {
+    /// Runs `callback` exactly once: with the value that the completer is given, or with `None` if
+    /// the completer is dropped or the loop ends first.
+    fn continue_with<T: Send + 'static>(
+        &mut self,
+        callback: impl FnOnce(Option<T>, &mut Self) + 'static,
+    ) -> (Key, Completer<T>) {
+        let key = self.tasks.continuations.waiting.insert(Box::new(|value, cx| {
+            callback(value.map(|value| *value.downcast().expect("a completer has one type")), cx);
+        }));
+        (key, Completer { target: Some(self.handle()), key, value: PhantomData })
+    }
+
+    fn resume(&mut self, key: Key, value: Value) {
+        if let Some(continuation) = self.tasks.continuations.waiting.remove(key) {
+            continuation(value, self);
+        }
+    }
+
+    /// Runs every continuation with `None`, because the loop is ending.
+    pub(crate) fn abandon_continuations(&mut self) {
+        let keys: Vec<_> = self.tasks.continuations.waiting.keys().collect();
+        for key in keys {
+            self.contain("a functor", |cx| cx.resume(key, None));
+        }
+    }
+
+    /// As `continue_with`, for a worker's job, which is counted until `done` has run.
+    pub(crate) fn start_job<T: Send + 'static>(
+        &mut self,
+        done: impl FnOnce(Option<T>, &mut Self) + 'static,
+    ) -> (Key, Completer<T>) {
+        self.tasks.continuations.jobs += 1;
+        self.continue_with(|outcome, cx| {
+            // `done` may start another job, which the waiters must wait for as well.
+            cx.contain("a functor", |cx| done(outcome, cx));
+            cx.end_job();
+        })
+    }
+
+    /// Forgets a job that no worker has accepted.
+    pub(crate) fn cancel_job(&mut self, key: Key) {
+        self.tasks.continuations.waiting.remove(key);
+        self.end_job();
+    }
+
+    fn end_job(&mut self) {
+        self.tasks.continuations.jobs -= 1;
+        if !self.has_jobs() {
+            let waiters = mem::take(&mut self.tasks.continuations.after_jobs);
+            self.tasks.deferred.extend(waiters);
+        }
+    }
+
+    pub(crate) fn has_jobs(&self) -> bool {
+        self.tasks.continuations.jobs > 0
+    }
+
+    /// Runs `task` once no job of this loop's is with a worker.
+    pub(crate) fn after_jobs(&mut self, task: impl FnOnce(&mut Self) + 'static) {
+        if self.has_jobs() {
+            self.tasks.continuations.after_jobs.push(Box::new(task));
+        } else {
+            self.defer(task);
+        }
+    }
+}

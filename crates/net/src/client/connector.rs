@@ -1,0 +1,65 @@
+//! `Connector`: the settings of an outgoing connection.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::transport::CodecFactory;
+use crate::{Endpoint, Limits};
+
+/// Whom to dial, and how. Anything that makes an [`Endpoint`] makes one with the defaults.
+///
+/// ```
+/// use std::time::Duration;
+/// use handbell::Connector;
+///
+/// let upstream = Connector::new("localhost:6379").timeout(Duration::from_secs(2));
+/// ```
+#[derive(Clone)]
+#[must_use = "a connector dials only when given to `connect` or a `TcpClient`"]
+pub struct Connector {
+    pub(super) endpoint: Endpoint,
+    pub(super) timeout: Duration,
+    pub(super) limits: Arc<Limits>,
+    pub(crate) codec: Option<CodecFactory>,
+}
+
+impl Connector {
+    /// Dials `endpoint`. A name is looked up off the loop, and its addresses are tried in turn.
+    pub fn new(endpoint: impl Into<Endpoint>) -> Self {
+        let timeout = Duration::from_secs(10);
+        Self { endpoint: endpoint.into(), timeout, limits: Arc::default(), codec: None }
+    }
+
+    /// How long the look-up, and then each address, may take. The default is 10 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The limits of each connection.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits: Arc::new(limits), ..self }
+    }
+}
+
+impl<E: Into<Endpoint>> From<E> for Connector {
+    fn from(endpoint: E) -> Self {
+        Self::new(endpoint)
+    }
+}
+
+impl From<&Connector> for Connector {
+    fn from(connector: &Connector) -> Self {
+        connector.clone()
+    }
+}
+
+impl fmt::Debug for Connector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connector")
+            .field("endpoint", &self.endpoint)
+            .field("timeout", &self.timeout)
+            .field("tls", &self.codec.is_some())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,252 @@
+//! `Deadlines`: when each of a connection's deadlines is due. What then happens is in `expiry`.
+
+mod drain;
+mod keyed;
+mod wait;
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use crate::{CloseKind, Limits};
+pub(super) use drain::Awaiting;
+use drain::Drain;
+use keyed::KeyedTimers;
+pub use keyed::TimerKey;
+use wait::Wait;
+
+/// The deadlines that judge the peer. Each can start again, and the socket is looked at first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum PeerDeadline {
+    /// For a look-up, a connect, or the peer's next step in a handshake.
+    Setup,
+    /// For the protocol that runs as the handler, such as HTTP.
+    Protocol,
+    /// For the first request, during a shutdown.
+    Grace,
+}
+
+/// The deadlines at which the connection does something of its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum OwnDeadline {
+    /// Give back the memory of buffers that are mostly empty.
+    Trim,
+    /// Read again after a pause for the budget.
+    BudgetRetry,
+    /// Tell the handler of a shutdown, even if input is still waiting.
+    ShutdownNotice,
+    /// End the connection, because the shutdown can wait no longer.
+    ShutdownLimit,
+}
+
+#[derive(Default)]
+struct Slots {
+    peer: [Option<Wait>; 3],
+    own: [Option<Instant>; 4],
+    drain: Option<Drain>,
+    keyed: KeyedTimers,
+    /// What the kernel held when the idle deadline, and the protocol's, were last judged.
+    unsent_seen: [usize; 2],
+}
+
+/// Invariant: each kind of deadline has its own slot, and no user's key reaches any of them.
+/// Whenever the first deadline may have come sooner, `take_sooner` says so.
+pub(super) struct Deadlines {
+    /// `None` for a connection that has only ever had the idle deadline.
+    slots: Option<Box<Slots>>,
+    last_active: Instant,
+    /// Bytes have moved since `last_active` was set.
+    active: bool,
+    sooner: bool,
+}
+
+impl Deadlines {
+    pub fn new(now: Instant) -> Self {
+        Self { slots: None, last_active: now, active: true, sooner: true }
+    }
+
+    fn slots_to_set(&mut self) -> &mut Slots {
+        self.sooner = true;
+        self.slots.get_or_insert_default()
+    }
+
+    #[inline]
+    pub fn has_slots(&self) -> bool {
+        self.slots.is_some()
+    }
+
+    /// Makes the next [`take_sooner`](Self::take_sooner) true.
+    pub fn recompute(&mut self) {
+        self.sooner = true;
+    }
+
+    #[inline]
+    pub fn take_sooner(&mut self) -> bool {
+        mem::take(&mut self.sooner)
+    }
+
+    /// Starts the idle deadline again at the next flush.
+    #[inline]
+    pub fn note_activity(&mut self) {
+        self.active = true;
+    }
+
+    /// Starts, at `now`, whatever waits for the next flush to start.
+    #[inline]
+    pub fn start_pending(&mut self, now: Instant) {
+        if mem::take(&mut self.active) {
+            self.last_active = now;
+        }
+        if let Some(slots) = &mut self.slots {
+            slots.peer.iter_mut().flatten().for_each(|wait| wait.start(now));
+        }
+    }
+
+    pub fn idle_due(&self, limits: &Limits) -> Option<Instant> {
+        self.last_active.checked_add(limits.idle_timeout.filter(|_| !self.active)?)
+    }
+
+    /// Sets a deadline for `timeout` after the next flush, in place of the one in that slot.
+    #[inline]
+    pub fn set_peer(&mut self, slot: PeerDeadline, timeout: Duration) {
+        let wait = &mut self.slots.get_or_insert_default().peer[slot as usize];
+        self.sooner |= wait.is_none_or(|old| timeout < old.timeout());
+        *wait = Some(Wait::new(timeout));
+    }
+
+    #[inline]
+    pub fn restart_peer(&mut self, slot: PeerDeadline) {
+        if let Some(slots) = &mut self.slots {
+            slots.peer[slot as usize].iter_mut().for_each(Wait::restart);
+        }
+    }
+
+    pub fn clear_peer(&mut self, slot: PeerDeadline) {
+        self.slots.iter_mut().for_each(|slots| slots.peer[slot as usize] = None);
+    }
+
+    pub fn peer_timeout(&self, slot: PeerDeadline) -> Option<Duration> {
+        self.slots.as_ref()?.peer[slot as usize].as_ref().map(Wait::timeout)
+    }
+
+    pub fn peer_due(&self, slot: PeerDeadline) -> Option<Instant> {
+        self.slots.as_ref()?.peer[slot as usize]?.due()
+    }
+
+    /// Sets a deadline, unless that slot has a sooner one.
+    pub fn set_own(&mut self, slot: OwnDeadline, due: Instant) {
+        if self.own_due(slot).is_none_or(|set| due < set) {
+            self.slots_to_set().own[slot as usize] = Some(due);
+        }
+    }
+
+    fn own_due(&self, slot: OwnDeadline) -> Option<Instant> {
+        self.slots.as_ref()?.own[slot as usize]
+    }
+
+    /// Clears the slot if it is due, and returns whether it was.
+    pub fn take_own(&mut self, slot: OwnDeadline, now: Instant) -> bool {
+        let slots = self.slots.as_mut();
+        slots.and_then(|slots| slots.own[slot as usize].take_if(|due| *due <= now)).is_some()
+    }
+
+    /// Watches the drain of the output, if there is something to wait for.
+    #[inline]
+    pub fn set_drain(&mut self, awaiting: Option<Awaiting>, now: Instant) {
+        let present = self.slots.as_ref().and_then(|slots| slots.drain.as_ref());
+        if present.map(Drain::awaiting) != awaiting {
+            self.slots_to_set().drain = awaiting.map(|awaiting| Drain::new(awaiting, now));
+        }
+    }
+
+    /// Records that a write went through, so that the drain is watched afresh.
+    #[inline]
+    pub fn note_write(&mut self) {
+        self.active = true;
+        if let Some(slots) = &mut self.slots {
+            slots.drain = None;
+        }
+    }
+
+    pub fn drain_due(&self, limits: &Limits) -> Option<Instant> {
+        self.slots.as_ref()?.drain?.next_probe(limits)
+    }
+
+    /// See [`Drain::probe`].
+    pub fn probe_drain(
+        &mut self,
+        now: Instant,
+        unsent: usize,
+        limits: &Limits,
+    ) -> Option<CloseKind> {
+        self.slots_to_set().drain.as_mut()?.probe(now, unsent, limits)
+    }
+
+    /// Whether the peer is still taking bytes from the kernel's buffer, which now holds `unsent`.
+    /// `slot` is the deadline that asks, or `None` for the idle one.
+    pub fn is_kernel_draining(&mut self, slot: Option<PeerDeadline>, unsent: usize) -> bool {
+        let seen = &mut self.slots_to_set().unsent_seen[usize::from(slot.is_some())];
+        mem::replace(seen, unsent) != unsent && unsent > 0
+    }
+
+    pub fn set_keyed(&mut self, key: TimerKey, due: Instant) {
+        self.slots_to_set().keyed.set(key, due);
+    }
+
+    pub fn cancel_keyed(&mut self, key: TimerKey) {
+        self.slots.iter_mut().for_each(|slots| slots.keyed.cancel(key));
+    }
+
+    pub fn keyed_due(&self) -> Option<Instant> {
+        self.slots.as_ref()?.keyed.next_due()
+    }
+
+    pub fn take_keyed(&mut self, now: Instant) -> Option<TimerKey> {
+        self.slots.as_mut()?.keyed.take_due(now)
+    }
+
+    /// Cancels the deadlines that belong to the handler: its keyed timers and its protocol's.
+    pub fn clear_handler(&mut self) {
+        self.clear_peer(PeerDeadline::Protocol);
+        self.slots.iter_mut().for_each(|slots| slots.keyed = KeyedTimers::default());
+    }
+
+    /// The first of the deadlines in [`PeerDeadline`].
+    pub fn first_peer(&self) -> Option<Instant> {
+        self.slots.as_ref()?.peer.iter().flatten().filter_map(Wait::due).min()
+    }
+
+    /// The first of the deadlines in [`OwnDeadline`].
+    pub fn first_own(&self) -> Option<Instant> {
+        self.slots.as_ref()?.own.iter().flatten().copied().min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn no_key_reaches_the_protocols_deadline() {
+        let now = Instant::now();
+        let mut deadlines = Deadlines::new(now);
+        deadlines.set_peer(PeerDeadline::Protocol, SECOND);
+        deadlines.start_pending(now);
+        deadlines.set_keyed(TimerKey(0), now + 9 * SECOND);
+        deadlines.cancel_keyed(TimerKey(0));
+        assert_eq!((deadlines.first_peer(), deadlines.keyed_due()), (Some(now + SECOND), None));
+    }
+
+    #[test]
+    fn a_deadline_that_is_put_off_starts_at_the_flush_and_needs_no_new_timer() {
+        let now = Instant::now();
+        let mut deadlines = Deadlines::new(now);
+        for (timeout, sooner) in [(5, true), (5, false), (9, false), (2, true)] {
+            deadlines.set_peer(PeerDeadline::Protocol, timeout * SECOND);
+            assert_eq!((deadlines.first_peer(), deadlines.take_sooner()), (None, sooner));
+            deadlines.start_pending(now + SECOND);
+            assert_eq!(deadlines.first_peer(), Some(now + SECOND + timeout * SECOND));
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! What a `Connection` has to tell its handler after a flush, and in which order.
+
+use super::inbound::{InputEnd, Redelivery};
+use super::outbound::Stage;
+use super::{Connection, Facts, Pause, Phase};
+use crate::{CloseKind, CloseReason};
+
+/// Something for the reactor to do. Most are a callback.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    /// Give the unread input to the transport that has just started.
+    NewTransport,
+    /// Give the connection to its next handler.
+    HandOver,
+    /// `on_message`, with the stored input.
+    Input,
+    HighWater,
+    WriteComplete,
+    /// Tell the protocol that the peer has ended its output, which may be ahead of `Eof`.
+    PeerEnded,
+    Eof,
+    Shutdown,
+    Closing,
+}
+
+/// The steps of one round, in order. A turn takes one round, so a handler that sends from
+/// `on_write_complete` cannot keep the loop to itself.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(crate) enum Round {
+    #[default]
+    Switch,
+    /// This comes before `Output`, or a handler that refills from `on_write_complete` would keep
+    /// the input waiting for ever.
+    InputAfterDrain,
+    Output,
+    Input,
+    PeerEnded,
+    Eof,
+    Shutdown,
+    Closing,
+    Over,
+}
+
+impl Connection {
+    /// The next event of this round. Each is given once, so the reactor must act on it.
+    #[inline]
+    pub fn poll_event(&mut self, round: &mut Round) -> Option<Event> {
+        if self.is_steady() {
+            let output_is_next = std::mem::replace(round, Round::Input) <= Round::Output;
+            return (output_is_next && self.outbound.take_write_complete())
+                .then_some(Event::WriteComplete);
+        }
+        self.poll_each_step(round)
+    }
+
+    /// Whether it is open with nothing waiting, so that the only possible event is
+    /// `WriteComplete`. Most turns of most connections end this way.
+    #[inline]
+    pub fn is_steady(&self) -> bool {
+        self.is_open()
+            && self.inbound.pauses().is_empty()
+            && self.inbound.end() == InputEnd::NotYet
+            && self.inbound.redelivery() == Redelivery::WithMoreInput
+            && self.outbound.stage() == Stage::Open
+            && self.backlog() == 0
+            && !self.outbound.is_above_mark()
+            && !self.is_shutting_down()
+    }
+
+    fn poll_each_step(&mut self, round: &mut Round) -> Option<Event> {
+        loop {
+            let (next, event) = match *round {
+                Round::Switch => (Round::InputAfterDrain, self.poll_switch()),
+                Round::InputAfterDrain => (Round::Output, self.poll_input_after_drain()),
+                Round::Output => (Round::Input, self.poll_output()),
+                Round::Input => {
+                    (Round::PeerEnded, self.has_input_to_deliver().then_some(Event::Input))
+                }
+                Round::PeerEnded => (Round::Eof, self.poll_peer_ended()),
+                Round::Eof => (Round::Shutdown, self.poll_eof()),
+                Round::Shutdown => (Round::Closing, self.poll_shutdown()),
+                Round::Closing => (Round::Over, self.poll_closing()),
+                Round::Over => return None,
+            };
+            *round = next;
+            if event.is_some() {
+                return event;
+            }
+        }
+    }
+
+    fn poll_switch(&mut self) -> Option<Event> {
+        if self.is_paused(Pause::NEW_TRANSPORT) && !self.is_closed() {
+            return Some(Event::NewTransport);
+        }
+        // The new handler's `on_open` promises that any handshake is done.
+        let ready = self.is_paused(Pause::HAND_OVER) && self.is_open() && !self.is_handshaking();
+        ready.then_some(Event::HandOver)
+    }
+
+    fn poll_input_after_drain(&mut self) -> Option<Event> {
+        if self.outbound.is_above_mark() {
+            self.outbound.update_mark(self.limits.high_water);
+        }
+        let waited = self.inbound.redelivery() == Redelivery::AfterDrain;
+        (waited && self.has_input_to_deliver()).then_some(Event::Input)
+    }
+
+    fn poll_output(&mut self) -> Option<Event> {
+        if !self.is_open() {
+            None
+        } else if self.outbound.update_mark(self.limits.high_water) {
+            Some(Event::HighWater)
+        } else {
+            self.outbound.take_write_complete().then_some(Event::WriteComplete)
+        }
+    }
+
+    fn poll_peer_ended(&mut self) -> Option<Event> {
+        if !(self.facts.contains(Facts::WATCHES_PEER_END)
+            && self.has_peer_ended()
+            && self.is_open())
+        {
+            return None;
+        }
+        self.facts -= Facts::WATCHES_PEER_END;
+        Some(Event::PeerEnded)
+    }
+
+    fn poll_eof(&mut self) -> Option<Event> {
+        let must_wait = self.inbound.owes_input() || self.inbound.blocks_delivery();
+        if self.inbound.end() != InputEnd::Read || (self.is_open() && must_wait) {
+            return None;
+        }
+        if self.phase() < Phase::Open {
+            self.inbound.discard();
+        }
+        self.inbound.advance_end(InputEnd::Delivered);
+        if !self.is_open() || self.outbound.stage() == Stage::Broken {
+            return None;
+        }
+        if self.facts.contains(Facts::TRUNCATED) {
+            self.close(CloseReason::new(CloseKind::Truncated));
+            return None;
+        }
+        Some(Event::Eof)
+    }
+
+    fn poll_closing(&mut self) -> Option<Event> {
+        let closing = self.phase() > Phase::Open || self.outbound.stage() == Stage::Broken;
+        if !(closing && self.facts.contains(Facts::OWES_CLOSING)) {
+            return None;
+        }
+        self.facts -= Facts::OWES_CLOSING;
+        Some(Event::Closing)
+    }
+
+    /// Whether the handler is still owed `on_closing`, for a connection that ended after its round.
+    pub fn take_closing(&mut self) -> bool {
+        self.poll_closing().is_some()
+    }
+}

@@ -1,0 +1,67 @@
+//! What a protocol that runs as a handler, such as HTTP, can ask beyond the public API. It has a
+//! pause reason and a deadline of its own, so it and the user cannot undo each other's.
+//!
+//! None of this is stable. These are functions so that they do not show on `TcpConnection`.
+
+use std::time::Duration;
+
+use super::TcpConnection;
+pub use crate::conn::Awaited;
+use crate::conn::Pause;
+
+/// What a protocol is told through `on_notify`. It comes that way so that it passes through every
+/// wrapper around the protocol's handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// The deadline from [`set_deadline`] has passed.
+    Deadline,
+    /// See [`watch_peer_end`].
+    PeerEnded,
+}
+
+/// As [`TcpConnection::pause_read`], apart from the user's pause.
+pub fn pause_read(conn: &mut TcpConnection) {
+    conn.state_mut().pause(Pause::PROTOCOL);
+}
+
+/// Undoes [`pause_read`].
+pub fn resume_read(conn: &mut TcpConnection) {
+    conn.state_mut().resume(Pause::PROTOCOL);
+}
+
+/// Asks for [`Notice::Deadline`] if `awaited` does not come within `timeout`, in place of any
+/// earlier deadline. The time counts from the next flush. This is cheap enough for every message.
+#[inline]
+pub fn set_deadline(conn: &mut TcpConnection, awaited: Awaited, timeout: Duration) {
+    conn.state_mut().set_protocol_deadline(awaited, timeout);
+}
+
+/// Undoes [`set_deadline`].
+pub fn clear_deadline(conn: &mut TcpConnection) {
+    conn.state_mut().clear_protocol_deadline();
+}
+
+/// Asks for one [`Notice::PeerEnded`] as soon as the peer has ended its output, even if that end
+/// waits behind a pause.
+pub fn watch_peer_end(conn: &mut TcpConnection) {
+    conn.state_mut().watch_peer_end();
+}
+
+/// Whether the server is shutting down, although `on_shutdown` may have yet to run.
+#[inline]
+#[must_use]
+pub fn is_shutting_down(conn: &TcpConnection) -> bool {
+    conn.state().is_shutting_down()
+}
+
+/// The connection's cap on unread input.
+#[must_use]
+pub fn max_input(conn: &TcpConnection) -> usize {
+    conn.state().limits().max_input
+}
+
+/// The connection's idle timeout.
+#[must_use]
+pub fn idle_timeout(conn: &TcpConnection) -> Option<Duration> {
+    conn.state().limits().idle_timeout
+}

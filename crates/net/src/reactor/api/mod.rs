@@ -1,0 +1,233 @@
+//! `TcpConnection`: what a callback can ask of a connection. Each method only records the request,
+//! and the next flush acts on it. Other files add the methods for sending, socket options, timers,
+//! hand-overs and dialling.
+
+pub mod layer;
+mod options;
+mod send;
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use handbell_core::Context;
+use handbell_core::driver::{self, Io, Key, LoopId};
+
+use super::{Entry, Membership, PRESENT, Reactor, call, mark_dirty, memory};
+use crate::conn::{Connection, Pause};
+use crate::{Address, CloseKind, CloseReason, ConnHandle, Hold, Limits};
+
+/// A connection, lent to a callback on its loop. It may run over TCP or a Unix socket, with or
+/// without TLS.
+///
+/// No method here blocks or runs a callback. To reach the connection later, keep its
+/// [`id`](Self::id); to reach it from another thread, its [`handle`](Self::handle).
+///
+/// ```
+/// use handbell::TcpConnection;
+///
+/// fn turn_away(conn: &mut TcpConnection) {
+///     conn.send("we are closed\n");
+///     conn.close();
+/// }
+/// ```
+///
+/// The compiler keeps it on its thread,
+///
+/// ```compile_fail,E0277
+/// fn smuggle(conn: &mut handbell::TcpConnection) {
+///     std::thread::scope(|scope| drop(scope.spawn(|| conn.close())));
+/// }
+/// ```
+///
+/// and inside its callback.
+///
+/// ```compile_fail,E0521
+/// fn keep(conn: &mut handbell::TcpConnection, cx: &mut handbell::Context) {
+///     cx.defer(move |_| conn.close());
+/// }
+/// ```
+pub struct TcpConnection<'a> {
+    pub(super) cx: &'a mut Context,
+    pub(super) key: Key,
+}
+
+/// Names a connection on its loop. It finds nothing on another loop, or once the connection is
+/// gone.
+///
+/// ```
+/// use handbell::prelude::*;
+///
+/// fn tell_all(cx: &mut Context, members: &[ConnId], news: &Payload) {
+///     for &id in members {
+///         if let Some(mut member) = cx.connection(id) {
+///             member.send_shared(news);
+///         }
+///     }
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ConnId {
+    owner: LoopId,
+    key: Key,
+}
+
+impl ConnId {
+    /// See [`ContextExt::connection`](crate::ContextExt::connection).
+    #[inline]
+    pub(crate) fn find(self, cx: &mut Context) -> Option<TcpConnection<'_>> {
+        let here = self.owner == driver::loop_id(cx)
+            && Reactor::of(cx).table.entries.contains_key(self.key);
+        here.then_some(TcpConnection { cx, key: self.key })
+    }
+}
+
+impl TcpConnection<'_> {
+    #[inline]
+    pub(super) fn entry_with_io(&self) -> (&Entry, &Io) {
+        let (reactor, io) = driver::get::<Reactor>(self.cx).expect(PRESENT);
+        (reactor.table.entries.get(self.key).expect(PRESENT), io)
+    }
+
+    #[inline]
+    pub(super) fn entry(&self) -> &Entry {
+        self.entry_with_io().0
+    }
+
+    /// The entry, to make a change that the next flush acts on.
+    #[inline]
+    pub(super) fn entry_mut(&mut self) -> &mut Entry {
+        mark_dirty(self.cx, self.key).expect(PRESENT)
+    }
+
+    #[inline]
+    pub(crate) fn state(&self) -> &Connection {
+        &self.entry().state
+    }
+
+    /// The state machine, to make a change that the next flush acts on.
+    #[inline]
+    pub(crate) fn state_mut(&mut self) -> &mut Connection {
+        &mut self.entry_mut().state
+    }
+
+    pub(crate) fn membership(&self) -> Option<&Membership> {
+        self.entry().membership.as_ref()
+    }
+
+    /// The connection's loop: its timers, its other connections, and the time.
+    #[inline]
+    pub fn context(&mut self) -> &mut Context {
+        self.cx
+    }
+
+    /// The name by which [`ContextExt::connection`](crate::ContextExt::connection) finds it.
+    #[inline]
+    #[must_use]
+    pub fn id(&self) -> ConnId {
+        ConnId { owner: driver::loop_id(self.cx), key: self.key }
+    }
+
+    /// The other end. While dialling, this is the address being tried, if one is known yet.
+    #[must_use]
+    pub fn peer_addr(&self) -> &Address {
+        &self.entry().peer
+    }
+
+    /// Whether it is established, and neither closing nor closed.
+    #[inline]
+    #[must_use]
+    pub fn is_open(&self) -> bool {
+        self.state().is_open()
+    }
+
+    /// Stops `on_message` and `on_eof` at once, and lets TCP hold the peer back. A reset still
+    /// closes the connection.
+    pub fn pause_read(&mut self) {
+        self.state_mut().pause(Pause::USER);
+    }
+
+    /// Whether [`pause_read`](Self::pause_read) is in force.
+    #[inline]
+    #[must_use]
+    pub fn is_read_paused(&self) -> bool {
+        self.state().is_paused(Pause::USER)
+    }
+
+    /// Undoes [`pause_read`](Self::pause_read). Unread input comes again without waiting for more.
+    #[inline]
+    pub fn resume_read(&mut self) {
+        if self.is_read_paused() {
+            self.state_mut().resume(Pause::USER);
+        }
+    }
+
+    /// Ends the output once what is queued has been written, and goes on reading. When the peer
+    /// has ended too, the connection closes. Like `close`, this waits for any [`Hold`].
+    pub fn shutdown(&mut self) {
+        self.state_mut().end_output();
+    }
+
+    /// Writes what is queued, ends the output, and discards input until the peer closes too. A
+    /// slow reader gets everything, for as long as it makes progress. The end also waits for any
+    /// [`Hold`].
+    pub fn close(&mut self) {
+        self.state_mut().close_normally();
+    }
+
+    /// [`close`](Self::close), with [`CloseKind::Idle`] as the reason.
+    pub fn close_as_idle(&mut self) {
+        self.state_mut().close(CloseReason::new(CloseKind::Idle));
+    }
+
+    /// Drops what is queued, and resets the connection.
+    pub fn abort(&mut self) {
+        self.state_mut().fail(CloseReason::new(CloseKind::Aborted));
+    }
+
+    /// As [`close`](Self::close), but once the peer has all the output, it gets a reset in place
+    /// of an orderly end. A relay passes on a broken stream this way.
+    pub fn abort_after_drain(&mut self) {
+        self.state_mut().close_with_reset(CloseReason::new(CloseKind::Aborted));
+    }
+
+    /// Passes `value` to [`on_notify`](crate::Handler::on_notify) later in this turn or the next.
+    /// It is dropped if the connection is not open then.
+    pub fn notify(&mut self, value: impl Any) {
+        let key = self.key;
+        self.cx.defer(move |cx| call::run_on_notify(cx, key, Box::new(value)));
+    }
+
+    /// A handle that reaches this connection from any thread.
+    #[must_use]
+    pub fn handle(&mut self) -> ConnHandle {
+        memory::mailbox(self.cx, self.key).handle()
+    }
+
+    /// Promises more output, from any thread. Take one hold for each reply.
+    pub fn hold(&mut self) -> Hold {
+        self.state_mut().add_hold();
+        Hold::new(self.handle())
+    }
+
+    /// The limits in force.
+    pub fn limits(&self) -> Limits {
+        self.state().limits().clone()
+    }
+
+    /// Changes the limits of this connection alone.
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.state_mut().set_limits(Arc::new(limits));
+    }
+}
+
+impl fmt::Debug for TcpConnection<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TcpConnection")
+            .field("id", &self.id())
+            .field("peer", self.peer_addr())
+            .field("phase", &self.state().phase())
+            .field("queued_bytes", &self.queued_bytes())
+            .finish()
+    }
+}

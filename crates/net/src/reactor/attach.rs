@@ -1,0 +1,184 @@
+//! Puts a connection on a loop, and takes it off again: to close it, or to send it elsewhere.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use handbell_core::driver::{self, Key};
+use handbell_core::{Context, LoopHandle};
+use socket2::Socket;
+
+use super::hand_over::Successor;
+use super::{ConnId, Entry, Handler, Membership, PRESENT, Reactor, TcpConnection};
+use super::{call, commands, entry, timers};
+use crate::conn::{Connection, Exit, Pause, Phase, Role};
+use crate::remote::{MailboxReceiver, Ticket};
+use crate::transport::{CodecFactory, Transport};
+use crate::{Address, CloseKind, CloseReason, Limits};
+
+/// A connection that is on no loop and has no handler. It is `Send`.
+pub(crate) struct Detached {
+    pub(super) state: Connection,
+    pub(super) transport: Transport,
+    pub(super) socket: Option<Socket>,
+    pub(super) peer: Address,
+    pub(super) membership: Option<Membership>,
+    pub(super) mailbox: Option<MailboxReceiver>,
+}
+
+impl Detached {
+    /// A socket that has just been accepted.
+    pub fn accepted(
+        socket: Socket,
+        peer: Address,
+        limits: Arc<Limits>,
+        membership: Option<Membership>,
+        now: Instant,
+    ) -> Self {
+        let unconnected = Self::without_socket(Role::Accepted, limits, membership, now);
+        Self { socket: Some(socket), peer, ..unconnected }
+    }
+
+    pub(super) fn without_socket(
+        role: Role,
+        limits: Arc<Limits>,
+        membership: Option<Membership>,
+        now: Instant,
+    ) -> Self {
+        Self {
+            state: Connection::new(role, limits, now),
+            transport: Transport::default(),
+            socket: None,
+            peer: Address::UNNAMED,
+            membership,
+            mailbox: None,
+        }
+    }
+
+    pub fn peer(&self) -> &Address {
+        &self.peer
+    }
+
+    /// Resets the connection, because it can get no loop or no handler.
+    pub fn abort(mut self, reason: &CloseReason) {
+        self.socket.inspect(reset_on_close);
+        self.mailbox.iter_mut().for_each(|mailbox| _ = mailbox.close(reason));
+    }
+}
+
+fn reset_on_close(socket: &Socket) {
+    let _ = socket.set_linger(Some(Duration::ZERO));
+}
+
+/// Adds a connection to the table, and runs nothing.
+pub(super) fn insert(
+    cx: &mut Context,
+    detached: Detached,
+    handler: Option<Box<dyn Handler>>,
+) -> Key {
+    let Detached { state, transport, socket, peer, membership, mailbox } = detached;
+    let (reactor, io) = Reactor::with_io(cx);
+    reactor.counters.open.add(1);
+    reactor.counters.change_queued(0, state.backlog());
+    let plan = membership.as_ref().and_then(|membership| membership.group().shutdown_plan());
+    let key = reactor.table.entries.insert_with_key(|key| Entry {
+        state,
+        transport,
+        socket: socket.map(|socket| io.add_socket(socket, key)),
+        handler,
+        peer,
+        membership,
+        meter: None,
+        extra: None,
+        dirty: false,
+    });
+    reactor.table.mark_dirty(key);
+    if let Some(mut mailbox) = mailbox {
+        mailbox.set_route(commands::route(cx.handle(), Some(key)));
+        entry(cx, key).extra().mailbox = Some(mailbox);
+    }
+    if let Some(plan) = plan {
+        TcpConnection { cx, key }.begin_shutdown(plan);
+    }
+    key
+}
+
+/// Puts a connected socket on this loop, and runs `on_open` unless `codec` has a handshake to make.
+pub(crate) fn attach(
+    cx: &mut Context,
+    detached: Detached,
+    handler: Option<Box<dyn Handler>>,
+    codec: Option<&CodecFactory>,
+) -> ConnId {
+    let (now, is_new) = (cx.now(), detached.state.phase() == Phase::Connecting);
+    let key = insert(cx, detached, handler);
+    let (reactor, io) = Reactor::with_io(cx);
+    let entry = &mut reactor.table.entries[key];
+    let socket = entry.socket.expect("it is connected");
+    if let Err(error) = io.watch(socket, Some(driver::Ready::READ)) {
+        reactor.counters.refused.add(1);
+        if reactor.refusals.allows(now) {
+            log::warn!("refusing connections that cannot be watched: {error}");
+        }
+        entry.state.fail(CloseReason::because(CloseKind::Io, error));
+    } else if entry.state.phase() < Phase::Open {
+        reactor.counters.accepted.add(is_new.into());
+        TcpConnection { cx, key }.connected(codec);
+    } else {
+        call::run_on_open(cx, key);
+        commands::deliver(cx, key, Ticket::ALL);
+    }
+    TcpConnection { cx, key }.id()
+}
+
+/// Takes a connection whose handler has gone off this loop, to send it to `target`.
+pub(super) fn detach(cx: &mut Context, key: Key, target: &LoopHandle) -> Detached {
+    timers::disarm(cx, key);
+    let (reactor, io) = Reactor::with_io(cx);
+    let mut entry = reactor.table.entries.remove(key).expect(PRESENT);
+    reactor.counters.forget(entry.state.backlog());
+    let mut mailbox = entry.extra.take().and_then(|extra| extra.mailbox);
+    mailbox.iter_mut().for_each(|it| it.set_route(commands::route(target.clone(), None)));
+    let Entry { mut state, transport, socket, peer, membership, .. } = entry;
+    // The posts that it waits for would resume it on this loop.
+    state.resume(Pause::POSTS);
+    let socket = socket.map(|socket| io.remove_socket(socket));
+    Detached { state, transport, socket, peer, membership, mailbox }
+}
+
+/// Closes the socket of a connection that is over, runs `on_close`, and frees its slot.
+pub(super) fn close(cx: &mut Context, key: Key) {
+    if entry(cx, key).state.take_closing() {
+        call::run_on_closing(cx, key);
+    }
+    let (reactor, io) = Reactor::with_io(cx);
+    let closed = &mut reactor.table.entries[key];
+    let reason = closed.state.reason().cloned().expect("a closed connection has a reason");
+    if let Some(socket) = closed.socket.take().map(|socket| io.remove_socket(socket))
+        && closed.state.exit() == Exit::Reset
+    {
+        reset_on_close(&socket);
+    }
+    log::debug!("{}: {reason}", closed.peer);
+    reactor.counters.forget(closed.state.backlog());
+    reactor.counters.closes[reason.kind() as usize].add(1);
+    let undelivered = closed.mailbox().map(|mailbox| mailbox.close(&reason));
+
+    if let Some(handler) = closed.handler.take() {
+        call::run_on_close(cx, key, handler, &reason);
+    }
+    while let Some(next) = entry(cx, key).extra.as_mut().and_then(|it| it.successors.pop_front()) {
+        match next {
+            Successor::Here(handler) => call::run_on_close(cx, key, handler, &reason),
+            Successor::Elsewhere(unused) => _ = driver::contain(cx, "a handler", |_| drop(unused)),
+        }
+    }
+    timers::disarm(cx, key);
+
+    let mut entry = Reactor::of(cx).table.entries.remove(key).expect(PRESENT);
+    let owner = entry.extra.as_mut().and_then(|extra| extra.owner.take());
+    // This drops users' values, and perhaps a server's last handler factory.
+    driver::contain(cx, "a handler", |_| drop((entry, undelivered)));
+    if let Some(owner) = owner {
+        owner.closed(cx);
+    }
+}

@@ -1,0 +1,130 @@
+//! Runs handlers, which nothing else does.
+
+use std::any::Any;
+use std::io;
+
+use handbell_core::Context;
+use handbell_core::driver::{self, DropGuard, Key, PostMeter};
+
+use super::{Entry, Handler, TcpConnection, entry, mark_dirty};
+use crate::conn::Pause;
+use crate::{CloseKind, CloseReason};
+
+/// A connection is not read while this many of its posts have yet to run.
+const MAX_POSTS: usize = 64;
+
+/// A handler that is out of its entry, so that a callback can be lent the whole `Context`.
+pub(super) struct Call {
+    handler: Box<dyn Handler>,
+    meter: Option<PostMeter>,
+}
+
+impl Call {
+    /// `None` if the connection is not open, and so has no ordinary callbacks.
+    #[inline]
+    pub fn begin(entry: &mut Entry) -> Option<Self> {
+        if entry.owner().is_some_and(|owner| owner.is_gone()) {
+            entry.state.close_normally();
+        }
+        entry.state.is_open().then(|| Self::begin_in_any_phase(entry))?
+    }
+
+    #[inline]
+    fn begin_in_any_phase(entry: &mut Entry) -> Option<Self> {
+        Some(Self { handler: entry.handler.take()?, meter: entry.meter.take() })
+    }
+
+    /// Runs `callback`, puts the handler back, and acts on how the callback ended.
+    #[inline]
+    pub fn run(
+        self,
+        cx: &mut Context,
+        key: Key,
+        callback: impl FnOnce(&mut dyn Handler, &mut TcpConnection) -> io::Result<()>,
+    ) -> &mut Entry {
+        let Self { mut handler, mut meter } = self;
+        let outcome = PostMeter::measure(&mut meter, || {
+            driver::contain(cx, "a handler", |cx| {
+                callback(&mut *handler, &mut TcpConnection { cx, key })
+            })
+        });
+        if meter.is_some() || !matches!(outcome, Some(Ok(()))) {
+            after_unusual_call(cx, key, meter, outcome);
+        }
+        let entry = entry(cx, key);
+        entry.handler = Some(handler);
+        entry
+    }
+}
+
+/// `outcome` is `None` after a panic.
+fn after_unusual_call(
+    cx: &mut Context,
+    key: Key,
+    meter: Option<PostMeter>,
+    outcome: Option<io::Result<()>>,
+) {
+    let conn = &mut TcpConnection { cx, key };
+    match meter {
+        Some(meter) if meter.outstanding() >= MAX_POSTS => {
+            conn.state_mut().pause(Pause::POSTS);
+            meter.drop_when_done(DropGuard::new(conn.cx, move |cx| {
+                mark_dirty(cx, key).into_iter().for_each(|entry| entry.state.resume(Pause::POSTS));
+            }));
+        }
+        meter => entry(conn.cx, key).meter = meter,
+    }
+    match outcome {
+        Some(Ok(())) => {}
+        Some(Err(error)) => conn.state_mut().close(CloseReason::because(CloseKind::Handler, error)),
+        None => conn.state_mut().fail(CloseReason::new(CloseKind::Panicked)),
+    }
+}
+
+/// Runs a callback, if the connection is there and open.
+pub(super) fn call(
+    cx: &mut Context,
+    key: Key,
+    callback: impl FnOnce(&mut dyn Handler, &mut TcpConnection) -> io::Result<()>,
+) {
+    if let Some(call) = mark_dirty(cx, key).and_then(Call::begin) {
+        call.run(cx, key, callback);
+    }
+}
+
+pub(super) fn run_on_open(cx: &mut Context, key: Key) {
+    call(cx, key, |handler, conn| handler.on_open(conn, &mut ()));
+}
+
+pub(super) fn run_on_notify(cx: &mut Context, key: Key, value: Box<dyn Any>) {
+    call(cx, key, |handler, conn| handler.on_notify(conn, &mut (), value));
+}
+
+pub(super) fn run_on_closing(cx: &mut Context, key: Key) {
+    let entry = entry(cx, key);
+    let is_wanted = entry.owner().is_none_or(|owner| !owner.is_gone());
+    let Some(reason) = entry.state.reason().filter(|_| is_wanted).cloned() else { return };
+    if let Some(call) = Call::begin_in_any_phase(entry) {
+        call.run(cx, key, |handler, conn| {
+            handler.on_closing(conn, &mut (), &reason);
+            Ok(())
+        });
+    }
+}
+
+/// Runs `on_close`, and drops the handler.
+pub(super) fn run_on_close(
+    cx: &mut Context,
+    key: Key,
+    mut handler: Box<dyn Handler>,
+    reason: &CloseReason,
+) {
+    let ran = driver::contain(cx, "a handler", |cx| {
+        handler.on_close(&mut TcpConnection { cx, key }, &mut (), reason);
+    });
+    // This is apart, because a drop that panics while another panic unwinds aborts the process.
+    let dropped = driver::contain(cx, "a handler", |_| drop(handler));
+    if ran.and(dropped).is_none() {
+        TcpConnection { cx, key }.state_mut().fail(CloseReason::new(CloseKind::Panicked));
+    }
+}

@@ -1,0 +1,46 @@
+//! Carries out what other threads have put in a connection's mailbox.
+
+use handbell_core::driver::Key;
+use handbell_core::{Context, LoopHandle};
+
+use super::{TcpConnection, call, hand_over, mark_dirty, memory};
+use crate::remote::{Command, Route, Ticket};
+use crate::{CloseKind, CloseReason};
+
+/// The way to a connection that is on `home` under `key`, or on its way there.
+pub(super) fn route(home: LoopHandle, key: Option<Key>) -> Route {
+    Route { home, key, deliver }
+}
+
+/// Carries out the commands up to `last`.
+pub(super) fn deliver(cx: &mut Context, key: Key, last: Ticket) {
+    // The commands for a connection that is about to move wait for its new loop.
+    while let Some(entry) = mark_dirty(cx, key).filter(|entry| !hand_over::is_leaving(entry)) {
+        match entry.mailbox().map(|mailbox| mailbox.next(last)) {
+            Some(Ok(Some(command))) => run(&mut TcpConnection { cx, key }, command),
+            Some(Err(_)) => memory::answer_demand(cx, key),
+            Some(Ok(None)) | None => return,
+        }
+    }
+}
+
+fn run(conn: &mut TcpConnection, command: Command) {
+    match command {
+        Command::Send(sender, _) if !conn.state().accepts(sender) => {
+            memory::mailbox(conn.cx, conn.key).refuse(sender);
+        }
+        Command::Send(_, payload) if payload.unsent().is_empty() => {}
+        // The mailbox has charged the budget for it already.
+        Command::Send(sender, payload) => {
+            conn.queue(sender, 0, |output, _| output.push_payload(payload));
+        }
+        // After a close, that send would have been dropped anyway.
+        Command::OverCap(sender) if !conn.state().accepts(sender) => {}
+        Command::OverCap(_) => conn.state_mut().fail(CloseReason::new(CloseKind::OutputLimit)),
+        Command::Shutdown => conn.shutdown(),
+        Command::Close => conn.close(),
+        Command::Abort => conn.abort(),
+        Command::Notify(value) => call::run_on_notify(conn.cx, conn.key, value),
+        Command::ReleaseHold => conn.state_mut().release_hold(),
+    }
+}

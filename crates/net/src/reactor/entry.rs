@@ -1,0 +1,73 @@
+//! `Entry`: a connection's state machine, beside the things that the machine knows nothing of.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Instant;
+
+use handbell_core::Context;
+use handbell_core::driver::{PostMeter, SocketId};
+
+use super::connect::OnAttempt;
+use super::hand_over::Successor;
+use super::timers::Timer;
+use super::{Handler, Membership};
+use crate::Address;
+use crate::conn::Connection;
+use crate::remote::MailboxReceiver;
+use crate::transport::Transport;
+
+/// A client that follows its connection.
+pub(crate) trait Owner {
+    /// Once this is true, the handler gets only `on_close`.
+    fn is_gone(&self) -> bool;
+    fn opened(&self, now: Instant);
+    fn closed(self: Rc<Self>, cx: &mut Context);
+}
+
+/// It is kept small, since every idle connection costs one.
+pub(super) struct Entry {
+    pub state: Connection,
+    pub transport: Transport,
+    /// `None` while a name is looked up, and in `on_close`.
+    pub socket: Option<SocketId>,
+    /// `None` while it runs, and while a preamble is read.
+    pub handler: Option<Box<dyn Handler>>,
+    pub peer: Address,
+    pub membership: Option<Membership>,
+    /// Counts the posts that its callbacks have made.
+    pub meter: Option<PostMeter>,
+    pub extra: Option<Box<Extra>>,
+    /// It is in the list for the next flush.
+    pub dirty: bool,
+}
+
+/// What most connections lack for most of their life.
+#[derive(Default)]
+pub(super) struct Extra {
+    pub timer: Timer,
+    pub mailbox: Option<MailboxReceiver>,
+    pub on_attempt: Option<OnAttempt>,
+    pub owner: Option<Rc<dyn Owner>>,
+    /// Those that take the connection over, in turn.
+    pub successors: VecDeque<Successor>,
+    /// One of them is on another loop.
+    pub is_moving: bool,
+    /// The `on_close` of a handler that has handed over is running.
+    pub is_changing_handler: bool,
+}
+
+impl Entry {
+    pub fn extra(&mut self) -> &mut Extra {
+        self.extra.get_or_insert_default()
+    }
+
+    #[inline]
+    pub fn mailbox(&mut self) -> Option<&mut MailboxReceiver> {
+        self.extra.as_mut()?.mailbox.as_mut()
+    }
+
+    #[inline]
+    pub fn owner(&self) -> Option<&Rc<dyn Owner>> {
+        self.extra.as_ref()?.owner.as_ref()
+    }
+}

@@ -1,0 +1,162 @@
+//! Gives a connection to another handler, on this loop or on another.
+
+use std::io;
+
+use handbell_core::driver::{self, Key};
+use handbell_core::{Context, LoopHandle};
+
+use super::{Detached, Entry, Handler, TcpConnection, attach, call, entry};
+use crate::conn::Pause;
+use crate::{CloseKind, CloseReason};
+
+type MakeHandler = Box<dyn FnOnce(&mut Context) -> Box<dyn Handler> + Send>;
+
+/// Who takes a connection over.
+pub(super) enum Successor {
+    Here(Box<dyn Handler>),
+    Elsewhere((LoopHandle, MakeHandler)),
+}
+
+impl TcpConnection<'_> {
+    /// Gives the connection to `successor`, with its unread input, queued output and handles, but
+    /// not its timers or a pause. The present handler gets no more input, and then `on_close`. The
+    /// new one gets `on_open`. If TLS has just been started, both wait for the handshake.
+    pub fn hand_over(&mut self, successor: impl Handler + 'static) {
+        self.add_successor(Successor::Here(Box::new(successor)));
+    }
+
+    /// As [`hand_over`](Self::hand_over), to the handler that `make` gives on the loop `target`.
+    /// The present handler's `on_close` gets [`CloseKind::Moved`].
+    ///
+    /// The socket, any TLS session, unread input, queued output and limits all move, and the
+    /// connection stays part of its server. Handles and holds follow it, and keep their order. Its
+    /// timers and pause end, and its [`ConnId`](crate::ConnId) goes stale.
+    ///
+    /// ```
+    /// use handbell::prelude::*;
+    /// use handbell::LoopHandle;
+    /// # struct Player(String);
+    /// # impl Handler for Player {
+    /// #     fn on_message(&mut self, _: &mut TcpConnection, _: &mut (), _: &mut Input) -> io::Result<()> { Ok(()) }
+    /// # }
+    ///
+    /// fn join(conn: &mut TcpConnection, table: &LoopHandle, name: String) -> io::Result<()> {
+    ///     conn.move_to(table, move |_| Player(name))
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If `target` has quit, or the connection is not open, is moving already, or belongs to a
+    /// [`TcpClient`](crate::TcpClient). It then stays as it was. If `target` quits after this call,
+    /// the connection is closed with [`CloseKind::Shutdown`] and an error.
+    pub fn move_to<H: Handler + 'static>(
+        &mut self,
+        target: &LoopHandle,
+        make: impl FnOnce(&mut Context) -> H + Send + 'static,
+    ) -> io::Result<()> {
+        let entry = self.entry();
+        let refusal = if !entry.state.is_open() {
+            "it is not open"
+        } else if entry.owner().is_some() {
+            "it belongs to a TcpClient"
+        } else if entry.extra.as_ref().is_some_and(|extra| extra.is_moving) {
+            "it is moving already"
+        } else if driver::has_quit(target) {
+            return Err(target_has_quit());
+        } else {
+            self.entry_mut().extra().is_moving = true;
+            let make: MakeHandler = Box::new(|cx| Box::new(make(cx)));
+            self.add_successor(Successor::Elsewhere((target.clone(), make)));
+            return Ok(());
+        };
+        let message = format!("cannot move the connection: {refusal}");
+        Err(io::Error::new(io::ErrorKind::InvalidInput, message))
+    }
+
+    fn add_successor(&mut self, successor: Successor) {
+        let entry = self.entry_mut();
+        entry.extra().successors.push_back(successor);
+        entry.state.pause(Pause::HAND_OVER);
+    }
+}
+
+fn target_has_quit() -> io::Error {
+    driver::explain("cannot move the connection", driver::LOOP_CLOSED.into())
+}
+
+/// Whether the next flush takes the connection off this loop.
+pub(super) fn is_leaving(entry: &Entry) -> bool {
+    let next = entry.extra.as_ref().and_then(|extra| extra.successors.front());
+    matches!(next, Some(Successor::Elsewhere(_)))
+        && entry.state.is_open()
+        && !entry.state.is_handshaking()
+}
+
+pub(super) fn end_preamble(_: &mut Entry) {}
+
+/// Lets the next successor take over.
+pub(super) fn run(cx: &mut Context, key: Key) {
+    match entry(cx, key).extra().successors.pop_front().expect("it is paused for one") {
+        Successor::Here(handler) => {
+            release_handler(cx, key, CloseKind::HandedOver);
+            entry(cx, key).handler = Some(handler);
+            call::run_on_open(cx, key);
+        }
+        Successor::Elsewhere((target, make)) if driver::has_quit(&target) => {
+            let reason = CloseReason::because(CloseKind::Shutdown, target_has_quit());
+            TcpConnection { cx, key }.state_mut().close(reason);
+            driver::contain(cx, "a handler", |_| drop(make));
+        }
+        Successor::Elsewhere((target, make)) => depart(cx, key, &target, make),
+    }
+}
+
+/// Runs the present handler's `on_close`, and clears what was its own.
+fn release_handler(cx: &mut Context, key: Key, kind: CloseKind) {
+    let released = entry(cx, key);
+    released.extra().is_changing_handler = true;
+    if let Some(handler) = released.handler.take() {
+        call::run_on_close(cx, key, handler, &CloseReason::new(kind));
+    }
+    let mut conn = TcpConnection { cx, key };
+    let entry = conn.entry_mut();
+    entry.extra().is_changing_handler = false;
+    entry.state.change_handler();
+    if entry.extra().successors.is_empty() {
+        entry.state.resume(Pause::HAND_OVER);
+    }
+}
+
+fn depart(cx: &mut Context, key: Key, target: &LoopHandle, make: MakeHandler) {
+    release_handler(cx, key, CloseKind::Moved);
+    // Handlers that were to follow on this loop cannot have the connection.
+    while let Some(Successor::Here(handler)) = entry(cx, key).extra().successors.pop_front() {
+        entry(cx, key).handler = Some(handler);
+        release_handler(cx, key, CloseKind::Moved);
+    }
+    let mut detached = attach::detach(cx, key, target);
+    detached.membership.iter_mut().for_each(|membership| membership.move_to(target));
+    let mut transit = InTransit(Some(detached));
+    let arrive = move |cx: &mut Context| {
+        let detached = transit.0.take().expect("it arrives once");
+        match driver::contain(cx, "a handler factory", make) {
+            Some(handler) => _ = attach::attach(cx, detached, Some(handler), None),
+            None => detached.abort(&CloseReason::new(CloseKind::Panicked)),
+        }
+    };
+    // If the target has quit in this very moment, the closure is dropped, and with it users' values.
+    driver::contain(cx, "a handler", |_| target.queue_in_loop(arrive));
+}
+
+/// Resets a connection that never arrives.
+struct InTransit(Option<Detached>);
+
+impl Drop for InTransit {
+    fn drop(&mut self) {
+        if let Some(detached) = self.0.take() {
+            let reason = CloseReason::because(CloseKind::Shutdown, target_has_quit());
+            log::warn!("{}: {reason}", detached.peer());
+            detached.abort(&reason);
+        }
+    }
+}

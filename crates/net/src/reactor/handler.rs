@@ -1,0 +1,146 @@
+//! `Handler`: the trait that users implement.
+
+use std::any::Any;
+use std::io;
+
+use handbell_core::LoopState;
+
+use super::{TcpConnection, WithState};
+use crate::{CloseReason, Input, TimerKey};
+
+/// The state of one connection, and what to do when something happens on it.
+///
+/// Each callback gets the handler, the connection, and the loop's state `S`, which is `()` unless
+/// you give it one through [`with_state`](Self::with_state). All run on the connection's loop, one
+/// at a time and never inside another, so nothing here needs a lock or to be `Send`.
+///
+/// An `Err` acts as [`close`](TcpConnection::close), with the error as its reason. A panic resets
+/// the connection. Once it is closing, only [`on_closing`](Self::on_closing) and
+/// [`on_close`](Self::on_close) run.
+///
+/// ```
+/// use handbell::prelude::*;
+///
+/// struct Shout;
+///
+/// impl Handler for Shout {
+///     fn on_message(&mut self, conn: &mut TcpConnection, _: &mut (), input: &mut Input) -> io::Result<()> {
+///         while let Some(line) = input.take_line(1024)? {
+///             conn.send(line.to_ascii_uppercase());
+///             conn.send("\n");
+///         }
+///         Ok(())
+///     }
+/// }
+/// ```
+#[allow(unused_variables)]
+pub trait Handler<S = ()> {
+    /// The connection is established, and any TLS handshake is done.
+    fn on_open(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Bytes have arrived. How a stream is cut into calls is unspecified.
+    ///
+    /// What is left in `input` comes again when more arrives, after
+    /// [`resume_read`](TcpConnection::resume_read), or after the drain if it was left because
+    /// [output was full](TcpConnection::is_output_full).
+    fn on_message(
+        &mut self,
+        conn: &mut TcpConnection,
+        state: &mut S,
+        input: &mut Input,
+    ) -> io::Result<()>;
+
+    /// The peer has ended its output, and `input` is what `on_message` left. The default closes,
+    /// which first writes all that is queued, and gives an error as the reason if input was left. If
+    /// you override it, the connection stays open until you close it or shut it down.
+    fn on_eof(
+        &mut self,
+        conn: &mut TcpConnection,
+        state: &mut S,
+        input: &mut Input,
+    ) -> io::Result<()> {
+        if !input.is_empty() {
+            let message = format!("the peer ended its output {} bytes into a message", input.len());
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
+        }
+        conn.close();
+        Ok(())
+    }
+
+    /// Output has backed up past the high-water mark. This runs again only after a drain.
+    fn on_high_water(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The kernel has taken all the queued output.
+    fn on_write_complete(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// A timer from [`set_timer`](TcpConnection::set_timer) is due.
+    fn on_timer(
+        &mut self,
+        conn: &mut TcpConnection,
+        state: &mut S,
+        key: TimerKey,
+    ) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// A value from [`TcpConnection::notify`] or [`ConnHandle::notify`](crate::ConnHandle::notify)
+    /// has arrived.
+    fn on_notify(
+        &mut self,
+        conn: &mut TcpConnection,
+        state: &mut S,
+        value: Box<dyn Any>,
+    ) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The [idle deadline](crate::Limits::idle_timeout) has passed. The default closes. If the
+    /// connection stays open, the deadline starts again.
+    fn on_idle(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
+        conn.close_as_idle();
+        Ok(())
+    }
+
+    /// The server is shutting down. The default closes. A connection that is still there at the
+    /// server's deadline is reset.
+    ///
+    /// Unless you have paused reading, this comes after the input that had already arrived. A peer
+    /// that has sent nothing yet, or only part of a message, first gets one second to send more.
+    fn on_shutdown(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
+        conn.close();
+        Ok(())
+    }
+
+    /// Nothing more can be sent, because the connection has begun to close or the peer has reset
+    /// it. `on_close` follows when the output has drained, which can take long, so release here
+    /// whatever others are waiting for. `reason` is the one so far.
+    ///
+    /// After a reset, input that had already arrived is still delivered, unless reading is paused
+    /// when this returns.
+    fn on_closing(&mut self, conn: &mut TcpConnection, state: &mut S, reason: &CloseReason) {}
+
+    /// The last call, which every handler gets exactly once. After a failed connect or handshake
+    /// it is the only one. What it sends on `conn` is dropped.
+    ///
+    /// After [`hand_over`](TcpConnection::hand_over) the reason is clean, and the connection lives
+    /// on with the same id: check for [`HandedOver`](crate::CloseKind::HandedOver) before cleaning up.
+    fn on_close(&mut self, conn: &mut TcpConnection, state: &mut S, reason: &CloseReason) {}
+
+    /// Pairs the handler with the state that its callbacks are to be lent. Servers and clients
+    /// take a `Handler<()>`, which the pair is.
+    ///
+    /// The state must have been made for the connection's loop, or every callback panics in place of
+    /// running. [`listen_with_state`](crate::ServerBuilder::listen_with_state) sees to that.
+    fn with_state(self, state: &LoopState<S>) -> WithState<Self, S>
+    where
+        Self: Sized,
+    {
+        WithState::new(self, state.clone())
+    }
+}

@@ -1,0 +1,129 @@
+//! Reports a connection's output and memory to its mailbox, and meets the budget's demands.
+
+use handbell_core::Context;
+use handbell_core::driver::Key;
+
+use super::{Entry, Reactor, commands, entry, mark_dirty};
+use crate::remote::{Demand, MailboxReceiver, Report, Threshold};
+use crate::{CloseKind, CloseReason};
+
+/// Until a turn has allocated this much, the budget hears of it only at the flush. Most output is
+/// gone by then, so most turns never touch the budget's shared counter.
+const HEAVY_TURN: usize = 2 << 20;
+
+/// Counts `bytes` that are being queued or stored, and returns whether to charge them now.
+#[inline]
+pub(super) fn is_heavy_turn(reactor: &mut Reactor, bytes: usize) -> bool {
+    reactor.allocated = reactor.allocated.saturating_add(bytes);
+    reactor.allocated > HEAVY_TURN
+}
+
+/// Counts input that has just been stored.
+pub(super) fn note_allocated(cx: &mut Context, key: Key, bytes: usize) {
+    if is_heavy_turn(Reactor::of(cx), bytes) {
+        charge_early(cx, key, 0);
+    }
+}
+
+/// Charges a connection before the flush, for what it holds and for `coming` bytes more. This is how
+/// a callback that keeps sending meets the budget.
+pub(super) fn charge_early(cx: &mut Context, key: Key, coming: usize) {
+    let entry = entry(cx, key);
+    let has_budget = entry.membership.is_some() && entry.state.accepts(crate::conn::Sender::Hold);
+    if !has_budget || (coming == 0 && !has_something_to_report(entry)) {
+        return;
+    }
+    if publish(cx, key, coming, None) {
+        // Another thread's scan may have chosen this connection, and its post cannot run yet.
+        meet_demand(cx, key);
+        enforce(cx, key, Threshold::Unflushed);
+    }
+}
+
+#[inline]
+pub(super) fn has_something_to_report(entry: &Entry) -> bool {
+    let has_mailbox = entry.extra.as_ref().is_some_and(|extra| extra.mailbox.is_some());
+    has_mailbox || entry.state.holds_buffers() || entry.transport.memory() > 0
+}
+
+pub(super) fn charge_after_flush(cx: &mut Context, key: Key) {
+    let now = cx.now();
+    let entry = entry(cx, key);
+    if entry.state.slack() > 0 {
+        entry.state.trim_soon(now);
+    }
+    let is_watched = entry.membership.is_some() || entry.mailbox().is_some();
+    if is_watched && publish(cx, key, 0, None) && enforce(cx, key, Threshold::Flushed) {
+        // Until some other loop has met its demands, more input could only add to the excess.
+        mark_dirty(cx, key).into_iter().for_each(|entry| entry.state.pause_for_budget(now));
+    }
+}
+
+/// The connection's mailbox, which is made if need be.
+pub(super) fn mailbox(cx: &mut Context, key: Key) -> &mut MailboxReceiver {
+    if entry(cx, key).mailbox().is_none() {
+        publish(cx, key, 0, None);
+    }
+    entry(cx, key).mailbox().expect("publishing makes one")
+}
+
+/// Returns whether the connection's memory has grown.
+fn publish(cx: &mut Context, key: Key, coming: usize, answered: Option<Demand>) -> bool {
+    if entry(cx, key).mailbox().is_none() {
+        let route = commands::route(cx.handle(), Some(key));
+        let entry = entry(cx, key);
+        let budget = entry.membership.as_ref().map(|member| member.group().budget().clone());
+        let mut mailbox = MailboxReceiver::new(route, budget);
+        if let Some(reason) = entry.state.reason().filter(|_| entry.state.is_closed()) {
+            mailbox.close(reason);
+        }
+        entry.extra().mailbox = Some(mailbox);
+    }
+    let entry = entry(cx, key);
+    let state = &entry.state;
+    let mut report = Report {
+        backlog: state.backlog(),
+        max_output: state.limits().max_output,
+        drained: state.is_drained(),
+        usage: state.usage(),
+        slack: state.slack(),
+    };
+    if !state.is_closed() {
+        report.usage.own += entry.transport.memory() + coming;
+    }
+    entry.mailbox().expect("made above").publish(report, answered)
+}
+
+/// Enforces the budget of `key`, and meets the demands on this loop at once. Returns whether the
+/// budget is still overdrawn.
+fn enforce(cx: &mut Context, key: Key, threshold: Threshold) -> bool {
+    let Some(membership) = &entry(cx, key).membership else { return false };
+    let budget = membership.group().budget();
+    let demands = budget.enforce(threshold);
+    if demands.is_empty() {
+        return budget.is_overdrawn();
+    }
+    let (budget, here) = (budget.clone(), cx.handle());
+    for (_, key) in demands.into_iter().filter(|(home, _)| *home == here) {
+        meet_demand(cx, key);
+    }
+    budget.is_overdrawn()
+}
+
+/// Frees what the budget has asked this connection for, if anything. This runs no callback.
+fn meet_demand(cx: &mut Context, key: Key) {
+    let Some(entry) = mark_dirty(cx, key) else { return };
+    let Some(demand) = entry.mailbox().and_then(|mailbox| mailbox.demand()) else { return };
+    match demand {
+        Demand::Trim => entry.state.trim(),
+        Demand::Evict => entry.state.fail(CloseReason::new(CloseKind::BufferBudget)),
+    }
+    publish(cx, key, 0, Some(demand));
+}
+
+/// Meets a demand that came by post. It may free less than the budget expected, as when others
+/// hold the same payloads, so the budget is then enforced again.
+pub(super) fn answer_demand(cx: &mut Context, key: Key) {
+    meet_demand(cx, key);
+    enforce(cx, key, Threshold::Flushed);
+}

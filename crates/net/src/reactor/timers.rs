@@ -1,0 +1,123 @@
+//! Runs all of a connection's deadlines and keyed timers on one loop timer.
+//!
+//! That timer is set again only when a deadline comes sooner than it. When it fires early, it finds
+//! nothing due and is set for the rest, so activity costs no timer operation.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use handbell_core::driver::{self, Key};
+use handbell_core::{Context, TimerId};
+
+use super::call::{call, run_on_notify};
+use super::layer::Notice;
+use super::{Attempt, Reactor, TcpConnection, connect, entry, handshake, mark_dirty, receive};
+use crate::TimerKey;
+use crate::conn::{Expiry, Phase};
+
+/// The most keyed timers that one connection runs in one turn.
+const KEYED_PER_TURN: usize = 256;
+
+#[derive(Clone, Copy, Default)]
+pub(super) enum Timer {
+    #[default]
+    Unset,
+    Set(Instant, TimerId),
+    /// It has fired, and a post is on its way to judge the peer.
+    Judging,
+}
+
+impl TcpConnection<'_> {
+    /// Calls [`on_timer`](crate::Handler::on_timer) with `key` once, `delay` from now, in place of
+    /// any timer with that key. Putting a timer off is cheap enough to do for every message.
+    pub fn set_timer(&mut self, key: TimerKey, delay: Duration) {
+        let due = driver::clock(self.cx).checked_add(delay);
+        self.state_mut().set_timer(key, due);
+    }
+
+    /// Makes sure that the timer with this key does not fire.
+    pub fn cancel_timer(&mut self, key: TimerKey) {
+        self.state_mut().set_timer(key, None);
+    }
+}
+
+/// Starts the deadlines that were waiting for the flush, and makes sure that the timer fires no
+/// later than the first.
+pub(super) fn arm(cx: &mut Context, key: Key, flushed_at: &mut Option<Instant>) {
+    let turn_began = cx.now();
+    let state = &entry(cx, key).state;
+    let is_timed = state.has_deadlines() || state.backlog() > 0 || !state.is_open();
+    let now =
+        if is_timed { *flushed_at.get_or_insert_with(|| driver::clock(cx)) } else { turn_began };
+    let entry = entry(cx, key);
+    if !entry.state.start_deadlines(now) {
+        return;
+    }
+    let Some(due) = entry.state.next_deadline() else { return };
+    match entry.extra().timer {
+        Timer::Judging => return,
+        Timer::Set(set, _) if set <= due => return,
+        Timer::Set(_, old) => cx.cancel(old),
+        Timer::Unset => {}
+    }
+    // It is strictly later, so that a timeout of zero cannot keep a frozen clock's loop busy.
+    let id = cx.run_at(due.max(turn_began + Duration::from_nanos(1)), move |cx| fire(cx, key));
+    super::entry(cx, key).extra().timer = Timer::Set(due, id);
+}
+
+pub(super) fn disarm(cx: &mut Context, key: Key) {
+    let extra = entry(cx, key).extra.as_mut();
+    if let Some(Timer::Set(_, id)) = extra.map(|extra| std::mem::take(&mut extra.timer)) {
+        cx.cancel(id);
+    }
+}
+
+fn fire(cx: &mut Context, key: Key) {
+    let now = cx.now();
+    let Some(fired) = mark_dirty(cx, key) else { return };
+    fired.extra().timer = Timer::Unset;
+    if fired.state.tick(now) {
+        fired.state.trim();
+    }
+    for _ in 0..KEYED_PER_TURN {
+        let Some(timer) = entry(cx, key).state.take_due_timer(now) else { break };
+        call(cx, key, |handler, conn| handler.on_timer(conn, &mut (), timer));
+    }
+    // The post goes behind all that other threads have sent, such as a hold's reply or the result
+    // of a look-up, so that none of it is taken for missing.
+    if entry(cx, key).state.next_peer_deadline().is_some_and(|due| due <= now)
+        && cx.handle().queue_in_loop(move |cx| judge(cx, key, now)).is_ok()
+    {
+        entry(cx, key).extra().timer = Timer::Judging;
+    }
+}
+
+/// Acts on the deadlines that were due at `now`, after a look at what the peer has done meanwhile.
+fn judge(cx: &mut Context, key: Key, now: Instant) {
+    let Some(judged) = mark_dirty(cx, key) else { return };
+    judged.extra().timer = Timer::Unset;
+    look_at_socket(cx, key);
+    let kernel = TcpConnection { cx, key }.kernel_queues();
+    while let Some(expiry) = entry(cx, key).state.expired(now, kernel) {
+        match expiry {
+            Expiry::Connect => connect::end_attempt(cx, key, Attempt::TimedOut),
+            Expiry::Protocol => run_on_notify(cx, key, Box::new(Notice::Deadline)),
+            Expiry::Idle => call(cx, key, |handler, conn| handler.on_idle(conn, &mut ())),
+        }
+    }
+}
+
+/// Does what an event would, since a busy loop may not have come to this socket's yet.
+fn look_at_socket(cx: &mut Context, key: Key) {
+    let conn = TcpConnection { cx, key };
+    let Some(socket) = conn.raw_socket() else { return };
+    if conn.state().phase() == Phase::Connecting {
+        if socket.peer_addr().is_ok() {
+            connect::end_attempt(cx, key, Attempt::Ended);
+        }
+    } else if !conn.state().is_handshaking() {
+        receive::receive_now(cx, key);
+    } else if driver::unread_bytes(socket.as_fd()).is_ok_and(|unread| unread > 0) {
+        handshake::enqueue(Reactor::of(cx), key);
+    }
+}

@@ -1,0 +1,132 @@
+//! The first half of the flush: one write for each connection that has output.
+
+use std::iter;
+use std::os::fd::AsFd;
+
+use handbell_core::driver::{self, Io, Key};
+
+use super::{Entry, Reactor};
+use crate::buffer::{Output, Pool};
+use crate::stats::Counters;
+
+/// The most of a file that one connection is sent in one turn.
+const FILE_CHUNK: usize = 1 << 20;
+
+pub(super) fn write_all(reactor: &mut Reactor, io: &mut Io, keys: &[Key]) {
+    let Reactor { table, arena, outputs, scratch, counters, .. } = reactor;
+    let together = io.batch().0.is_worthwhile(keys.len());
+    for &key in keys {
+        let Some(entry) = table.entries.get_mut(key) else { continue };
+        if !entry.transport.is_plain() && entry.state.can_write() {
+            encode(entry, arena, outputs);
+        }
+        match (next_write(entry, arena), entry.socket) {
+            (Write::One(bytes), Some(socket)) if !together => {
+                let (offered, outcome) =
+                    (bytes.len(), driver::send(io.sockets()[socket].as_fd(), bytes));
+                counters.sent.add(entry.state.written(offered, outcome) as u64);
+            }
+            (Write::One(_) | Write::Many, Some(_)) => {
+                scratch.keys.push(key);
+                continue;
+            }
+            _ => {}
+        }
+        finish(entry, io, arena, outputs, counters);
+    }
+    if !scratch.keys.is_empty() {
+        write_together(reactor, io);
+    }
+}
+
+/// What a connection has to write from memory.
+enum Write<'a> {
+    Nothing,
+    One(&'a [u8]),
+    Many,
+}
+
+#[inline]
+fn next_write<'a>(entry: &'a Entry, arena: &'a [u8]) -> Write<'a> {
+    match entry.state.output().filter(|_| entry.state.can_write()) {
+        None => Write::Nothing,
+        Some(output) if !output.wire().is_empty() => Write::One(output.wire()),
+        Some(output) if !entry.transport.is_plain() || output.file().is_some() => Write::Nothing,
+        Some(output) => output.as_one_slice(arena).map_or(Write::Many, Write::One),
+    }
+}
+
+/// Makes the writes of `scratch.keys` as one batch.
+fn write_together(reactor: &mut Reactor, io: &mut Io) {
+    let Reactor { table, arena, outputs, scratch, counters, .. } = reactor;
+    let (batch, sockets) = io.batch();
+    let mut sends = batch.sends();
+    for entry in scratch.keys.iter().map(|&key| &table.entries[key]) {
+        let socket = sockets[entry.socket.expect("it is connected")].as_fd();
+        let output = entry.state.output().expect("it has output");
+        scratch.offered.push(match output.wire() {
+            [] => sends.push(socket, output.slices(arena)),
+            wire => sends.push(socket, iter::once(wire)),
+        });
+    }
+    sends.submit(&mut scratch.outcomes);
+
+    let outcomes = scratch.offered.drain(..).zip(scratch.outcomes.drain(..));
+    for (key, (offered, outcome)) in scratch.keys.drain(..).zip(outcomes) {
+        let entry = &mut table.entries[key];
+        counters.sent.add(entry.state.written(offered, outcome) as u64);
+        finish(entry, io, arena, outputs, counters);
+    }
+}
+
+/// Has the transport make wire bytes, and end its stream if the output is complete.
+fn encode(entry: &mut Entry, arena: &[u8], outputs: &mut Pool<Output>) {
+    let Entry { state, transport, .. } = entry;
+    if transport.can_encode(state.output())
+        && let Some(Err(reason)) = state.encode(outputs, |output| transport.encode(output, arena))
+    {
+        state.fail(reason);
+    }
+    seal_if_ready(entry, outputs);
+}
+
+#[inline]
+pub(super) fn seal_if_ready(entry: &mut Entry, outputs: &mut Pool<Output>) {
+    let Entry { state, transport, .. } = entry;
+    if state.is_ready_to_seal() && state.seal() && !transport.is_plain() {
+        state.encode(outputs, |output| transport.finish(output));
+    }
+}
+
+/// Whether the flush stopped short of a full kernel, at a file or at its own limit.
+pub(super) fn has_more_to_write(entry: &Entry) -> bool {
+    let Entry { state, transport, .. } = entry;
+    let is_sendable = |output: &Output| transport.is_plain() || !output.wire().is_empty();
+    state.can_write()
+        && (state.output().is_some_and(is_sendable) || transport.can_encode(state.output()))
+}
+
+/// Sends a file if that is next, and leaves the connection owning whatever is still queued.
+#[inline]
+fn finish(
+    entry: &mut Entry,
+    io: &Io,
+    arena: &[u8],
+    outputs: &mut Pool<Output>,
+    counters: &Counters,
+) {
+    let state = &mut entry.state;
+    if let Some(file) = state.output().and_then(Output::file)
+        && let Some(socket) =
+            entry.socket.filter(|_| entry.transport.is_plain() && state.can_write())
+    {
+        let len = file.next_len(FILE_CHUNK);
+        let sent =
+            driver::send_file(io.sockets()[socket].as_fd(), &file.file, file.range.start, len);
+        let sent = sent.and_then(|sent| file.check(sent));
+        counters.sent.add(state.written(len, sent) as u64);
+    }
+    let before = state.backlog();
+    state.flushed(arena, outputs);
+    counters.change_queued(before, state.backlog());
+}

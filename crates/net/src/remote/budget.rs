@@ -1,0 +1,153 @@
+//! `Budget`: the bound on all of a server's buffers, and who pays when it is passed.
+//!
+//! Every connection that holds memory shows how much in its mailbox. So whichever thread takes the
+//! total past the limit can choose the largest holders at once, without waiting for their loops.
+
+use std::cmp::Reverse;
+use std::sync::{Arc, Weak};
+
+use handbell_core::LoopHandle;
+use handbell_core::driver::Key;
+use parking_lot::Mutex;
+use slab::Slab;
+
+use super::Demand;
+use super::mailbox::Mailbox;
+use crate::buffer::{Ledger, Usage};
+
+/// A scan frees this fraction of the limit beyond the excess. That keeps scans rare, so evicting
+/// many holders takes linear time.
+const HEADROOM_DIVISOR: usize = 32;
+/// See [`Threshold::Unflushed`].
+const LEAST_ALLOWANCE: usize = 4 << 20;
+
+/// The total at which the budget is enforced.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Threshold {
+    /// The limit itself, for what a flush has left.
+    Flushed,
+    /// A quarter more, and at least 4 MiB more, for output that the kernel may be about to take.
+    Unflushed,
+}
+
+pub(super) struct HolderId(usize);
+
+pub(crate) struct Budget {
+    limit: usize,
+    ledger: Ledger,
+    /// The bytes that demands are expected to give back, once their loops get to them.
+    expected: Ledger,
+    holders: Mutex<Slab<Weak<Mailbox>>>,
+}
+
+/// One connection, as a scan found it.
+struct Holder {
+    mailbox: Arc<Mailbox>,
+    usage: Usage,
+    slack: usize,
+    demand: Option<Demand>,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Self {
+        let (ledger, expected) = Default::default();
+        Self { limit, ledger, expected, holders: Mutex::default() }
+    }
+
+    #[inline]
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub(super) fn expected(&self) -> &Ledger {
+        &self.expected
+    }
+
+    pub(super) fn add_holder(&self, mailbox: &Arc<Mailbox>) -> HolderId {
+        HolderId(self.holders.lock().insert(Arc::downgrade(mailbox)))
+    }
+
+    pub(super) fn remove_holder(&self, holder: HolderId) {
+        self.holders.lock().remove(holder.0);
+    }
+
+    fn bytes_at(&self, threshold: Threshold) -> usize {
+        match threshold {
+            Threshold::Flushed => self.limit,
+            Threshold::Unflushed => self.limit.saturating_add(LEAST_ALLOWANCE.max(self.limit / 4)),
+        }
+    }
+
+    /// What will be held once every demand has been met.
+    fn remaining(&self) -> usize {
+        self.ledger.total().saturating_sub(self.expected.total())
+    }
+
+    /// Whether far too much is held right now, as when a blocked loop has yet to meet its demands.
+    pub fn is_overdrawn(&self) -> bool {
+        self.ledger.total() > self.bytes_at(Threshold::Unflushed)
+    }
+
+    /// If the total is past `threshold`, makes demands that bring it under the limit. Returns where
+    /// those connections are, so that a loop can meet the demands on its own at once.
+    #[inline]
+    pub fn enforce(&self, threshold: Threshold) -> Vec<(LoopHandle, Key)> {
+        if self.remaining() > self.bytes_at(threshold) { self.scan(threshold) } else { Vec::new() }
+    }
+
+    #[cold]
+    fn scan(&self, threshold: Threshold) -> Vec<(LoopHandle, Key)> {
+        let registered = self.holders.lock();
+        // Another thread may have made its demands while this one waited for the lock.
+        if self.remaining() <= self.bytes_at(threshold) {
+            return Vec::new();
+        }
+        let mut holders: Vec<_> =
+            registered.iter().filter_map(|(_, mailbox)| Holder::read(mailbox.upgrade()?)).collect();
+        let mut excess =
+            self.remaining().saturating_sub(self.limit - self.limit / HEADROOM_DIVISOR);
+        let mut places = Vec::new();
+        let mut demand = |holder: &Holder, demand, expected| {
+            holder.mailbox.demand(self, demand, expected);
+            let route = &holder.mailbox.state.lock().route;
+            places.extend(route.key.map(|key| (route.home.clone(), key)));
+        };
+
+        // Memory that is mostly empty goes first, since nobody loses anything by that.
+        for holder in holders.iter().filter(|holder| holder.slack > 0 && holder.demand.is_none()) {
+            demand(holder, Demand::Trim, holder.slack);
+            excess = excess.saturating_sub(holder.slack);
+        }
+        let share = self.share_of(&holders);
+        holders.retain(|holder| holder.demand != Some(Demand::Evict));
+        holders.sort_by_cached_key(|holder| Reverse(share(holder).saturating_sub(holder.slack)));
+        for holder in &holders {
+            if excess == 0 {
+                break;
+            }
+            demand(holder, Demand::Evict, share(holder));
+            excess = excess.saturating_sub(share(holder).saturating_sub(holder.slack));
+        }
+        places
+    }
+
+    /// How much of the total each holder answers for. The payloads that count once are divided
+    /// among their holders, in proportion to how much of them each has queued.
+    fn share_of(&self, holders: &[Holder]) -> impl Fn(&Holder) -> usize + use<> {
+        let sum = holders.iter().fold(Usage::default(), |sum, holder| sum + holder.usage);
+        let stored = self.ledger.total().saturating_sub(sum.own).min(sum.shared);
+        let ratio = stored as f64 / sum.shared.max(1) as f64;
+        move |holder| holder.usage.own + (holder.usage.shared as f64 * ratio) as usize
+    }
+}
+
+impl Holder {
+    /// `None` if it holds nothing.
+    fn read(mailbox: Arc<Mailbox>) -> Option<Self> {
+        let state = mailbox.state.lock();
+        let (usage, slack) = (state.usage(), state.report.slack);
+        let demand = state.demand.map(|(demand, _)| demand);
+        drop(state);
+        (usage != Usage::default()).then_some(Self { mailbox, usage, slack, demand })
+    }
+}

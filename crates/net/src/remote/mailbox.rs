@@ -1,0 +1,217 @@
+//! `Mailbox`: the commands that wait for a connection, and what its loop last reported of it.
+//!
+//! A command stays in the mailbox, and the post to the loop only says that it is there. So commands
+//! keep their order even when the connection moves to another loop. Each has a post of its own, so
+//! they also keep their place among a thread's other posts.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use handbell_core::driver::Key;
+use handbell_core::{Context, LoopHandle};
+use parking_lot::{Condvar, Mutex};
+
+use super::{Budget, Threshold};
+use crate::buffer::{PIECE_OVERHEAD, QueuedPayload, Usage};
+use crate::conn::Sender;
+use crate::{CloseKind, CloseReason, Payload};
+
+/// The memory of a send beyond its bytes: its command, its post, and the allocator's rounding.
+const SEND_OVERHEAD: usize = 192;
+
+/// What a handle asks of its connection.
+pub(crate) enum Command {
+    Send(Sender, QueuedPayload),
+    /// This sender's send was refused, because output is past its cap.
+    OverCap(Sender),
+    Shutdown,
+    Close,
+    Abort,
+    Notify(Box<dyn Any + Send>),
+    ReleaseHold,
+}
+
+/// What the budget asks of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(crate) enum Demand {
+    Trim,
+    Evict,
+}
+
+/// Numbers a mailbox's commands in order.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(crate) struct Ticket(u64);
+
+impl Ticket {
+    /// Comes before every command.
+    pub const NONE: Self = Self(0);
+    /// Comes after every command.
+    pub const ALL: Self = Self(u64::MAX);
+}
+
+/// Where a connection is, and how to have its loop look in the mailbox.
+pub(crate) struct Route {
+    pub home: LoopHandle,
+    /// `None` while the connection is on its way to `home`. It looks in the mailbox on arrival.
+    pub key: Option<Key>,
+    /// Carries out any demand, and the commands up to a ticket.
+    pub deliver: fn(&mut Context, Key, Ticket),
+}
+
+/// A connection's output and memory, as of its last flush.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Report {
+    pub backlog: usize,
+    pub max_output: usize,
+    /// The kernel has taken all the output.
+    pub drained: bool,
+    pub usage: Usage,
+    /// How much of that memory a trim would give back.
+    pub slack: usize,
+}
+
+pub(super) struct Mailbox {
+    pub(super) state: Mutex<MailboxState>,
+    /// Signalled when the output has drained or the connection has ended.
+    pub(super) changed: Condvar,
+    pub(super) budget: Option<Arc<Budget>>,
+}
+
+pub(super) struct MailboxState {
+    pub route: Route,
+    pub commands: VecDeque<(Ticket, Command)>,
+    last_ticket: Ticket,
+    /// The weight and the memory of the sends among `commands`.
+    pub in_flight: (usize, Usage),
+    pub report: Report,
+    /// What the budget has asked for, and how much it expects that to give back.
+    pub demand: Option<(Demand, usize)>,
+    /// Why sends are being dropped, if they are. A hold can send for longer than a plain handle, so
+    /// each [`Sender`] has its own reason. After one dropped send every later one must be dropped
+    /// too, or the stream would have a hole.
+    pub refusals: [Option<CloseReason>; 2],
+    /// Why the connection ended.
+    pub reason: Option<CloseReason>,
+}
+
+/// The weight and the memory of a send while it is in a mailbox.
+pub(super) fn cost(payload: &QueuedPayload) -> (usize, Usage) {
+    let overhead = Usage { own: SEND_OVERHEAD, shared: 0 };
+    (payload.unsent().len() + PIECE_OVERHEAD, payload.usage() + overhead)
+}
+
+impl MailboxState {
+    fn check(&self, sender: Option<Sender>) -> Result<(), CloseReason> {
+        let refusal = sender.and_then(|sender| self.refusals[sender as usize].as_ref());
+        self.reason.as_ref().or(refusal).cloned().map_or(Ok(()), Err)
+    }
+
+    /// Has the loop look in the mailbox, as far as `ticket`.
+    fn wake(&self, ticket: Ticket) -> Result<(), CloseReason> {
+        let Route { ref home, key: Some(key), deliver } = self.route else { return Ok(()) };
+        let posted = home.queue_in_loop(move |cx| deliver(cx, key, ticket));
+        posted.map_err(|quit| CloseReason::because(CloseKind::Shutdown, quit.into()))
+    }
+
+    /// Reserves the place of the next command, which the caller must then push.
+    fn next_ticket(&mut self) -> Result<Ticket, CloseReason> {
+        self.check(None)?;
+        self.last_ticket.0 += 1;
+        self.wake(self.last_ticket).map(|()| self.last_ticket)
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.report.usage + self.in_flight.1
+    }
+}
+
+impl Mailbox {
+    pub fn new(route: Route, budget: Option<Arc<Budget>>) -> Self {
+        let state = MailboxState {
+            route,
+            commands: VecDeque::new(),
+            last_ticket: Ticket::NONE,
+            in_flight: Default::default(),
+            report: Report::default(),
+            demand: None,
+            refusals: [None, None],
+            reason: None,
+        };
+        Self { state: Mutex::new(state), changed: Condvar::new(), budget }
+    }
+
+    /// Records that the connection's own memory has gone from `before` to `after`.
+    pub fn charge(&self, before: usize, after: usize) {
+        if let Some(budget) = &self.budget {
+            budget.ledger().change(before, after);
+        }
+    }
+
+    /// Queues a command that is not a send.
+    pub fn post(&self, command: Command) -> Result<(), CloseReason> {
+        // A refused command is dropped after this guard, since it may hold a handle to this mailbox.
+        let mut state = self.state.lock();
+        let ticket = state.next_ticket()?;
+        state.commands.push_back((ticket, command));
+        Ok(())
+    }
+
+    pub fn send(&self, sender: Sender, payload: Payload) -> Result<(), CloseReason> {
+        let payload = QueuedPayload::new(payload, self.budget.as_deref().map(Budget::ledger));
+        let mut state = self.state.lock();
+        state.check(Some(sender))?;
+        let ticket = state.next_ticket()?;
+        if state.in_flight.0 + state.report.backlog > state.report.max_output {
+            state.commands.push_back((ticket, Command::OverCap(sender)));
+            state.refusals[sender as usize] = Some(CloseReason::new(CloseKind::OutputLimit));
+            return state.check(Some(sender));
+        }
+        let (weight, usage) = cost(&payload);
+        state.in_flight = (state.in_flight.0 + weight, state.in_flight.1 + usage);
+        state.commands.push_back((ticket, Command::Send(sender, payload)));
+        self.charge(0, usage.own);
+        drop(state);
+        if let Some(budget) = &self.budget {
+            budget.enforce(Threshold::Unflushed);
+        }
+        Ok(())
+    }
+
+    /// Makes a demand for the budget, which expects it to give back `expected` bytes.
+    pub fn demand(&self, budget: &Budget, demand: Demand, mut expected: usize) {
+        let mut state = self.state.lock();
+        if state.reason.is_some() || state.demand.is_some_and(|(made, _)| made >= demand) {
+            return;
+        }
+        if demand == Demand::Evict {
+            // The loop may be slow to answer, and this much can be freed without it.
+            state.commands.retain(|(_, command)| !matches!(command, Command::Send(..)));
+            state.commands.shrink_to_fit();
+            let (_, freed) = std::mem::take(&mut state.in_flight);
+            self.charge(freed.own, 0);
+            expected = expected.saturating_sub(freed.own);
+            for refusal in &mut state.refusals {
+                refusal.get_or_insert(CloseReason::new(CloseKind::BufferBudget));
+            }
+        }
+        let before = state.demand.replace((demand, expected));
+        budget.expected().change(before.map_or(0, |(_, bytes)| bytes), expected);
+        // A loop that has quit frees its connections anyway.
+        let _ = state.wake(Ticket::NONE);
+    }
+
+    pub fn close_reason(&self) -> Option<CloseReason> {
+        self.state.lock().reason.clone()
+    }
+
+    /// Blocks until there is no output, or no connection. It fails if any send was dropped.
+    pub fn wait_until_drained(&self, sender: Sender) -> Result<(), CloseReason> {
+        let mut state = self.state.lock();
+        assert!(!state.route.home.is_in_loop_thread(), "a loop cannot wait for its own connection");
+        while state.reason.is_none() && (state.in_flight.0 > 0 || !state.report.drained) {
+            self.changed.wait(&mut state);
+        }
+        state.check(Some(sender))
+    }
+}

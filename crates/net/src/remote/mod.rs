@@ -1,0 +1,13 @@
+//! What other threads can see of a connection and do to it. All of it goes through one `Mailbox`.
+
+mod budget;
+mod handle;
+mod hold;
+mod mailbox;
+mod receiver;
+
+pub(crate) use budget::{Budget, Threshold};
+pub use handle::{ConnClosed, ConnHandle};
+pub use hold::Hold;
+pub(crate) use mailbox::{Command, Demand, Report, Route, Ticket};
+pub(crate) use receiver::MailboxReceiver;

@@ -1,0 +1,133 @@
+//! `MailboxReceiver`: the connection's own end of its mailbox.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::budget::HolderId;
+use super::mailbox::{Mailbox, cost};
+use super::{Budget, Command, ConnHandle, Demand, Report, Route, Ticket};
+use crate::conn::Sender;
+use crate::{CloseKind, CloseReason};
+
+/// An empty mailbox keeps room for this many commands.
+const KEPT_CAPACITY: usize = 16;
+
+/// A connection gets one with its first handle, or when it first holds memory that a budget counts.
+pub(crate) struct MailboxReceiver {
+    mailbox: Arc<Mailbox>,
+    holder: Option<HolderId>,
+    /// What the mailbox has, unless that has changed since. It saves a lock in most turns.
+    published: Option<Report>,
+}
+
+impl MailboxReceiver {
+    pub fn new(route: Route, budget: Option<Arc<Budget>>) -> Self {
+        let mailbox = Arc::new(Mailbox::new(route, budget));
+        let holder = mailbox.budget.as_ref().map(|budget| budget.add_holder(&mailbox));
+        Self { mailbox, holder, published: None }
+    }
+
+    pub fn handle(&self) -> ConnHandle {
+        ConnHandle::new(self.mailbox.clone())
+    }
+
+    pub fn set_route(&mut self, route: Route) {
+        self.mailbox.state.lock().route = route;
+    }
+
+    /// What the budget asks for. It stands until it is [answered](Self::publish).
+    pub fn demand(&self) -> Option<Demand> {
+        self.mailbox.state.lock().demand.map(|(demand, _)| demand)
+    }
+
+    /// Takes the next command, unless it is past `last`. A demand comes before any command, since
+    /// an eviction has dropped sends, and a later close must not hide that.
+    pub fn next(&mut self, last: Ticket) -> Result<Option<Command>, Demand> {
+        let mut state = self.mailbox.state.lock();
+        if let Some((demand, _)) = state.demand {
+            return Err(demand);
+        }
+        if state.commands.front().is_none_or(|&(ticket, _)| ticket > last) {
+            return Ok(None);
+        }
+        let command = state.commands.pop_front().map(|(_, command)| command);
+        if state.commands.capacity() > KEPT_CAPACITY.max(4 * state.commands.len()) {
+            let room = KEPT_CAPACITY.max(2 * state.commands.len());
+            state.commands.shrink_to(room);
+        }
+        if let Some(Command::Send(_, payload)) = &command {
+            // The send goes on counting, as the connection's own, until the next report.
+            let (weight, usage) = cost(payload);
+            state.in_flight.0 -= weight;
+            state.in_flight.1 -= usage;
+            state.report.backlog += weight;
+            state.report.usage += usage;
+            state.report.drained = false;
+            self.published = None;
+        }
+        Ok(command)
+    }
+
+    /// Drops every later send of `sender`, because one has just been dropped.
+    pub fn refuse(&mut self, sender: Sender) {
+        let refusals = &mut self.mailbox.state.lock().refusals;
+        refusals[sender as usize].get_or_insert(CloseReason::new(CloseKind::Closed));
+    }
+
+    /// Makes threads that wait for a drain wait for a send that the loop itself has just made.
+    #[inline]
+    pub fn note_send(&mut self) {
+        if self.published.take_if(|report| report.drained).is_some() {
+            self.mailbox.state.lock().report.drained = false;
+        }
+    }
+
+    /// Shows `report` to other threads and the budget, and returns whether the memory has grown.
+    /// `answered` is the demand, if any, that the report already reflects.
+    pub fn publish(&mut self, report: Report, answered: Option<Demand>) -> bool {
+        if self.published.replace(report) == Some(report) && answered.is_none() {
+            return false;
+        }
+        let mut state = self.mailbox.state.lock();
+        let before = mem::replace(&mut state.report, report).usage;
+        self.mailbox.charge(before.own, report.usage.own);
+        if let Some((_, expected)) = state.demand.take_if(|(made, _)| Some(*made) <= answered) {
+            self.forget_expected(expected);
+        }
+        drop(state);
+        if report.drained {
+            self.mailbox.changed.notify_all();
+        }
+        report.usage.own > before.own || report.usage.shared > before.shared
+    }
+
+    fn forget_expected(&self, bytes: usize) {
+        if let Some(budget) = &self.mailbox.budget {
+            budget.expected().change(bytes, 0);
+        }
+    }
+
+    /// Tells the handles that the connection has ended, and takes it out of the budget. The result
+    /// owns the commands that were waiting, among which are users' values.
+    pub fn close(&mut self, reason: &CloseReason) -> impl Sized + use<> {
+        let mut state = self.mailbox.state.lock();
+        state.reason.get_or_insert_with(|| reason.clone());
+        self.mailbox.charge(state.usage().own, 0);
+        (state.report, state.in_flight) = Default::default();
+        self.forget_expected(state.demand.take().map_or(0, |(_, expected)| expected));
+        let commands = mem::take(&mut state.commands);
+        drop(state);
+        self.mailbox.changed.notify_all();
+        if let Some((budget, holder)) = self.mailbox.budget.as_ref().zip(self.holder.take()) {
+            budget.remove_holder(holder);
+        }
+        commands
+    }
+}
+
+impl Drop for MailboxReceiver {
+    /// This matters for a connection that its loop has dropped without `on_close`.
+    fn drop(&mut self) {
+        self.close(&CloseReason::new(CloseKind::Shutdown));
+    }
+}

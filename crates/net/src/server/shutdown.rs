@@ -1,0 +1,64 @@
+//! How a server stops: its listeners close, its connections finish, and then its loops' jobs do.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use handbell_core::driver::{self, DropGuard};
+use handbell_core::{Context, LoopHandle};
+
+use super::listeners::Listeners;
+use crate::conn::ShutdownPlan;
+use crate::reactor::{Group, GroupListener};
+
+/// How long a peer gets to send its first request, or the rest of one that it has begun.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Tells every loop of `group` to finish its connections within `deadline`.
+pub(super) fn shut_down(group: &Arc<Group>, deadline: Duration) {
+    for target in group.all_loops() {
+        let group = group.clone();
+        // A loop that has quit has no connections.
+        let _ = target.queue_in_loop(move |cx| {
+            let deadline = driver::clock(cx).checked_add(deadline);
+            group.shut_down(cx, ShutdownPlan { deadline, grace: GRACE });
+        });
+    }
+}
+
+/// Follows a server's group of connections.
+pub(super) struct Supervisor {
+    pub listeners: Arc<Listeners>,
+    /// The server has stopped when the last clone of this is dropped.
+    pub running: Arc<DropGuard>,
+}
+
+impl GroupListener for Supervisor {
+    fn vacancy(&self) {
+        self.listeners.note_vacancy();
+    }
+
+    fn ended(&self, loops: Vec<LoopHandle>, plan: Option<ShutdownPlan>) {
+        let Some(plan) = plan else { return };
+        for target in loops {
+            let running = self.running.clone();
+            let _ = target.queue_in_loop(move |cx| keep_until_jobs_are_done(cx, running, plan));
+        }
+    }
+}
+
+/// A job can outlive the connection that began it, and the process should not end in its middle.
+fn keep_until_jobs_are_done(cx: &mut Context, running: Arc<DropGuard>, plan: ShutdownPlan) {
+    if !driver::has_jobs(cx) {
+        return;
+    }
+    let running = Rc::new(Cell::new(Some(running)));
+    let at_deadline = running.clone();
+    let timer =
+        plan.deadline.map(|deadline| cx.run_at(deadline, move |_| drop(at_deadline.take())));
+    driver::after_jobs(cx, move |cx| {
+        drop(running.take());
+        timer.into_iter().for_each(|timer| cx.cancel(timer));
+    });
+}
