@@ -1,5 +1,6 @@
 //! Reads the command line, runs the chosen workloads, and prints and saves their figures.
 
+mod callgrind;
 mod chart;
 mod goal;
 mod local;

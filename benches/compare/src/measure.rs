@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use load::{Client, Pace, Traffic};
 
+use crate::callgrind::{self, Profile};
 use crate::local::Local;
 use crate::outcome::{Figures, Outcome, Sample, Unit};
 use crate::program::Program;
@@ -18,6 +19,9 @@ const WARM_UP: Duration = Duration::from_millis(100);
 /// Before each round, to refill the caches that the entrant before has used.
 const RUN_UP: Duration = Duration::from_millis(10);
 const COUNTING_TIME: Duration = Duration::from_secs(1);
+/// The round trips of the two runs under callgrind. Starting and stopping cost the same in both.
+const SHORT_RUN: usize = 1000;
+const LONG_RUN: usize = 3000;
 
 #[derive(Clone, Copy)]
 pub struct Method {
@@ -78,6 +82,7 @@ pub fn run<'a>(stage: &Stage, method: Method, workload: &'a Workload) -> Outcome
         Measure::Speed | Measure::Growth => shuffled_rounds(stage, method, &workload.entrants),
         Measure::Memory => each(resident_bytes),
         Measure::Syscalls => each(syscalls),
+        Measure::Instructions => each(instructions),
     };
     Outcome { workload, figures }
 }
@@ -136,4 +141,24 @@ fn syscalls(stage: &Stage, entrant: &Entrant) -> Result<Figures> {
     let tally = pair.client.round(COUNTING_TIME, Pace::FlatOut);
     let calls = counter.finish().context("cannot count system calls")?;
     Ok(Figures::Count(calls as f64 / tally?.messages as f64, Unit::Syscalls(tool)))
+}
+
+/// The instructions that a long run takes beyond a short one, per round trip.
+fn instructions(stage: &Stage, entrant: &Entrant) -> Result<Figures> {
+    if !callgrind::is_installed() {
+        return Ok(Figures::NoValgrind);
+    }
+    let total = |round_trips| {
+        let profile = Profile::new()?;
+        let Some(server) = stage.start_profiled(entrant.program, entrant.traffic, &profile)? else {
+            return Ok(None);
+        };
+        load::round_trips(server.target.address, round_trips)?;
+        server.process.terminate()?;
+        profile.instructions().map(Some)
+    };
+    let (Some(short), Some(long)) = (total(SHORT_RUN)?, total(LONG_RUN)?) else {
+        return Ok(Figures::Missing);
+    };
+    Ok(Figures::Count((long - short) / (LONG_RUN - SHORT_RUN) as f64, Unit::Instructions))
 }

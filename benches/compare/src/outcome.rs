@@ -47,6 +47,7 @@ impl Sample {
 pub enum Unit {
     ResidentBytes,
     Syscalls(Tool),
+    Instructions,
 }
 
 /// What came of one entrant.
@@ -54,6 +55,7 @@ pub enum Figures {
     Rounds(Vec<Sample>),
     Count(f64, Unit),
     Missing,
+    NoValgrind,
     Failed(Error),
 }
 

@@ -5,13 +5,14 @@ use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use load::Core;
 
 const START_TIME: Duration = Duration::from_secs(10);
+const STOP_TIME: Duration = Duration::from_secs(20);
 /// Enough for a server to finish its turn and sleep. The kernel updates its CPU clock then.
 const SETTLE_TIME: Duration = Duration::from_millis(2);
 
@@ -73,6 +74,18 @@ impl Process {
         let address: SocketAddr = self.line_with("listening on ")?.trim().parse()?;
         ensure!(address.ip().is_loopback(), "{address} is not a loopback address");
         Ok(address)
+    }
+
+    /// Asks it to end, and waits until it has. Unlike a drop, this lets it write its files first.
+    pub fn terminate(mut self) -> Result<()> {
+        // SAFETY: the call takes no pointer, and the id is of a child that has not been reaped.
+        unsafe { libc::kill(self.id() as libc::pid_t, libc::SIGTERM) };
+        let deadline = Instant::now() + STOP_TIME;
+        while self.child.0.try_wait()?.is_none() {
+            ensure!(Instant::now() < deadline, "it did not end within {STOP_TIME:?} of SIGTERM");
+            thread::sleep(SETTLE_TIME);
+        }
+        Ok(())
     }
 
     /// The CPU time of all its threads, in user space and in the kernel, once it has gone quiet.

@@ -9,7 +9,6 @@ use crate::outcome::{Figures, Outcome, Sample, Unit};
 use crate::stage::Stage;
 use crate::stats::Estimate;
 use crate::syscalls::Tool;
-use crate::workloads::Measure;
 
 /// The machine, the method, and how to read the tables.
 pub fn preamble(stage: &Stage, method: Method) -> String {
@@ -43,11 +42,10 @@ pub fn preamble(stage: &Stage, method: Method) -> String {
 
 /// One workload's figures.
 pub fn details(outcome: &Outcome) -> String {
-    let header: &[_] = match outcome.workload.measure {
-        Measure::Speed | Measure::Growth => {
-            &["", "CPU µs/message", "Messages/s", "p99 µs", "Cores busy", "Client idle", "Ratio"]
-        }
-        Measure::Memory | Measure::Syscalls => &["", "Measured"],
+    let header: &[_] = if outcome.workload.measure.is_count() {
+        &["", "Measured"]
+    } else {
+        &["", "CPU µs/message", "Messages/s", "p99 µs", "Cores busy", "Client idle", "Ratio"]
     };
     let mut failures = String::new();
     let rows = outcome.entrants().map(|(entrant, figures)| {
@@ -69,6 +67,7 @@ pub fn details(outcome: &Outcome) -> String {
             }
             Figures::Count(count, unit) => row.push(counted(*count, *unit)),
             Figures::Missing => row.push("missing".to_owned()),
+            Figures::NoValgrind => row.push("not measured: valgrind is not installed".to_owned()),
             Figures::Failed(error) => {
                 row.push("failed".to_owned());
                 failures += &format!("\n{} failed: {error:#}\n", entrant.label);
@@ -89,9 +88,7 @@ pub fn goals(outcomes: &[Outcome]) -> String {
                 let measured = outcome.measured(goal, figures);
                 let (goal_text, figure) = match figures {
                     Figures::Count(count, unit) => (goal.to_string(), counted(*count, *unit)),
-                    _ if outcome.workload.measure == Measure::Memory => {
-                        (goal.to_string(), String::new())
-                    }
+                    _ if outcome.workload.measure.is_count() => (goal.to_string(), String::new()),
                     _ => (
                         format!("{goal} {}", entrant.label),
                         measured.map_or(String::new(), |ratio| ratio.to_string()),
@@ -112,6 +109,7 @@ pub fn goals(outcomes: &[Outcome]) -> String {
 fn counted(count: f64, unit: Unit) -> String {
     match unit {
         Unit::ResidentBytes => format!("{} resident bytes", grouped(count)),
+        Unit::Instructions => format!("{} user-space instructions", grouped(count)),
         Unit::Syscalls(Tool::Perf) => format!("{count:.3} system calls per message, by perf"),
         Unit::Syscalls(Tool::Strace) => {
             format!(

@@ -3,12 +3,14 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use load::{Core, Protocol, Target, Traffic, Trust};
 use tempfile::TempDir;
 
+use crate::callgrind::Profile;
 use crate::process::Process;
 use crate::program::Program;
 
@@ -54,12 +56,12 @@ impl Stage {
     /// Starts `program` with its best settings for `traffic`, or returns `None` if it is not installed.
     pub fn start(&self, program: Program, traffic: Traffic) -> Result<Option<Server>> {
         let program = if self.stand_in { program.stand_in() } else { program };
-        let mut command = self.command(program, traffic)?;
+        let mut command = self.command(program, traffic, self.threads)?;
         let mut _upstream = None;
         if program.is_proxy() {
             // On the client's side, so that the proxy has its cores to itself.
-            let mut floor =
-                Process::spawn(&mut self.command(Program::Floor, traffic)?, self.upstream_cores())?;
+            let mut upstream = self.command(Program::Floor, traffic, self.threads)?;
+            let mut floor = Process::spawn(&mut upstream, self.upstream_cores())?;
             command.args(["--upstream", &floor.announced_address()?.to_string()]);
             _upstream = Some(floor);
         }
@@ -89,12 +91,33 @@ impl Stage {
         Ok(Some(Server { process, target: Target { address, trust }, _upstream }))
     }
 
+    /// Starts an echo server with one loop under callgrind, or returns `None` if it is not built.
+    pub fn start_profiled(
+        &self,
+        program: Program,
+        traffic: Traffic,
+        profile: &Profile,
+    ) -> Result<Option<Server>> {
+        let program = if self.stand_in { program.stand_in() } else { program };
+        let server = self.command(program, traffic, 0)?;
+        if !Path::new(server.get_program()).exists() {
+            return Ok(None);
+        }
+        let mut command = profile.record(&server);
+        let mut process = Process::spawn(&mut command, &self.server_cores)
+            .with_context(|| format!("cannot start {command:?}"))?;
+        let address = process
+            .announced_address()
+            .with_context(|| format!("{command:?} did not start listening"))?;
+        Ok(Some(Server { process, target: Target { address, trust: None }, _upstream: None }))
+    }
+
     /// The last of the client's cores, which it shares when it has only one.
     fn upstream_cores(&self) -> &[Core] {
         &self.client_cores[self.client_cores.len() - 1..]
     }
 
-    fn command(&self, program: Program, traffic: Traffic) -> Result<Command> {
+    fn command(&self, program: Program, traffic: Traffic, threads: usize) -> Result<Command> {
         let (executable, arguments) = program.command()?;
         let mut command = Command::new(executable);
         command.args(arguments).current_dir(self.directory.path());
@@ -105,12 +128,12 @@ impl Stage {
                 "--appendonly",
                 "no",
                 "--io-threads",
-                &self.threads.max(1).to_string(),
+                &threads.max(1).to_string(),
             ]);
             command.args(["--io-threads-do-reads", "yes", "--latency-tracking", "no"]);
             return Ok(command);
         }
-        command.args(["--listen", "127.0.0.1:0", "--threads", &self.threads.to_string()]);
+        command.args(["--listen", "127.0.0.1:0", "--threads", &threads.to_string()]);
         if program.speaks_tls() {
             command.args(["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
         }

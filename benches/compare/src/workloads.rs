@@ -22,6 +22,15 @@ pub enum Measure {
     Memory,
     /// System calls per message.
     Syscalls,
+    /// User-space instructions for a turn that echoes one message.
+    Instructions,
+}
+
+impl Measure {
+    /// Whether it gives each entrant one count, rather than a sample in each round.
+    pub fn is_count(self) -> bool {
+        !matches!(self, Measure::Speed | Measure::Growth)
+    }
 }
 
 pub struct Entrant {
@@ -244,6 +253,15 @@ fn resources() -> Vec<Workload> {
         .beside(echo_on(Backend::Epoll), &[])
         .beside(Tokio, &[])
         .beside(Monoio, &[])
+        .beside(Floor, &[]),
+        Workload::new(
+            "instructions",
+            "Instructions to echo 64 B, one connection",
+            echo_on(Backend::Epoll),
+            exchange(SMALL, 1, 1),
+        )
+        .measuring(Measure::Instructions, &[AtMost(1200.0)])
+        .beside(Tokio, &[])
         .beside(Floor, &[]),
         // Last, since it leaves the kernel's tables full of connections in TIME_WAIT for a minute.
         Workload::new(

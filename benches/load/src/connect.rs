@@ -29,12 +29,23 @@ pub(crate) fn open(address: SocketAddr) -> Result<TcpStream> {
 pub fn idle_connections(address: SocketAddr, count: usize) -> Result<Vec<TcpStream>> {
     let open_one = |index| {
         let mut stream = open(address)?;
-        let message = format!("{index:064}");
-        stream.write_all(message.as_bytes())?;
-        expect(&mut stream, message.as_bytes())?;
+        round_trip(&mut stream, index)?;
         Ok(stream)
     };
     (0..count).map(open_one).collect()
+}
+
+/// Exchanges exactly `count` messages with an echo server, one at a time on one connection.
+pub fn round_trips(address: SocketAddr, count: usize) -> Result<()> {
+    let mut stream = open(address)?;
+    (0..count).try_for_each(|number| round_trip(&mut stream, number))
+}
+
+/// Sends `number` as a message of 64 bytes, and waits for its echo.
+fn round_trip(stream: &mut TcpStream, number: usize) -> Result<()> {
+    let message = format!("{number:064}");
+    stream.write_all(message.as_bytes())?;
+    expect(stream, message.as_bytes())
 }
 
 /// Reads `reply`, and fails on anything else.

@@ -18,7 +18,7 @@ mod trickle;
 mod wire;
 
 pub use client::{Client, Core, Traffic};
-pub use connect::{Target, idle_connections};
+pub use connect::{Target, idle_connections, round_trips};
 pub use protocol::Protocol;
 pub use round::{Pace, Tally};
 pub use tls::Trust;
