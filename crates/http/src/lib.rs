@@ -17,19 +17,8 @@
 
 #![forbid(unsafe_code)]
 
-mod body;
-mod deadlines;
-mod exchange;
-mod handler;
-mod head;
-mod later;
-mod reply;
-mod request;
-mod session;
-mod status;
+mod proto;
+mod server;
 
-pub use handler::Http;
-pub use later::{BodyStream, LaterReply};
-pub use reply::Reply;
-pub use request::{Method, Request};
-pub use status::Status;
+pub use proto::{Method, Status};
+pub use server::{BodyStream, Http, LaterReply, Reply, Request};

@@ -4,10 +4,10 @@ use std::mem::MaybeUninit;
 
 use httparse::Header;
 
-use crate::status::Refusal;
-use crate::{Method, Status};
+use super::syntax::{has_token, parse_content_length, parse_host, tokens};
+use super::{Method, Refusal, Status};
 
-pub(crate) const TOO_LARGE: Refusal = Refusal(
+pub(crate) const HEAD_TOO_LARGE: Refusal = Refusal(
     Status::REQUEST_HEADER_FIELDS_TOO_LARGE,
     "the head is too long, or has too many fields",
 );
@@ -19,19 +19,21 @@ pub(crate) enum Version {
     Http11,
 }
 
+/// How the end of a request's body is found. A request with no body has a length of zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Framing {
     Length(u64),
     Chunked,
 }
 
+/// The request line and the headers of a valid request.
 pub(crate) struct Head<'a> {
-    /// In bytes, with the empty line.
+    /// The length of the head in bytes, including the empty line that ends it.
     pub len: usize,
     pub method: Method<'a>,
     /// The path and the query.
     pub target: &'a str,
-    /// Checked, and so ASCII.
+    /// The host and any port. It has been validated, so it is ASCII.
     pub host: Option<&'a [u8]>,
     pub version: Version,
     pub headers: &'a [Header<'a>],
@@ -40,23 +42,24 @@ pub(crate) struct Head<'a> {
     pub expects_continue: bool,
 }
 
-/// Gives `None` while the head is incomplete.
+/// Parses the head at the start of `bytes`, or returns `None` if it is incomplete. A head is
+/// refused if it is longer than `max_len`, or has more headers than there are `slots`.
 #[inline]
 pub(crate) fn parse<'h, 'b: 'h>(
     bytes: &'b [u8],
-    room: &'h mut [MaybeUninit<Header<'b>>],
+    slots: &'h mut [MaybeUninit<Header<'b>>],
     max_len: usize,
 ) -> Result<Option<Head<'h>>, Refusal> {
     let mut parsed = httparse::Request::new(&mut []);
     let bytes = &bytes[..bytes.len().min(max_len)];
-    let len = match parsed.parse_with_uninit_headers(bytes, room) {
+    let len = match parsed.parse_with_uninit_headers(bytes, slots) {
         Ok(httparse::Status::Complete(len)) => len,
         Ok(httparse::Status::Partial) if bytes.len() < max_len => return Ok(None),
         Ok(httparse::Status::Partial) if parsed.method.is_some() && parsed.path.is_none() => {
             return Err(Refusal(Status::URI_TOO_LONG, "the target is too long"));
         }
-        Ok(httparse::Status::Partial) => return Err(TOO_LARGE),
-        Err(error) => return Err(explain(error, bytes, &parsed)),
+        Ok(httparse::Status::Partial) => return Err(HEAD_TOO_LARGE),
+        Err(error) => return Err(refusal_for(error, bytes, &parsed)),
     };
     let mut head = Head {
         len,
@@ -75,12 +78,12 @@ pub(crate) fn parse<'h, 'b: 'h>(
 }
 
 #[cold]
-fn explain(error: httparse::Error, bytes: &[u8], parsed: &httparse::Request) -> Refusal {
+fn refusal_for(error: httparse::Error, bytes: &[u8], parsed: &httparse::Request) -> Refusal {
     let version_at =
         parsed.method.zip(parsed.path).map(|(method, path)| method.len() + path.len() + 2);
     let version = version_at.and_then(|at| bytes.get(at..)?.strip_prefix(b"HTTP/"));
     match error {
-        httparse::Error::TooManyHeaders => TOO_LARGE,
+        httparse::Error::TooManyHeaders => HEAD_TOO_LARGE,
         httparse::Error::Version if matches!(version, Some([b'0' | b'2'..=b'9', ..])) => {
             Refusal(Status::HTTP_VERSION_NOT_SUPPORTED, "this server speaks HTTP/1.0 and HTTP/1.1")
         }
@@ -91,72 +94,19 @@ fn explain(error: httparse::Error, bytes: &[u8], parsed: &httparse::Request) -> 
     }
 }
 
-/// The members of a comma-separated list.
-pub(crate) fn tokens(list: &[u8]) -> impl Iterator<Item = &[u8]> {
-    list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|token| !token.is_empty())
-}
-
-pub(crate) fn has_token(list: &[u8], token: &str) -> bool {
-    tokens(list).any(|found| found.eq_ignore_ascii_case(token.as_bytes()))
-}
-
-/// A table that is true for letters, digits and `others`.
-const fn alphanumerics_and(others: &[u8]) -> [bool; 256] {
-    let (mut table, mut index) = ([false; 256], 0);
-    while index < table.len() {
-        table[index] |= (index as u8).is_ascii_alphanumeric();
-        if index < others.len() {
-            table[others[index] as usize] = true;
-        }
-        index += 1;
-    }
-    table
-}
-
-pub(crate) fn is_token(text: &[u8]) -> bool {
-    const IN_TOKEN: [bool; 256] = alphanumerics_and(b"!#$%&'*+-.^_`|~");
-    !text.is_empty() && text.iter().all(|&byte| IN_TOKEN[usize::from(byte)])
-}
-
-/// Checks for a name or a bracketed address, and then any port.
-fn host(text: &[u8]) -> Result<&[u8], Refusal> {
-    const IN_NAME: [bool; 256] = alphanumerics_and(b"-._~!$&'()*+,;=%");
-    let in_name = |byte: &u8| IN_NAME[usize::from(*byte)];
-    let port = match text {
-        [b'[', rest @ ..] => {
-            let len = rest.iter().take_while(|&byte| in_name(byte) || *byte == b':').count();
-            rest[len..].strip_prefix(b"]")
-        }
-        _ => Some(&text[text.iter().take_while(|&byte| in_name(byte)).count()..]),
-    };
-    let valid = match port {
-        Some([b':', digits @ ..]) => digits.iter().all(u8::is_ascii_digit),
-        other => other.is_some_and(<[u8]>::is_empty),
-    };
-    valid.then_some(text).ok_or(Refusal::bad("the host is malformed"))
-}
-
-fn content_length(text: &[u8]) -> Result<u64, Refusal> {
-    if text.is_empty() || !text.iter().all(u8::is_ascii_digit) {
-        return Err(Refusal::bad("Content-Length is not a number"));
-    }
-    Ok(text
-        .iter()
-        .fold(0, |sum: u64, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into())))
-}
-
 impl Head<'_> {
+    /// Fills in the host, the framing, and what `Connection` and `Expect` ask for.
     #[inline]
     fn read_headers(&mut self) -> Result<(), Refusal> {
         let (mut length, mut encoded, mut close, mut keep_alive) = (None, false, false, false);
         for &Header { name, value } in self.headers {
             let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
             if is("host") {
-                if self.host.replace(host(value)?).is_some() {
+                if self.host.replace(parse_host(value)?).is_some() {
                     return Err(Refusal::bad("Host is repeated"));
                 }
             } else if is("content-length") {
-                if length.replace(content_length(value)?).is_some() {
+                if length.replace(parse_content_length(value)?).is_some() {
                     return Err(Refusal::bad("Content-Length is repeated"));
                 }
             } else if is("transfer-encoding") {
@@ -188,6 +138,7 @@ impl Head<'_> {
         Ok(())
     }
 
+    /// Checks that `chunked` is the one and only transfer coding.
     fn check_codings(&self) -> Result<(), Refusal> {
         let lists = self
             .headers
@@ -208,6 +159,7 @@ impl Head<'_> {
         }
     }
 
+    /// Checks the target. An absolute one is split into a path and a host, which overrides `Host`.
     #[inline]
     fn read_target(&mut self) -> Result<(), Refusal> {
         if self.method == Method("CONNECT") {
@@ -222,8 +174,64 @@ impl Head<'_> {
             if authority.is_empty() || authority.starts_with(':') {
                 return Err(Refusal::bad("the target has no host"));
             }
-            (self.host, self.target) = (Some(host(authority.as_bytes())?), path);
+            (self.host, self.target) = (Some(parse_host(authority.as_bytes())?), path);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Parses with limits of 3 headers and 100 bytes, and returns what `pick` takes from the head.
+    fn parsed<T>(text: &str, pick: impl FnOnce(Head) -> T) -> Result<Option<T>, u16> {
+        let mut slots = [MaybeUninit::uninit(); 3];
+        let head = parse(text.as_bytes(), &mut slots, 100);
+        head.map(|head| head.map(pick)).map_err(|Refusal(status, _)| status.code())
+    }
+
+    #[test]
+    fn a_head_is_incomplete_until_its_empty_line() {
+        let text = "PUT /a?b HTTP/1.1\r\nHost: c\r\nContent-Length: 4\r\n\r\n";
+        for cut in 0..text.len() {
+            assert_eq!(parsed(&text[..cut], |_| ()), Ok(None), "{cut}");
+        }
+        let found = parsed(&format!("{text}body"), |head| (head.len, head.framing));
+        assert_eq!(found, Ok(Some((text.len(), Framing::Length(4)))));
+    }
+
+    #[test]
+    fn keep_alive_depends_on_the_version_and_on_connection() {
+        for (rest, expected) in [
+            ("1.1\r\nHost: a", true),
+            ("1.1\r\nHost: a\r\nConnection: close", false),
+            ("1.0", false),
+            ("1.0\r\nConnection: keep-alive", true),
+        ] {
+            let found = parsed(&format!("GET / HTTP/{rest}\r\n\r\n"), |head| head.keep_alive);
+            assert_eq!(found, Ok(Some(expected)), "{rest}");
+        }
+    }
+
+    #[test]
+    fn an_absolute_target_overrides_host() {
+        let text = "GET http://a:1/b HTTP/1.1\r\nHost: c\r\n\r\n";
+        let found = parsed(text, |head| (head.host.unwrap().to_vec(), head.target.to_owned()));
+        assert_eq!(found, Ok(Some((b"a:1".to_vec(), "/b".to_owned()))));
+    }
+
+    #[test]
+    fn each_fault_has_its_status() {
+        let long = "a".repeat(100);
+        for (text, status) in [
+            ("GET / HTTP/1.1\r\n\r\n", 400),
+            (&format!("GET /{long}"), 414),
+            (&format!("GET / HTTP/1.1\r\nA: {long}"), 431),
+            ("GET / HTTP/1.0\r\nA: 1\r\nB: 2\r\nC: 3\r\nD: 4\r\n\r\n", 431),
+            ("GET / HTTP/2.0\r\n\r\n", 505),
+        ] {
+            assert_eq!(parsed(text, |_| ()), Err(status), "{text}");
+        }
     }
 }

@@ -2,39 +2,42 @@
 
 use std::time::{Duration, Instant};
 
-use handbell_net::{TcpConnection, TimerKey};
+use handbell_net::TcpConnection;
 
-use crate::Status;
-use crate::status::Refusal;
+use super::control;
+use crate::proto::{Refusal, Status};
 
-const TIMER: TimerKey = TimerKey(0);
-/// A body's deadline starts again with each so many bytes.
+/// A body's deadline starts again each time that this many more bytes have arrived.
 const BODY_STEP: u64 = 16 << 10;
 
+/// What the server is waiting for the client to send.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Awaiting {
+    /// The first byte of the next request.
     Request,
+    /// The rest of a head.
     Head,
-    /// So many bytes of it have arrived.
+    /// The rest of a body. The number is how many bytes have arrived.
     Body(u64),
-    /// The client is waiting for us.
+    /// The client is waiting for the server, so no deadline runs.
     Nothing,
 }
 
 /// What to do when the timer fires.
-pub(crate) enum Verdict {
+pub(crate) enum TimeoutAction {
     Wait,
     Close,
     Refuse(Refusal),
 }
 
+/// The three timeouts, and the wait that is being timed now.
 #[derive(Debug)]
 pub(crate) struct Deadlines {
     pub keep_alive: Duration,
     pub head: Duration,
     pub body: Duration,
     awaiting: Awaiting,
-    /// When that wait began. `None` starts it afresh at the next `note`.
+    /// When the wait began. If this is `None`, the next call of `wait_for` begins a new wait.
     since: Option<Instant>,
 }
 
@@ -59,9 +62,10 @@ impl Deadlines {
         self.since = None;
     }
 
-    /// Records what the connection waits for now. Between whole requests, this sets no timer.
+    /// Records what the server waits for now. The timer is set only when that changes, so a series
+    /// of complete requests never touches it. If it then fires early, `check` sets it again.
     #[inline]
-    pub fn note(&mut self, conn: &mut TcpConnection, awaiting: Awaiting) {
+    pub fn wait_for(&mut self, conn: &mut TcpConnection, awaiting: Awaiting) {
         let awaiting = match awaiting {
             Awaiting::Body(arrived) => Awaiting::Body(arrived - arrived % BODY_STEP),
             other => other,
@@ -71,30 +75,31 @@ impl Deadlines {
             self.since = Some(conn.context().now());
         }
         if let Some(timeout) = self.timeout().filter(|_| changed) {
-            conn.set_timer(TIMER, timeout);
+            control::set_deadline(conn, timeout);
         }
     }
 
-    pub fn check(&mut self, conn: &mut TcpConnection) -> Verdict {
-        let Some(timeout) = self.timeout() else { return Verdict::Wait };
+    /// Decides what to do now that the timer has fired, and sets it again if there is time left.
+    pub fn check(&mut self, conn: &mut TcpConnection) -> TimeoutAction {
+        let Some(timeout) = self.timeout() else { return TimeoutAction::Wait };
         let now = conn.context().now();
-        // The client is not to blame for time in which we did not read, or were still sending.
+        // Time in which the server was not reading, or was still sending, is not the client's fault.
         let sending = self.awaiting == Awaiting::Request && conn.queued_bytes() > 0;
-        if sending || conn.is_read_paused() || conn.is_output_full() {
+        if sending || control::is_paused(conn) || conn.is_output_full() {
             self.since = Some(now);
         }
         let left = timeout.saturating_sub(now - self.since.unwrap_or(now));
         match self.awaiting {
             _ if !left.is_zero() => {
-                conn.set_timer(TIMER, left);
-                Verdict::Wait
+                control::set_deadline(conn, left);
+                TimeoutAction::Wait
             }
-            Awaiting::Request | Awaiting::Nothing => Verdict::Close,
+            Awaiting::Request | Awaiting::Nothing => TimeoutAction::Close,
             Awaiting::Head => {
-                Verdict::Refuse(Refusal(Status::REQUEST_TIMEOUT, "the head came too slowly"))
+                TimeoutAction::Refuse(Refusal(Status::REQUEST_TIMEOUT, "the head came too slowly"))
             }
             Awaiting::Body(_) => {
-                Verdict::Refuse(Refusal(Status::REQUEST_TIMEOUT, "the body came too slowly"))
+                TimeoutAction::Refuse(Refusal(Status::REQUEST_TIMEOUT, "the body came too slowly"))
             }
         }
     }

@@ -7,13 +7,13 @@ use std::ops::Range;
 use handbell_core::{Context, WorkerPool};
 use handbell_net::{ContextExt, Handler, Payload, TcpConnection};
 
-use crate::exchange::{Desk, Exchange, Progress};
-use crate::head::{Version, has_token, is_token};
-use crate::later::Delimiter;
-use crate::{BodyStream, LaterReply, Status};
+use super::exchange::{Exchange, ReplyBody, ReplyPlan};
+use super::{BodyStream, LaterReply};
+use crate::proto::Status;
+use crate::proto::body_encoder::BodyEncoder;
+use crate::proto::head_buffer::{CONTINUE, HeadBuffer, ReplyFraming};
+use crate::proto::syntax::{has_token, is_token};
 
-const OK_LINE: &str = "HTTP/1.1 200 OK\r\n";
-const PLAIN_TEXT: &str = "Content-Type: text/plain; charset=utf-8\r\n";
 /// A body up to this size is joined to its head, and the two are sent as one.
 const SMALL_BODY: usize = 256;
 
@@ -33,11 +33,11 @@ const SMALL_BODY: usize = 256;
 pub struct Reply<'a> {
     conn: TcpConnection<'a>,
     exchange: &'a mut Exchange,
-    desk: &'a mut Desk,
+    head: &'a mut HeadBuffer,
     status: Status,
-    /// A header name was not a token, so the reply is dropped.
-    spoilt: bool,
-    has_type: bool,
+    /// The name of a header was not a token, so this reply must not be sent.
+    has_invalid_header: bool,
+    has_content_type: bool,
 }
 
 impl<'a> Reply<'a> {
@@ -45,13 +45,19 @@ impl<'a> Reply<'a> {
     pub(crate) fn new(
         conn: &'a mut TcpConnection,
         exchange: &'a mut Exchange,
-        desk: &'a mut Desk,
+        head: &'a mut HeadBuffer,
     ) -> Self {
         let id = conn.id();
         let conn = conn.context().connection(id).expect("its callback is running");
-        desk.head.clear();
-        desk.add(OK_LINE);
-        Self { conn, exchange, desk, status: Status::OK, spoilt: false, has_type: false }
+        head.start();
+        Self {
+            conn,
+            exchange,
+            head,
+            status: Status::OK,
+            has_invalid_header: false,
+            has_content_type: false,
+        }
     }
 
     /// The connection's loop.
@@ -83,70 +89,44 @@ impl<'a> Reply<'a> {
     fn add_header(&mut self, name: &str, value: &[u8]) {
         let is = |ours: &str| name.eq_ignore_ascii_case(ours);
         if is("connection") {
-            self.exchange.last |= has_token(value, "close");
+            if has_token(value, "close") {
+                self.exchange.close_after_reply();
+            }
         } else if !is_token(name.as_bytes()) {
             log::error!("cannot send a header named {name:?}");
-            self.spoilt = true;
+            self.has_invalid_header = true;
         } else if !(is("content-length") || is("transfer-encoding") || is("date")) {
-            self.has_type |= is("content-type");
+            self.has_content_type |= is("content-type");
             if is("upgrade") {
-                self.desk.add("Connection: Upgrade\r\n");
+                self.head.add_header("Connection", b"Upgrade");
             }
-            self.desk.add(name);
-            self.desk.add(": ");
-            let tame = |&byte: &u8| if byte.is_ascii_control() { b' ' } else { byte };
-            self.desk.head.extend(value.iter().map(tame));
-            self.desk.add("\r\n");
+            self.head.add_header(name, value);
         }
     }
 
-    /// Completes the head on the desk, for a body of `length`, or of unknown length. Returns
-    /// whether the body is to follow, or `None` if nothing is to be sent.
+    /// Finishes the head for a body of `length`, or of unknown length. Returns `None` if a header
+    /// was invalid. The request then stays unanswered, and the session answers it with 500.
     #[inline]
-    fn end_head(&mut self, length: Option<u64>) -> Option<bool> {
-        if self.spoilt {
+    fn finish_head(&mut self, length: Option<u64>) -> Option<ReplyPlan> {
+        if self.has_invalid_header {
             return None;
         }
-        if self.status != Status::OK {
-            self.set_status_line(&self.status.to_string());
-        }
-        let (desk, exchange) = (&mut *self.desk, &mut *self.exchange);
-        desk.add_date();
-        let unframed = matches!(self.status, Status::NO_CONTENT | Status::NOT_MODIFIED);
-        let empty = unframed || self.status == Status::RESET_CONTENT;
-        match if empty { Some(0) } else { length } {
-            _ if unframed => {}
-            Some(length) => {
-                desk.add("Content-Length: ");
-                desk.add(itoa::Buffer::new().format(length));
-                desk.add("\r\n");
-            }
-            None if exchange.version == Version::Http11 => {
-                desk.add("Transfer-Encoding: chunked\r\n")
-            }
-            None => exchange.last = true,
-        }
-        if exchange.body_pending {
-            exchange.last = true;
-            exchange.body_rejected = self.status >= Status::BAD_REQUEST;
-        }
-        if exchange.last {
-            desk.add("Connection: close\r\n");
-        } else if exchange.version == Version::Http10 {
-            desk.add("Connection: keep-alive\r\n");
-        }
-        desk.add("\r\n");
-        exchange.progress = Progress::Answered;
-        Some(!empty && !exchange.head_only)
+        let plan = self.exchange.send_reply(self.status, length);
+        self.head.finish(self.status, plan.framing, plan.connection);
+        Some(plan)
     }
 
-    fn set_status_line(&mut self, status: &str) {
-        self.desk.head.splice("HTTP/1.1 ".len()..OK_LINE.len() - 2, status.bytes());
+    /// Finishes and sends the head. Returns the body's framing if a body is to follow.
+    fn send_head(&mut self, length: Option<u64>) -> Option<ReplyFraming> {
+        let plan = self.finish_head(length)?;
+        self.conn.send(self.head.as_bytes());
+        (plan.body == ReplyBody::Sent).then_some(plan.framing)
     }
 
-    /// Sends the head, and returns whether the body is to follow.
-    fn send_head(&mut self, length: Option<u64>) -> bool {
-        self.end_head(length).inspect(|_| self.conn.send(&self.desk.head)) == Some(true)
+    fn send_continue_if_awaited(&mut self) {
+        if self.exchange.take_continue() {
+            self.conn.send(CONTINUE);
+        }
     }
 
     /// Ends the reply with a copy of `body`, which may be empty.
@@ -157,20 +137,22 @@ impl<'a> Reply<'a> {
 
     fn send_body(&mut self, body: &[u8]) {
         if body.len() > SMALL_BODY {
-            if self.send_head(Some(body.len() as u64)) {
+            if self.send_head(Some(body.len() as u64)).is_some() {
                 self.conn.send(body);
             }
-        } else if let Some(has_body) = self.end_head(Some(body.len() as u64)) {
-            self.desk.add(if has_body { body } else { &[] });
-            self.conn.send(&self.desk.head);
+        } else if let Some(plan) = self.finish_head(Some(body.len() as u64)) {
+            if plan.body == ReplyBody::Sent {
+                self.head.append_body(body);
+            }
+            self.conn.send(self.head.as_bytes());
         }
     }
 
     /// [`body`](Self::body), with the `Content-Type` of plain UTF-8 text unless one is set.
     #[inline]
     pub fn text(self, text: impl AsRef<[u8]>) {
-        if !self.has_type {
-            self.desk.add(PLAIN_TEXT);
+        if !self.has_content_type {
+            self.head.add_plain_text_type();
         }
         self.body(text);
     }
@@ -183,14 +165,14 @@ impl<'a> Reply<'a> {
     /// Ends the reply with a `Vec`, a `String` or a shared [`Payload`], without a copy.
     pub fn payload(mut self, body: impl Into<Payload>) {
         let body = body.into();
-        if self.send_head(Some(body.len() as u64)) {
+        if self.send_head(Some(body.len() as u64)).is_some() {
             self.conn.send_shared(&body);
         }
     }
 
     /// Ends the reply with a range of a file. See [`TcpConnection::send_file`].
     pub fn file(mut self, file: File, range: Range<u64>) {
-        if self.send_head(Some(range.end.saturating_sub(range.start))) {
+        if self.send_head(Some(range.end.saturating_sub(range.start))).is_some() {
             self.conn.send_file(file, range);
         }
     }
@@ -198,24 +180,22 @@ impl<'a> Reply<'a> {
     /// Sends the head now, and the body as it becomes known: in chunks, or to an HTTP/1.0 client
     /// until the connection closes.
     pub fn stream(mut self) -> BodyStream {
-        self.exchange.send_continue(&mut self.conn);
-        if !self.send_head(None) {
-            return BodyStream::new(None, Delimiter::Close);
-        }
-        self.exchange.progress = Progress::Streaming;
-        let chunked = self.exchange.version == Version::Http11;
-        BodyStream::new(
-            Some(self.conn.handle()),
-            if chunked { Delimiter::Chunks } else { Delimiter::Close },
-        )
+        self.send_continue_if_awaited();
+        let encoder = match self.send_head(None) {
+            None => return BodyStream::new(None, BodyEncoder::UntilClose),
+            Some(ReplyFraming::Chunked) => BodyEncoder::Chunked,
+            Some(_) => BodyEncoder::UntilClose,
+        };
+        self.exchange.begin_stream();
+        BodyStream::new(Some(self.conn.handle()), encoder)
     }
 
     /// Puts the reply off, and forgets any status and headers. The connection's next request waits
     /// for it, so pipelined replies keep their order.
     ///
-    /// `start` gets the promise, and the connection, through which it can dial or reach the loop.
+    /// `start` gets the [`LaterReply`], and the connection, through which it can dial or reach the loop.
     pub fn later(mut self, start: impl FnOnce(LaterReply, &mut TcpConnection)) {
-        self.exchange.progress = Progress::Promised;
+        self.exchange.defer_reply();
         start(LaterReply::new(self.conn.handle()), &mut self.conn);
     }
 
@@ -235,7 +215,7 @@ impl<'a> Reply<'a> {
             });
         });
         match submitted {
-            Ok(()) => self.exchange.progress = Progress::Promised,
+            Ok(()) => self.exchange.defer_reply(),
             Err(_) => self.error(Status::SERVICE_UNAVAILABLE),
         }
     }
@@ -245,13 +225,12 @@ impl<'a> Reply<'a> {
     /// [`Request::wants_upgrade`](crate::Request::wants_upgrade).
     pub fn upgrade(mut self, protocol: &str, handler: impl Handler + 'static) {
         self.add_header("Upgrade", protocol.as_bytes());
-        if !self.spoilt {
-            self.exchange.send_continue(&mut self.conn);
-            self.set_status_line("101 Switching Protocols");
-            self.desk.add("\r\n");
-            self.conn.send(&self.desk.head);
+        if !self.has_invalid_header {
+            self.send_continue_if_awaited();
+            self.head.finish_upgrade();
+            self.conn.send(self.head.as_bytes());
             self.conn.hand_over(handler);
-            self.exchange.progress = Progress::Over;
+            self.exchange.close();
         }
     }
 }

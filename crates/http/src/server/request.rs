@@ -5,62 +5,34 @@ use std::fmt;
 
 use handbell_net::TcpConnection;
 
-use crate::head::{Head, Version, has_token};
+use crate::proto::Method;
+use crate::proto::head::{Head, Version};
+use crate::proto::syntax::has_token;
 
-/// A request's method, in the letter case in which it was sent. The constants work as patterns.
-///
-/// ```
-/// use handbell::http::Method;
-///
-/// fn only_reads(method: Method) -> bool {
-///     matches!(method, Method::GET | Method::HEAD) || method.as_str() == "PROPFIND"
-/// }
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Method<'a>(pub(crate) &'a str);
-
-macro_rules! methods {
-    ($($name:ident)*) => {$(
-        #[doc = concat!("`", stringify!($name), "`")]
-        pub const $name: Self = Self(stringify!($name));
-    )*};
-}
-
-impl<'a> Method<'a> {
-    methods!(GET HEAD POST PUT DELETE OPTIONS PATCH);
-
-    /// The name.
-    #[must_use]
-    pub fn as_str(self) -> &'a str {
-        self.0
-    }
-}
-
-impl fmt::Display for Method<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-/// Takes a body piece by piece.
-pub(crate) trait Sink {
+/// Receives a request's body piece by piece.
+pub(crate) trait BodySink {
     fn data(&mut self, bytes: &[u8], conn: &mut TcpConnection);
     fn end(self: Box<Self>, conn: &mut TcpConnection);
 }
 
-struct Fold<T, D, E>(T, D, E);
+/// The arguments of [`Request::read_body`].
+struct Callbacks<T, D, E> {
+    state: T,
+    on_data: D,
+    on_end: E,
+}
 
-impl<T, D, E> Sink for Fold<T, D, E>
+impl<T, D, E> BodySink for Callbacks<T, D, E>
 where
     D: FnMut(&mut T, &[u8], &mut TcpConnection),
     E: FnOnce(T, &mut TcpConnection),
 {
     fn data(&mut self, bytes: &[u8], conn: &mut TcpConnection) {
-        (self.1)(&mut self.0, bytes, conn);
+        (self.on_data)(&mut self.state, bytes, conn);
     }
 
     fn end(self: Box<Self>, conn: &mut TcpConnection) {
-        (self.2)(self.0, conn);
+        (self.on_end)(self.state, conn);
     }
 }
 
@@ -75,9 +47,10 @@ where
 /// }
 /// ```
 pub struct Request<'a> {
-    pub(crate) head: &'a Head<'a>,
-    pub(crate) body: &'a [u8],
-    pub(crate) sink: Cell<Option<Box<dyn Sink>>>,
+    pub(super) head: &'a Head<'a>,
+    pub(super) body: &'a [u8],
+    /// Set by `read_body`, and taken by the session once the route has returned.
+    pub(super) sink: Cell<Option<Box<dyn BodySink>>>,
 }
 
 impl<'a> Request<'a> {
@@ -171,7 +144,7 @@ impl<'a> Request<'a> {
         on_data: impl FnMut(&mut T, &[u8], &mut TcpConnection) + 'static,
         on_end: impl FnOnce(T, &mut TcpConnection) + 'static,
     ) {
-        self.sink.set(Some(Box::new(Fold(state, on_data, on_end))));
+        self.sink.set(Some(Box::new(Callbacks { state, on_data, on_end })));
     }
 }
 

@@ -6,12 +6,16 @@ use std::{fmt, io};
 
 use handbell_net::{Handler, Input, TcpConnection, TimerKey};
 
-use crate::deadlines::{Awaiting, Verdict};
-use crate::exchange::{Desk, Progress};
-use crate::later::{Notice, OnDrained};
-use crate::session::{MAX_FRAMING, MAX_HEADERS, Session, Settings, guard};
-use crate::status::Refusal;
-use crate::{Reply, Request, Status};
+use super::control;
+use super::deadlines::{Awaiting, TimeoutAction};
+use super::exchange::Progress;
+use super::later::{Notice, OnDrained};
+use super::panics::catch_panic;
+use super::session::{MAX_HEADERS, Session, Settings};
+use super::{Reply, Request};
+use crate::proto::body::MAX_FRAMING;
+use crate::proto::head_buffer::HeadBuffer;
+use crate::proto::{Refusal, Status};
 
 const MAX_HEAD: usize = 32 << 10;
 const MAX_BODY: usize = 8 << 20;
@@ -34,6 +38,7 @@ const MAX_BODY: usize = 8 << 20;
 pub struct Http<F> {
     route: F,
     session: Session,
+    /// What a `BodyStream` has asked to run once the output has drained.
     on_drained: Option<OnDrained>,
 }
 
@@ -44,7 +49,7 @@ impl<F: FnMut(&Request, Reply)> Http<F> {
             max_head: MAX_HEAD,
             max_headers: MAX_HEADERS,
             max_body: MAX_BODY,
-            streams: None,
+            stream_filter: None,
         };
         Self { route, session: Session::new(settings), on_drained: None }
     }
@@ -90,25 +95,26 @@ impl<F: FnMut(&Request, Reply)> Http<F> {
     /// no limit on the body. The route gets it through [`Request::read_body`]. A reply that begins
     /// before the body has ended is the connection's last, and an error status drops the rest.
     pub fn stream_bodies(mut self, pick: impl Fn(&Request) -> bool + 'static) -> Self {
-        self.session.settings.streams = Some(Box::new(pick));
+        self.session.settings.stream_filter = Some(Box::new(pick));
         self
     }
 }
 
 impl<F> Http<F> {
     fn refuse(&mut self, conn: &mut TcpConnection, refusal: Refusal) {
-        Desk::with(conn.context().now(), |desk| self.session.refuse(conn, desk, refusal));
+        HeadBuffer::with(conn.context().now(), |buffer| self.session.refuse(conn, buffer, refusal));
     }
 
-    /// Makes the present request the last, or closes if there is none.
-    fn wind_down(&mut self, conn: &mut TcpConnection) {
-        self.session.exchange.last = true;
-        Desk::with(conn.context().now(), |desk| self.session.conclude(conn, desk));
+    /// Closes after the reply to the current request, or at once if there is no request.
+    fn close_gracefully(&mut self, conn: &mut TcpConnection) {
+        self.session.exchange.close_after_reply();
+        HeadBuffer::with(conn.context().now(), |buffer| self.session.finish_exchange(conn, buffer));
     }
 
+    /// Runs the callback of `BodyStream::when_drained`, if there is one and the output is empty.
     fn resume_stream(&mut self, conn: &mut TcpConnection) {
         if let Some(resume) = self.on_drained.take_if(|_| conn.queued_bytes() == 0) {
-            guard(conn, |conn| resume(conn.context()));
+            catch_panic(conn, |conn| resume(conn.context()));
         }
     }
 }
@@ -118,11 +124,10 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
         let Settings { max_head, max_body, .. } = self.session.settings;
         let request = max_head.saturating_add(max_body);
         if request > MAX_HEAD + MAX_BODY {
-            conn.set_limits(
-                conn.limits().max_input(request.saturating_add(MAX_FRAMING + (1 << 20))),
-            );
+            // The default cap on unread input fits only a request of the default size.
+            control::set_max_input(conn, request.saturating_add(MAX_FRAMING + (1 << 20)));
         }
-        self.session.deadlines.note(conn, Awaiting::Request);
+        self.session.deadlines.wait_for(conn, Awaiting::Request);
         Ok(())
     }
 
@@ -132,8 +137,8 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
         _: &mut (),
         input: &mut Input,
     ) -> io::Result<()> {
-        Desk::with(conn.context().now(), |desk| {
-            self.session.serve(conn, input, desk, &mut self.route)
+        HeadBuffer::with(conn.context().now(), |buffer| {
+            self.session.serve(conn, input, buffer, &mut self.route)
         });
         Ok(())
     }
@@ -142,7 +147,7 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
         if self.session.is_mid_request() {
             self.refuse(conn, Refusal::bad("the request ended early"));
         } else {
-            self.wind_down(conn);
+            self.close_gracefully(conn);
         }
         Ok(())
     }
@@ -154,9 +159,9 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
 
     fn on_timer(&mut self, conn: &mut TcpConnection, _: &mut (), _: TimerKey) -> io::Result<()> {
         match self.session.deadlines.check(conn) {
-            Verdict::Wait => {}
-            Verdict::Close => conn.close_as_idle(),
-            Verdict::Refuse(refusal) => self.refuse(conn, refusal),
+            TimeoutAction::Wait => {}
+            TimeoutAction::Close => conn.close_as_idle(),
+            TimeoutAction::Refuse(refusal) => self.refuse(conn, refusal),
         }
         Ok(())
     }
@@ -168,18 +173,22 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
         value: Box<dyn Any>,
     ) -> io::Result<()> {
         let Ok(notice) = value.downcast() else { return Ok(()) };
-        Desk::with(conn.context().now(), |desk| {
+        HeadBuffer::with(conn.context().now(), |buffer| {
             match *notice {
-                Notice::Reply(answer) => self.session.answer(conn, desk, answer),
-                Notice::StreamEnded => self.session.exchange.progress = Progress::Answered,
+                Notice::Reply(answer) => {
+                    self.session.exchange.resume_reply();
+                    self.session.lend_reply(conn, buffer, answer);
+                }
+                Notice::StreamEnded => self.session.exchange.end_stream(),
                 Notice::WhenDrained(resume) => self.on_drained = Some(resume),
             }
-            self.session.conclude(conn, desk);
+            self.session.finish_exchange(conn, buffer);
         });
         self.resume_stream(conn);
-        if self.session.exchange.progress == Progress::Answered && !self.session.is_mid_request() {
-            self.session.deadlines.note(conn, Awaiting::Request);
-            conn.resume_read();
+        if self.session.exchange.progress() == Progress::Answered && !self.session.is_mid_request()
+        {
+            self.session.deadlines.wait_for(conn, Awaiting::Request);
+            control::resume_after_reply(conn);
         }
         Ok(())
     }
@@ -187,17 +196,17 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
     /// A client that waits for its reply, or that is being held back, is not idle.
     fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
         if self.session.is_mid_request() {
-            if !conn.is_read_paused() {
+            if !control::is_paused(conn) {
                 self.refuse(conn, Refusal(Status::REQUEST_TIMEOUT, "the request stalled"));
             }
-        } else if self.session.exchange.progress == Progress::Answered {
+        } else if self.session.exchange.progress() == Progress::Answered {
             conn.close_as_idle();
         }
         Ok(())
     }
 
     fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        self.wind_down(conn);
+        self.close_gracefully(conn);
         Ok(())
     }
 }

@@ -86,11 +86,13 @@ impl fmt::Display for Status {
     }
 }
 
-/// Why the server itself turns a request down. The connection closes after it.
+/// The status and the explanation with which the server itself turns a request down. The
+/// connection closes after a refusal.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Refusal(pub Status, pub &'static str);
 
 impl Refusal {
+    /// A refusal with status 400.
     pub const fn bad(why: &'static str) -> Self {
         Self(Status::BAD_REQUEST, why)
     }

@@ -1,0 +1,200 @@
+//! `HeadBuffer`: writes the status line and the headers of a reply.
+
+use std::cell::Cell;
+use std::fmt::Write;
+use std::time::{Instant, SystemTime};
+
+use httpdate::HttpDate;
+
+use super::Status;
+
+/// The interim reply that tells a client to send its body.
+pub(crate) const CONTINUE: &str = "HTTP/1.1 100 Continue\r\n\r\n";
+const OK_LINE: &str = "HTTP/1.1 200 OK\r\n";
+
+/// How a reply tells the client where its body ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ReplyFraming {
+    /// The status never has a body, so the head says nothing about one.
+    NoBody,
+    Length(u64),
+    Chunked,
+    /// The body ends when the connection closes.
+    UntilClose,
+}
+
+/// The `Connection` header of a reply.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ConnectionHeader {
+    /// HTTP/1.1 keeps the connection open without being told.
+    Omitted,
+    KeepAlive,
+    Close,
+}
+
+/// The head of the reply that is being written. Each thread reuses one buffer, so that a reply
+/// needs no allocation and the date is formatted only once a second.
+#[derive(Default)]
+pub(crate) struct HeadBuffer {
+    bytes: Vec<u8>,
+    date_line: String,
+    /// The turn of the loop in which the system clock was last read, and the date that it gave.
+    date_read: Option<(Instant, HttpDate)>,
+}
+
+thread_local! {
+    static BUFFER: Cell<Option<Box<HeadBuffer>>> = const { Cell::new(None) };
+}
+
+impl HeadBuffer {
+    /// Lends this thread's buffer to `work`. `turn` is the time at which the loop's turn began,
+    /// and the system clock is read only when that changes.
+    #[inline]
+    pub fn with<R>(turn: Instant, work: impl FnOnce(&mut Self) -> R) -> R {
+        let mut buffer = BUFFER.take().unwrap_or_default();
+        if buffer.date_read.is_none_or(|(last_turn, _)| last_turn != turn) {
+            buffer.set_date(turn, SystemTime::now());
+        }
+        let result = work(&mut buffer);
+        BUFFER.set(Some(buffer));
+        result
+    }
+
+    #[inline]
+    fn set_date(&mut self, turn: Instant, time: SystemTime) {
+        let date = time.max(SystemTime::UNIX_EPOCH).into();
+        if self.date_read.replace((turn, date)).is_none_or(|(_, old)| old != date) {
+            self.date_line.clear();
+            let _ = write!(self.date_line, "Date: {date}\r\n");
+        }
+    }
+
+    /// Starts a new head. Its status is 200 until one of the `finish` methods sets another.
+    #[inline]
+    pub fn start(&mut self) {
+        self.bytes.clear();
+        self.push(OK_LINE);
+    }
+
+    /// Adds a header whose name the caller has checked. Control characters in `value` become
+    /// spaces, so that it cannot split the reply.
+    #[inline]
+    pub fn add_header(&mut self, name: &str, value: &[u8]) {
+        let sanitize = |&byte: &u8| if byte.is_ascii_control() { b' ' } else { byte };
+        self.push(name);
+        self.push(": ");
+        self.bytes.extend(value.iter().map(sanitize));
+        self.push("\r\n");
+    }
+
+    /// Adds the `Content-Type` of plain UTF-8 text.
+    #[inline]
+    pub fn add_plain_text_type(&mut self) {
+        self.push("Content-Type: text/plain; charset=utf-8\r\n");
+    }
+
+    /// Sets the status, adds the headers that the server writes itself, and ends the head.
+    #[inline]
+    pub fn finish(&mut self, status: Status, framing: ReplyFraming, connection: ConnectionHeader) {
+        if status != Status::OK {
+            self.replace_status(&status.to_string());
+        }
+        self.bytes.extend_from_slice(self.date_line.as_bytes());
+        match framing {
+            ReplyFraming::Length(length) => {
+                self.push("Content-Length: ");
+                self.push(itoa::Buffer::new().format(length));
+                self.push("\r\n");
+            }
+            ReplyFraming::Chunked => self.push("Transfer-Encoding: chunked\r\n"),
+            ReplyFraming::NoBody | ReplyFraming::UntilClose => {}
+        }
+        match connection {
+            ConnectionHeader::Omitted => {}
+            ConnectionHeader::KeepAlive => self.push("Connection: keep-alive\r\n"),
+            ConnectionHeader::Close => self.push("Connection: close\r\n"),
+        }
+        self.push("\r\n");
+    }
+
+    /// Ends the head as that of a 101 reply, which has no date and no body.
+    pub fn finish_upgrade(&mut self) {
+        self.replace_status("101 Switching Protocols");
+        self.push("\r\n");
+    }
+
+    /// Appends a body to the finished head, so that both can be sent in one call.
+    #[inline]
+    pub fn append_body(&mut self, body: &[u8]) {
+        self.push(body);
+    }
+
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn replace_status(&mut self, status: &str) {
+        self.bytes.splice("HTTP/1.1 ".len()..OK_LINE.len() - "\r\n".len(), status.bytes());
+    }
+
+    #[inline]
+    fn push(&mut self, text: impl AsRef<[u8]>) {
+        self.bytes.extend_from_slice(text.as_ref());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    const DATE: &str = "Date: Thu, 01 Jan 1970 00:00:00 GMT\r\n";
+
+    fn started() -> HeadBuffer {
+        let mut head = HeadBuffer::default();
+        head.set_date(Instant::now(), SystemTime::UNIX_EPOCH);
+        head.start();
+        head
+    }
+
+    fn text(head: &HeadBuffer) -> &str {
+        str::from_utf8(head.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn the_status_is_set_last_and_a_value_cannot_split_the_head() {
+        let mut head = started();
+        head.add_header("A", b"b\r\nC: d");
+        head.finish(Status::NOT_FOUND, ReplyFraming::Length(2), ConnectionHeader::Omitted);
+        head.append_body(b"no");
+        let expected =
+            format!("HTTP/1.1 404 Not Found\r\nA: b  C: d\r\n{DATE}Content-Length: 2\r\n\r\nno");
+        assert_eq!(text(&head), expected);
+    }
+
+    #[test]
+    fn framing_and_connection_have_their_headers() {
+        use {ConnectionHeader::*, ReplyFraming::*};
+        let mut head = started();
+        for (framing, connection, lines) in [
+            (Chunked, Omitted, "Transfer-Encoding: chunked\r\n"),
+            (UntilClose, Close, "Connection: close\r\n"),
+            (NoBody, KeepAlive, "Connection: keep-alive\r\n"),
+        ] {
+            head.start();
+            head.finish(Status::OK, framing, connection);
+            assert_eq!(text(&head), format!("{OK_LINE}{DATE}{lines}\r\n"));
+        }
+    }
+
+    #[test]
+    fn the_date_follows_the_clock_but_not_to_before_1970() {
+        let (mut head, second) = (started(), Duration::from_secs(1));
+        head.set_date(Instant::now(), SystemTime::UNIX_EPOCH + second);
+        assert_eq!(head.date_line, DATE.replace(":00 ", ":01 "));
+        head.set_date(Instant::now(), SystemTime::UNIX_EPOCH - second);
+        assert_eq!(head.date_line, DATE);
+    }
+}

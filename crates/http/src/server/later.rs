@@ -1,0 +1,58 @@
+//! `LaterReply`: a reply that is given after the route has returned, from any thread.
+
+use handbell_core::Context;
+use handbell_net::ConnHandle;
+
+use super::Reply;
+
+pub(crate) type OnDrained = Box<dyn FnOnce(&mut Context) + Send>;
+
+/// A message from a `LaterReply` or a `BodyStream`, on any thread, to its connection's handler.
+pub(crate) enum Notice {
+    /// Run this function to write the reply that was put off.
+    Reply(Box<dyn FnOnce(Reply) + Send>),
+    /// Run this function once the kernel has taken all the output.
+    WhenDrained(OnDrained),
+    /// The last byte of a streamed body has been queued.
+    StreamEnded,
+}
+
+/// A reply that is still owed. Send it to a worker or another loop, or keep it until an upstream
+/// answers. Dropping it answers 500.
+///
+/// ```
+/// use handbell::http::{Reply, Request};
+///
+/// fn slow(_: &Request, reply: Reply) {
+///     reply.later(|later, conn| {
+///         let pause = std::time::Duration::from_secs(1);
+///         conn.context().run_after(pause, |_| later.finish(|reply| reply.text("at last")));
+///     });
+/// }
+/// ```
+#[derive(Debug)]
+#[must_use = "a reply that is dropped answers 500"]
+pub struct LaterReply(Option<ConnHandle>);
+
+impl LaterReply {
+    pub(crate) fn new(conn: ConnHandle) -> Self {
+        Self(Some(conn))
+    }
+
+    /// Runs `answer` with the [`Reply`] on the connection's loop, unless the client has gone.
+    pub fn finish(mut self, answer: impl FnOnce(Reply) + Send + 'static) {
+        self.post(Box::new(answer));
+    }
+
+    fn post(&mut self, answer: Box<dyn FnOnce(Reply) + Send>) {
+        if let Some(conn) = self.0.take() {
+            let _ = conn.notify(Notice::Reply(answer));
+        }
+    }
+}
+
+impl Drop for LaterReply {
+    fn drop(&mut self) {
+        self.post(Box::new(|_| {}));
+    }
+}

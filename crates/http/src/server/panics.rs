@@ -1,0 +1,16 @@
+//! Keeps a panic in the user's code from resetting the connection before the 500 is sent.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use handbell_net::TcpConnection;
+
+/// Runs the user's code, and returns `None` if it panics. The panic is raised again in a deferred
+/// task, so that the loop still logs it, counts it and applies its panic policy.
+#[inline]
+pub(crate) fn catch_panic<R>(
+    conn: &mut TcpConnection,
+    work: impl FnOnce(&mut TcpConnection) -> R,
+) -> Option<R> {
+    let outcome = catch_unwind(AssertUnwindSafe(|| work(conn)));
+    outcome.map_err(|panic| conn.context().defer(|_| resume_unwind(panic))).ok()
+}

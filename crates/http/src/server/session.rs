@@ -1,0 +1,318 @@
+//! `Session`: takes requests from a connection's input one at a time, and has each one answered.
+
+use std::mem::{self, MaybeUninit};
+
+use handbell_net::{Input, TcpConnection};
+
+use super::control;
+use super::deadlines::{Awaiting, Deadlines};
+use super::exchange::{Exchange, Progress, RequestBody};
+use super::panics::catch_panic;
+use super::request::BodySink;
+use super::{Reply, Request};
+use crate::proto::body::{BodyScan, Decoder, Step, whole_body};
+use crate::proto::head::{self, Framing, Head};
+use crate::proto::head_buffer::{CONTINUE, HeadBuffer};
+use crate::proto::{Refusal, Status};
+
+/// The default limit on headers. Up to this many are parsed on the stack.
+pub(crate) const MAX_HEADERS: usize = 100;
+const PANICKED: Refusal = Refusal(Status::INTERNAL_SERVER_ERROR, "the body could not be handled");
+
+pub(crate) type Route<'a> = &'a mut dyn FnMut(&Request, Reply);
+
+/// Chooses the requests whose bodies are streamed.
+type StreamFilter = Box<dyn Fn(&Request) -> bool>;
+
+pub(crate) struct Settings {
+    pub max_head: usize,
+    pub max_headers: usize,
+    pub max_body: usize,
+    pub stream_filter: Option<StreamFilter>,
+}
+
+/// Which part of a request is being read.
+enum Reading {
+    /// A head. The number is how many of its bytes have been seen, and is 0 between requests.
+    Head(usize),
+    /// A body that the route gets whole. The request stays in the connection's input until it is
+    /// complete, so that the server's limits on memory count it.
+    Buffered(BodyScan),
+    /// A body that goes to `sink` piece by piece. `delivered` counts its bytes so far.
+    Streamed { decoder: Decoder, delivered: u64, sink: Box<dyn BodySink> },
+}
+
+/// The HTTP state of one connection.
+pub(crate) struct Session {
+    pub settings: Settings,
+    pub deadlines: Deadlines,
+    pub exchange: Exchange,
+    reading: Reading,
+}
+
+impl Session {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            deadlines: Deadlines::new(),
+            exchange: Exchange::default(),
+            reading: Reading::Head(0),
+        }
+    }
+
+    /// Whether part of a request has arrived, and the rest has not.
+    pub fn is_mid_request(&self) -> bool {
+        !matches!(self.reading, Reading::Head(0))
+    }
+
+    /// Serves the requests in `input` until it has to wait, and then starts the right deadline.
+    #[inline]
+    pub fn serve(
+        &mut self,
+        conn: &mut TcpConnection,
+        input: &mut Input,
+        buffer: &mut HeadBuffer,
+        route: Route,
+    ) {
+        let awaiting = loop {
+            let step = match self.exchange.progress() {
+                Progress::Closed => return,
+                _ if matches!(self.reading, Reading::Streamed { .. }) => {
+                    self.deliver_body(conn, input)
+                }
+                Progress::Answered if input.is_empty() => Ok(Some(Awaiting::Request)),
+                // The connection offers the remaining input again once its output has drained.
+                Progress::Answered if conn.is_output_full() => Ok(Some(Awaiting::Nothing)),
+                Progress::Answered => self.take_request(conn, input, buffer, route),
+                _ if input.is_empty() => Ok(Some(Awaiting::Nothing)),
+                // A pipelined request has to wait for the reply before it.
+                _ => {
+                    control::pause_for_reply(conn);
+                    Ok(Some(Awaiting::Nothing))
+                }
+            };
+            match step {
+                Ok(Some(awaiting)) => break awaiting,
+                Ok(None) => self.finish_exchange(conn, buffer),
+                Err(refusal) => self.refuse(conn, buffer, refusal),
+            }
+        };
+        self.deadlines.wait_for(conn, awaiting);
+    }
+
+    /// Parses the next request and runs the route, in which case it returns `None`. If the request
+    /// is incomplete, it returns the part that is missing.
+    #[inline]
+    fn take_request(
+        &mut self,
+        conn: &mut TcpConnection,
+        input: &mut Input,
+        buffer: &mut HeadBuffer,
+        route: Route,
+    ) -> Result<Option<Awaiting>, Refusal> {
+        let awaiting = self.check_new_bytes(input)?;
+        self.exchange.preview_request(input.peek());
+        if awaiting.is_some() {
+            return Ok(awaiting);
+        }
+        let (mut on_stack, mut on_heap) = ([MaybeUninit::uninit(); MAX_HEADERS], Vec::new());
+        let slots = on_stack.get_mut(..self.settings.max_headers).unwrap_or_else(|| {
+            on_heap.resize(self.settings.max_headers, MaybeUninit::uninit());
+            &mut on_heap
+        });
+        let Some(head) = head::parse(input.peek(), slots, self.settings.max_head)? else {
+            self.reading = Reading::Head(input.len());
+            return Ok(Some(Awaiting::Head));
+        };
+
+        let mut joined = Vec::new();
+        let mut body = &[][..];
+        let mut len = head.len;
+        let mut body_state = RequestBody::Complete;
+        if head.framing != Framing::Length(0) {
+            if self.is_streamed(conn, &head)? {
+                body_state = if head.expects_continue {
+                    RequestBody::AwaitingContinue
+                } else {
+                    RequestBody::Arriving
+                };
+            } else if let Some(end) = self.find_end(conn, &head, input.peek())? {
+                (body, len) = (whole_body(head.framing, &input.peek()[len..end], &mut joined), end);
+            } else {
+                return Ok(Some(Awaiting::Body(input.len() as u64)));
+            }
+        }
+        input.consume(len);
+        self.exchange.begin_request(&head, body_state);
+        self.run_route(conn, buffer, route, &Request::new(&head, body));
+        Ok(None)
+    }
+
+    /// Looks only at the bytes that are new, and returns what to wait for if they cannot have
+    /// completed the request. This saves parsing the head again for every small piece that arrives.
+    #[inline]
+    fn check_new_bytes(&mut self, input: &mut Input) -> Result<Option<Awaiting>, Refusal> {
+        Ok(match &mut self.reading {
+            Reading::Head(0) => {
+                // RFC 9112 asks a server to ignore empty lines before a request.
+                while let [b'\n', ..] | [b'\r', b'\n', ..] = input.peek() {
+                    input.consume(1);
+                }
+                matches!(input.peek(), [] | [b'\r']).then_some(Awaiting::Request)
+            }
+            Reading::Head(seen) => {
+                let new_line = input.peek()[mem::replace(seen, input.len())..].contains(&b'\n');
+                (!new_line && input.len() < self.settings.max_head).then_some(Awaiting::Head)
+            }
+            Reading::Buffered(scan) => {
+                let whole = scan.advance(input.peek(), self.settings.max_body)?;
+                (!whole).then_some(Awaiting::Body(input.len() as u64))
+            }
+            Reading::Streamed { .. } => None,
+        })
+    }
+
+    /// Asks the user whether to stream this body. A body that is being buffered stays so.
+    fn is_streamed(&mut self, conn: &mut TcpConnection, head: &Head) -> Result<bool, Refusal> {
+        match (&self.settings.stream_filter, &self.reading) {
+            (None, _) | (_, Reading::Buffered(_)) => Ok(false),
+            (Some(pick), _) => {
+                catch_panic(conn, |_| pick(&Request::new(head, &[]))).ok_or(PANICKED)
+            }
+        }
+    }
+
+    /// Returns where a request with a buffered body ends in `bytes`. If the body is incomplete, it
+    /// starts to wait for the rest, and returns `None`.
+    fn find_end(
+        &mut self,
+        conn: &mut TcpConnection,
+        head: &Head,
+        bytes: &[u8],
+    ) -> Result<Option<usize>, Refusal> {
+        if let Reading::Buffered(scan) = self.reading {
+            return Ok(Some(scan.request_len()));
+        }
+        let mut scan = BodyScan::new(head);
+        if scan.advance(bytes, self.settings.max_body)? {
+            return Ok(Some(scan.request_len()));
+        }
+        self.reading = Reading::Buffered(scan);
+        if head.expects_continue {
+            conn.send(CONTINUE);
+        }
+        Ok(None)
+    }
+
+    /// Calls the route. If the route asks to read the body, this also starts to deliver it.
+    #[inline]
+    fn run_route(
+        &mut self,
+        conn: &mut TcpConnection,
+        buffer: &mut HeadBuffer,
+        route: Route,
+        request: &Request,
+    ) {
+        self.reading = Reading::Head(0);
+        self.deadlines.restart();
+        self.lend_reply(conn, buffer, |reply| route(request, reply));
+
+        let Some(mut sink) = request.sink.take() else { return };
+        if self.exchange.is_body_incomplete() {
+            if self.exchange.progress() == Progress::Deferred && self.exchange.take_continue() {
+                conn.send(CONTINUE);
+            }
+            let decoder = Decoder::new(request.head.framing);
+            self.reading = Reading::Streamed { decoder, delivered: 0, sink };
+            return;
+        }
+        let outcome = catch_panic(conn, |conn| {
+            if !request.body.is_empty() {
+                sink.data(request.body, conn);
+            }
+            sink.end(conn);
+        });
+        if outcome.is_none() {
+            self.exchange.close_after_reply();
+        }
+    }
+
+    /// Gives a `Reply` to the user's code. If that code panics, this request is the last.
+    #[inline]
+    pub fn lend_reply(
+        &mut self,
+        conn: &mut TcpConnection,
+        buffer: &mut HeadBuffer,
+        answer: impl FnOnce(Reply),
+    ) {
+        let outcome =
+            catch_panic(conn, |conn| answer(Reply::new(conn, &mut self.exchange, buffer)));
+        if outcome.is_none() {
+            self.exchange.close_after_reply();
+        }
+    }
+
+    /// Gives the sink what has arrived of a streamed body. Returns `None` once the body has ended.
+    fn deliver_body(
+        &mut self,
+        conn: &mut TcpConnection,
+        input: &mut Input,
+    ) -> Result<Option<Awaiting>, Refusal> {
+        while let Reading::Streamed { decoder, delivered, sink } = &mut self.reading {
+            // A pause holds back data, but not the end of the body. Resuming calls the handler
+            // only if there is unread input, so an end that was held back might never be reported.
+            let held = !conn.is_open() || control::is_paused(conn) && !decoder.is_finished();
+            match if held { Step::NeedMore } else { decoder.next(input)? } {
+                Step::NeedMore => return Ok(Some(Awaiting::Body(*delivered))),
+                Step::Announced(_) => {}
+                Step::Data(piece) => {
+                    *delivered += piece.len() as u64;
+                    catch_panic(conn, |conn| sink.data(piece, conn)).ok_or(PANICKED)?;
+                }
+                Step::End => break,
+            }
+        }
+        if let Reading::Streamed { sink, .. } = mem::replace(&mut self.reading, Reading::Head(0)) {
+            catch_panic(conn, |conn| sink.end(conn)).ok_or(PANICKED)?;
+        }
+        self.exchange.end_request_body();
+        Ok(None)
+    }
+
+    /// Sends 500 if the user's code dropped the reply, and closes the connection if its last reply
+    /// is complete. It does nothing while a reply is deferred or streaming.
+    #[inline]
+    pub fn finish_exchange(&mut self, conn: &mut TcpConnection, buffer: &mut HeadBuffer) {
+        if self.exchange.progress() == Progress::Unanswered {
+            Reply::new(conn, &mut self.exchange, buffer).error(Status::INTERNAL_SERVER_ERROR);
+        }
+        if self.exchange.should_close(self.is_mid_request()) {
+            self.close(conn);
+        }
+    }
+
+    /// Sends the refusal and closes in order, so that a client that is still sending can read it.
+    /// If the request has a reply already, no second one is sent, and an unfinished one is aborted.
+    #[cold]
+    pub fn refuse(
+        &mut self,
+        conn: &mut TcpConnection,
+        buffer: &mut HeadBuffer,
+        Refusal(status, why): Refusal,
+    ) {
+        if self.exchange.progress() == Progress::Streaming {
+            conn.abort();
+        } else if !self.exchange.has_replied_early() {
+            self.exchange.close_after_reply();
+            Reply::new(conn, &mut self.exchange, buffer)
+                .status(status)
+                .text(format!("{status}: {why}\n"));
+        }
+        self.close(conn);
+    }
+
+    fn close(&mut self, conn: &mut TcpConnection) {
+        self.exchange.close();
+        conn.close();
+    }
+}
