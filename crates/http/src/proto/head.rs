@@ -44,15 +44,25 @@ pub(crate) struct Head<'a> {
 
 /// Parses the head at the start of `bytes`, or returns `None` if it is incomplete. A head is
 /// refused if it is longer than `max_len`, or has more headers than there are `slots`.
+///
+/// `spare_slots` holds the headers in the rare case that the version is from HTTP/1.2 to 1.9.
 #[inline]
 pub(crate) fn parse<'h, 'b: 'h>(
     bytes: &'b [u8],
     slots: &'h mut [MaybeUninit<Header<'b>>],
+    spare_slots: &'h mut Vec<Header<'b>>,
     max_len: usize,
 ) -> Result<Option<Head<'h>>, Refusal> {
     let mut parsed = httparse::Request::new(&mut []);
-    let bytes = &bytes[..bytes.len().min(max_len)];
-    let len = match parsed.parse_with_uninit_headers(bytes, slots) {
+    let (bytes, max_headers) = (&bytes[..bytes.len().min(max_len)], slots.len());
+    let outcome = match parsed.parse_with_uninit_headers(bytes, slots) {
+        Err(httparse::Error::Version) => {
+            spare_slots.resize(max_headers, httparse::EMPTY_HEADER);
+            parse_higher_minor_version(bytes, &mut parsed, spare_slots)
+        }
+        outcome => outcome,
+    };
+    let len = match outcome {
         Ok(httparse::Status::Complete(len)) => len,
         Ok(httparse::Status::Partial) if bytes.len() < max_len => return Ok(None),
         Ok(httparse::Status::Partial) if parsed.method.is_some() && parsed.path.is_none() => {
@@ -77,11 +87,39 @@ pub(crate) fn parse<'h, 'b: 'h>(
     Ok(Some(head))
 }
 
+/// What follows `HTTP/` in a head whose method and target have been parsed.
+fn version_onwards<'b>(bytes: &'b [u8], parsed: &httparse::Request) -> Option<&'b [u8]> {
+    let version_at = parsed.method?.len() + parsed.path?.len() + 2;
+    bytes.get(version_at..)?.strip_prefix(b"HTTP/")
+}
+
+/// Goes on with a head whose version httparse has refused. It knows only 1.0 and 1.1, but RFC 9110,
+/// section 2.5, asks a server to treat a higher minor version as the highest that it implements.
+#[cold]
+fn parse_higher_minor_version<'h, 'b>(
+    bytes: &'b [u8],
+    parsed: &mut httparse::Request<'h, 'b>,
+    slots: &'h mut [Header<'b>],
+) -> httparse::Result<usize> {
+    let Some([b'1', b'.', b'2'..=b'9', line_end @ ..]) = version_onwards(bytes, parsed) else {
+        return Err(httparse::Error::Version);
+    };
+    let rest = match line_end {
+        [] | [b'\r'] => return Ok(httparse::Status::Partial),
+        [b'\r', b'\n', rest @ ..] | [b'\n', rest @ ..] => rest,
+        _ => return Err(httparse::Error::NewLine),
+    };
+    let httparse::Status::Complete((len, headers)) = httparse::parse_headers(rest, slots)? else {
+        return Ok(httparse::Status::Partial);
+    };
+    let count = headers.len();
+    (parsed.version, parsed.headers) = (Some(1), &mut slots[..count]);
+    Ok(httparse::Status::Complete(bytes.len() - rest.len() + len))
+}
+
 #[cold]
 fn refusal_for(error: httparse::Error, bytes: &[u8], parsed: &httparse::Request) -> Refusal {
-    let version_at =
-        parsed.method.zip(parsed.path).map(|(method, path)| method.len() + path.len() + 2);
-    let version = version_at.and_then(|at| bytes.get(at..)?.strip_prefix(b"HTTP/"));
+    let version = version_onwards(bytes, parsed);
     match error {
         httparse::Error::TooManyHeaders => HEAD_TOO_LARGE,
         httparse::Error::Version if matches!(version, Some([b'0' | b'2'..=b'9', ..])) => {
@@ -186,8 +224,8 @@ mod tests {
 
     /// Parses with limits of 3 headers and 100 bytes, and returns what `pick` takes from the head.
     fn parsed<T>(text: &str, pick: impl FnOnce(Head) -> T) -> Result<Option<T>, u16> {
-        let mut slots = [MaybeUninit::uninit(); 3];
-        let head = parse(text.as_bytes(), &mut slots, 100);
+        let (mut slots, mut spare_slots) = ([MaybeUninit::uninit(); 3], Vec::new());
+        let head = parse(text.as_bytes(), &mut slots, &mut spare_slots, 100);
         head.map(|head| head.map(pick)).map_err(|Refusal(status, _)| status.code())
     }
 
@@ -199,6 +237,30 @@ mod tests {
         }
         let found = parsed(&format!("{text}body"), |head| (head.len, head.framing));
         assert_eq!(found, Ok(Some((text.len(), Framing::Length(4)))));
+    }
+
+    #[test]
+    fn a_higher_minor_version_is_parsed_exactly_as_1_1_is() {
+        let long = format!("\r\nA: {}", "a".repeat(100));
+        for rest in [
+            "\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\nbody",
+            "\nHost: a\n\n",
+            "\r\n\r\n",
+            "0\r\nHost: a\r\n\r\n",
+            "\rHost: a\r\n\r\n",
+            "\r\n Host: a\r\n\r\n",
+            "\r\nHost: a\r\nB: 2\r\nC: 3\r\nD: 4\r\n\r\n",
+            &long,
+        ] {
+            for cut in 0..=rest.len() {
+                let [known, higher @ ..] = [1, 2, 9].map(|minor| {
+                    parsed(&format!("PUT / HTTP/1.{minor}{}", &rest[..cut]), |head| {
+                        (head.len, head.version, head.framing, head.headers.len())
+                    })
+                });
+                assert_eq!(higher, [known; 2], "{:?}", &rest[..cut]);
+            }
+        }
     }
 
     #[test]

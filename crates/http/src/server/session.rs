@@ -120,7 +120,9 @@ impl Session {
             on_heap.resize(self.settings.max_headers, MaybeUninit::uninit());
             &mut on_heap
         });
-        let Some(head) = head::parse(input.peek(), slots, self.settings.max_head)? else {
+        let mut spare_slots = Vec::new();
+        let parsed = head::parse(input.peek(), slots, &mut spare_slots, self.settings.max_head)?;
+        let Some(head) = parsed else {
             self.reading = Reading::Head(input.len());
             return Ok(Some(Awaiting::Head));
         };

@@ -13,3 +13,4 @@ mod requests;
 mod streams;
 mod support;
 mod upgrade;
+mod versions;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use handbell::http::{Http, LaterReply, Reply, Request};
 use handbell::testing::{TestClient, TestLoop};
-use handbell::{EventLoop, EventLoopThread, Handler, TcpServer};
+use handbell::{Backend, EventLoop, EventLoopThread, Handler, TcpServer};
 
 pub const CONTINUE: &str = "HTTP/1.1 100 Continue\r\n\r\n";
 pub const CHUNKED: &str = "Transfer-Encoding: chunked\r\n";
@@ -159,7 +159,15 @@ pub fn last_status(client: &TestClient) -> u16 {
 pub fn serve<H: Handler + 'static>(
     new: impl Fn() -> H + Send + Sync + 'static,
 ) -> (EventLoopThread, SocketAddr) {
-    let started = EventLoop::builder().spawn("server", |cx| {
+    serve_on(Backend::Auto, new)
+}
+
+/// [`serve`], on a given back end.
+pub fn serve_on<H: Handler + 'static>(
+    backend: Backend,
+    new: impl Fn() -> H + Send + Sync + 'static,
+) -> (EventLoopThread, SocketAddr) {
+    let started = EventLoop::builder().backend(backend).spawn("server", |cx| {
         let server = TcpServer::builder().threads(0).listen("127.0.0.1:0", move |_| new());
         Ok(server.start(cx)?.local_addr().as_inet().unwrap())
     });
