@@ -80,6 +80,7 @@ impl<'a> Reply<'a> {
     /// reply. A `name` that is not a token is logged, and makes the reply a 500.
     ///
     /// The headers that are written for you are ignored, but `Connection: close` takes effect.
+    /// To state a length without having the body, use [`stream_sized`](Self::stream_sized).
     #[inline]
     pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
         self.add_header(name, value.as_ref());
@@ -116,11 +117,11 @@ impl<'a> Reply<'a> {
         Some(plan)
     }
 
-    /// Finishes and sends the head. Returns the body's framing if a body is to follow.
-    fn send_head(&mut self, length: Option<u64>) -> Option<ReplyFraming> {
-        let plan = self.finish_head(length)?;
+    /// Finishes and sends the head, and returns whether the body is to follow.
+    fn send_head(&mut self, length: u64) -> bool {
+        let Some(plan) = self.finish_head(Some(length)) else { return false };
         self.conn.send(self.head.as_bytes());
-        (plan.body == ReplyBody::Sent).then_some(plan.framing)
+        plan.body == ReplyBody::Sent
     }
 
     fn send_continue_if_awaited(&mut self) {
@@ -137,7 +138,7 @@ impl<'a> Reply<'a> {
 
     fn send_body(&mut self, body: &[u8]) {
         if body.len() > SMALL_BODY {
-            if self.send_head(Some(body.len() as u64)).is_some() {
+            if self.send_head(body.len() as u64) {
                 self.conn.send(body);
             }
         } else if let Some(plan) = self.finish_head(Some(body.len() as u64)) {
@@ -165,29 +166,66 @@ impl<'a> Reply<'a> {
     /// Ends the reply with a `Vec`, a `String` or a shared [`Payload`], without a copy.
     pub fn payload(mut self, body: impl Into<Payload>) {
         let body = body.into();
-        if self.send_head(Some(body.len() as u64)).is_some() {
+        if self.send_head(body.len() as u64) {
             self.conn.send_shared(&body);
         }
     }
 
     /// Ends the reply with a range of a file. See [`TcpConnection::send_file`].
     pub fn file(mut self, file: File, range: Range<u64>) {
-        if self.send_head(Some(range.end.saturating_sub(range.start))).is_some() {
+        if self.send_head(range.end.saturating_sub(range.start)) {
             self.conn.send_file(file, range);
         }
     }
 
     /// Sends the head now, and the body as it becomes known: in chunks, or to an HTTP/1.0 client
     /// until the connection closes.
-    pub fn stream(mut self) -> BodyStream {
+    pub fn stream(self) -> BodyStream {
+        self.start_stream(None)
+    }
+
+    /// [`stream`](Self::stream), for a body of exactly `length` bytes, which `Content-Length`
+    /// states. It also lets a route answer `HEAD` without making the body.
+    ///
+    /// The reply's last byte is sent by [`BodyStream::finish`], and only if the length was right.
+    /// A longer or shorter body closes the connection, and the client sees an incomplete reply.
+    ///
+    /// ```
+    /// use handbell::http::Http;
+    /// use handbell::testing::TestLoop;
+    ///
+    /// let client = TestLoop::new().connect(Http::new(|_, reply| {
+    ///     let body = reply.stream_sized(8);
+    ///     // For `HEAD`, the first send fails.
+    ///     if body.send("ding").and_then(|()| body.send("dong")).is_ok() {
+    ///         body.finish();
+    ///     }
+    /// }));
+    /// client.send("HEAD / HTTP/1.1\r\nHost: here\r\n\r\n");
+    /// assert!(client.take_text().ends_with("Content-Length: 8\r\n\r\n"));
+    /// client.send("GET / HTTP/1.1\r\nHost: here\r\n\r\n");
+    /// assert!(client.take_text().ends_with("Content-Length: 8\r\n\r\ndingdong"));
+    /// ```
+    pub fn stream_sized(self, length: u64) -> BodyStream {
+        self.start_stream(Some(length))
+    }
+
+    fn start_stream(mut self, length: Option<u64>) -> BodyStream {
         self.send_continue_if_awaited();
-        let encoder = match self.send_head(None) {
-            None => return BodyStream::new(None, BodyEncoder::UntilClose),
-            Some(ReplyFraming::Chunked) => BodyEncoder::Chunked,
-            Some(_) => BodyEncoder::UntilClose,
+        let Some(plan) = self.finish_head(length) else { return BodyStream::without_body() };
+        let head = self.head.as_bytes();
+        let (encoder, head) = match (plan.body, plan.framing) {
+            (ReplyBody::Omitted, _) | (_, ReplyFraming::NoBody) => {
+                self.conn.send(head);
+                return BodyStream::without_body();
+            }
+            (_, ReplyFraming::Length(length)) => BodyEncoder::sized(length, head),
+            (_, ReplyFraming::Chunked) => (BodyEncoder::Chunked, head),
+            (_, ReplyFraming::UntilClose) => (BodyEncoder::UntilClose, head),
         };
+        self.conn.send(head);
         self.exchange.begin_stream();
-        BodyStream::new(Some(self.conn.handle()), encoder)
+        BodyStream::new(self.conn.handle(), encoder)
     }
 
     /// Puts the reply off, and forgets any status and headers. The connection's next request waits

@@ -1,12 +1,13 @@
 //! `BodyStream`: the body of a reply that is sent piece by piece.
 
 use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use handbell_core::Context;
 use handbell_net::ConnHandle;
 
 use super::later::Notice;
-use crate::proto::body_encoder::BodyEncoder;
+use crate::proto::body_encoder::{BodyEncoder, WrongLength};
 
 /// The body of a reply, sent piece by piece from any thread. Dropping it unfinished ends the
 /// connection, in a way that the client cannot take for a whole body.
@@ -35,12 +36,17 @@ use crate::proto::body_encoder::BodyEncoder;
 pub struct BodyStream {
     /// `None` once finished, and for a reply that has no body.
     conn: Option<ConnHandle>,
-    encoder: BodyEncoder,
+    encoder: Mutex<BodyEncoder>,
 }
 
 impl BodyStream {
-    pub(crate) fn new(conn: Option<ConnHandle>, encoder: BodyEncoder) -> Self {
-        Self { conn, encoder }
+    pub(crate) fn new(conn: ConnHandle, encoder: BodyEncoder) -> Self {
+        Self { conn: Some(conn), encoder: Mutex::new(encoder) }
+    }
+
+    /// A stream on which every send fails, for a reply whose head is all that there is.
+    pub(crate) fn without_body() -> Self {
+        Self { conn: None, encoder: Mutex::new(BodyEncoder::UntilClose) }
     }
 
     fn conn(&self) -> io::Result<&ConnHandle> {
@@ -49,13 +55,27 @@ impl BodyStream {
             .ok_or_else(|| io::Error::new(io::ErrorKind::BrokenPipe, "the reply has no body"))
     }
 
+    fn encoder(&self) -> MutexGuard<'_, BodyEncoder> {
+        self.encoder.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Queues the next piece.
     ///
     /// # Errors
-    /// If the client has gone, or the reply has no body, as for `HEAD`. Either way, stop.
+    /// If the client has gone, or the reply has no body, as for `HEAD`. Also with `InvalidInput`,
+    /// if the piece goes past the [stated length](crate::Reply::stream_sized), which closes the
+    /// connection. In each case, stop.
     pub fn send(&self, piece: impl AsRef<[u8]>) -> io::Result<()> {
         let (conn, piece) = (self.conn()?, piece.as_ref());
-        Ok(conn.send_owned(self.encoder.encode(piece))?)
+        // The lock is held until the piece is queued, so that pieces from several threads are sent
+        // in the order in which they were counted.
+        let mut encoder = self.encoder();
+        let Ok(bytes) = encoder.encode(piece) else {
+            let _ = conn.close();
+            let why = "the body is longer than its stated length";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        };
+        Ok(conn.send_owned(bytes)?)
     }
 
     /// [`ConnHandle::wait_until_drained`], which a loop must not call.
@@ -71,21 +91,27 @@ impl BodyStream {
         }
     }
 
-    /// Ends the body.
+    /// Ends the body. If it does not have its [stated length](crate::Reply::stream_sized), that is
+    /// logged, and the connection closes with the reply incomplete.
     pub fn finish(mut self) {
-        if let Some(conn) = self.conn.take() {
-            let _ = conn.send(self.encoder.end()).and_then(|()| conn.notify(Notice::StreamEnded));
-        }
+        let Some(conn) = self.conn.take() else { return };
+        let encoder = *self.encoder();
+        let _ = match encoder.end() {
+            Ok(end) => conn.send(end).and_then(|()| conn.notify(Notice::StreamEnded)),
+            // If the connection has ended already, the sender was right to stop short.
+            Err(WrongLength) => conn.close().inspect(|()| {
+                log::error!("cannot finish a reply: its body does not have the stated length");
+            }),
+        };
     }
 }
 
 impl Drop for BodyStream {
     fn drop(&mut self) {
-        let _ = match (self.conn.take(), self.encoder) {
-            (None, _) => Ok(()),
-            // The last chunk is missing, which tells the client.
-            (Some(conn), BodyEncoder::Chunked) => conn.close(),
-            (Some(conn), BodyEncoder::UntilClose) => conn.abort(),
-        };
+        let Some(conn) = self.conn.take() else { return };
+        // A client can tell that the last chunk or the last byte is missing. A body that ends with
+        // the connection has no such sign, so only a reset shows that it is incomplete.
+        let ends_with_connection = *self.encoder() == BodyEncoder::UntilClose;
+        let _ = if ends_with_connection { conn.abort() } else { conn.close() };
     }
 }

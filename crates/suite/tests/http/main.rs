@@ -10,6 +10,7 @@ mod limits;
 mod refusals;
 mod replies;
 mod requests;
+mod sized_streams;
 mod streams;
 mod support;
 mod upgrade;

@@ -83,3 +83,7 @@ methods! { status, Status:
     fn new(code: u16) -> Option<Status>;
     fn code(this: Status) -> u16;
 }
+
+methods! { sized_reply, Reply:
+    fn stream_sized['a](this: Reply<'a>, length: u64) -> BodyStream;
+}
