@@ -9,45 +9,88 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use handbell::WorkerPool;
-use handbell::http::{Reply, Status};
+use handbell::http::{Reply, Request, Status};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::sys::stat::Mode;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+
+/// The files are served under this path.
+const MOUNT: &str = "/files";
+const INDEX: &str = "index.html";
+/// What a request's target may hold, but a browser would misread in `Location`.
+const UNSAFE_IN_LOCATION: &AsciiSet = &CONTROLS.add(b'\\').add(b'#');
 
 pub struct Files {
-    root: Arc<OwnedFd>,
+    /// A path and not a descriptor, so that a deploy can swap the directory or a link to it.
+    root: Arc<Path>,
     workers: WorkerPool,
+}
+
+enum Found {
+    File(File, u64),
+    /// A directory that has an index, and was asked for without its last slash.
+    Directory,
+}
+
+/// Whether `path` is one that [`Files::serve`] answers.
+pub fn is_mounted(path: &str) -> bool {
+    path.strip_prefix(MOUNT).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 impl Files {
     pub fn open(root: &Path) -> io::Result<Self> {
-        let opened = open(root, OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty());
-        let opened = opened.map_err(|error| {
+        open_root(root).map_err(|error| {
             io::Error::other(format!("cannot serve {}: {}", root.display(), error.desc()))
         })?;
-        Ok(Self { root: Arc::new(opened), workers: WorkerPool::new(2, 16_384)? })
+        Ok(Self { root: root.into(), workers: WorkerPool::new(2, 16_384)? })
     }
 
-    pub fn serve(&self, encoded: &str, reply: Reply) {
-        let mut path = PathBuf::from(OsString::from_vec(
-            percent_encoding::percent_decode_str(encoded).collect(),
-        ));
-        if encoded.is_empty() || encoded.ends_with('/') {
-            path.push("index.html");
+    pub fn serve(&self, request: &Request, reply: Reply) {
+        let encoded = request.path().get(MOUNT.len() + 1..).unwrap_or_default();
+        let mut path = PathBuf::from(OsString::from_vec(percent_decode_str(encoded).collect()));
+        let has_slash = request.path().ends_with('/');
+        if has_slash {
+            path.push(INDEX);
         }
         let kind = mime_guess::from_path(&path).first_or_octet_stream();
-        let root = self.root.clone();
+        let (root, location) = (self.root.clone(), with_slash(request));
         reply.offload(
             &self.workers,
-            move || open_beneath(&root, &path),
-            move |opened, reply| match opened {
-                Ok((file, length)) => {
+            move || find(&root, &path, has_slash),
+            move |found, reply| match found {
+                Ok(Found::File(file, length)) => {
                     let charset = if kind.type_() == "text" { "; charset=utf-8" } else { "" };
                     reply.header("Content-Type", format!("{kind}{charset}")).file(file, 0..length);
+                }
+                Ok(Found::Directory) => {
+                    reply.header("Location", location).error(Status::MOVED_PERMANENTLY);
                 }
                 Err(status) => reply.error(status),
             },
         );
+    }
+}
+
+/// The request's path with a slash added, and its query. The path starts with [`MOUNT`], so a
+/// browser cannot take it for `//host` and leave this site.
+fn with_slash(request: &Request) -> String {
+    let query = request.query().map(|query| format!("?{query}")).unwrap_or_default();
+    utf8_percent_encode(&format!("{}/{query}", request.path()), UNSAFE_IN_LOCATION).to_string()
+}
+
+fn open_root(root: &Path) -> nix::Result<OwnedFd> {
+    open(root, OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())
+}
+
+fn find(root: &Path, path: &Path, has_slash: bool) -> Result<Found, Status> {
+    // The root may be missing for a moment during a deploy. A cache could keep a 404, but not a 503.
+    let root = open_root(root).map_err(|_| Status::SERVICE_UNAVAILABLE)?;
+    match open_beneath(&root, path) {
+        Err(Status::NOT_FOUND) if !has_slash => {
+            open_beneath(&root, &path.join(INDEX)).map(|_| Found::Directory)
+        }
+        opened => opened.map(|(file, length)| Found::File(file, length)),
     }
 }
 

@@ -40,9 +40,7 @@ impl Site {
             ("/plaintext" | "/json" | "/metrics", _) => {
                 reply.header("Allow", "GET, HEAD").error(Status::METHOD_NOT_ALLOWED);
             }
-            (path, Some(files)) if reads && path.starts_with("/files/") => {
-                files.serve(&path["/files/".len()..], reply)
-            }
+            (path, Some(files)) if reads && files::is_mounted(path) => files.serve(request, reply),
             _ => reply.error(Status::NOT_FOUND),
         }
     }

@@ -3,13 +3,20 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::Path;
 use std::process::Command;
 
+use handbell::Backend;
 use nix::sys::stat::Mode;
 use suite::{MIB, Process, have, pattern};
 use tempfile::TempDir;
 
 use crate::support::*;
+
+suite::on_every_backend!(
+    a_root_that_a_deploy_swaps_serves_the_new_files,
+    a_directory_without_its_slash_is_redirected_within_the_site,
+);
 
 /// Serves the `root` folder of a new directory, with these files in it.
 fn site(files: &[(&str, &[u8])]) -> (TempDir, Process, SocketAddr) {
@@ -72,6 +79,69 @@ fn nothing_outside_the_root_and_nothing_but_files_is_served() {
         &"a".repeat(5000),
     ] {
         assert_eq!(statuses(&ask(address, get(&format!("/files/{name}")))), [404], "{name}");
+    }
+}
+
+fn serve_root(root: &Path, backend: Backend) -> (Process, SocketAddr) {
+    Process::serve("http", &["--root", root.to_str().unwrap(), &format!("--backend={backend}")])
+}
+
+/// Makes `dir`, with an index that holds `text`.
+fn write_index(dir: &Path, text: &str) {
+    fs::create_dir_all(dir).unwrap();
+    fs::write(dir.join("index.html"), text).unwrap();
+}
+
+fn a_root_that_a_deploy_swaps_serves_the_new_files(backend: Backend) {
+    let dir = TempDir::new().unwrap();
+    let at = |name: &str| dir.path().join(name);
+    ["one", "two", "three"].iter().for_each(|name| write_index(&at(name).join("public"), name));
+    symlink("one", at("current")).unwrap();
+    symlink("current/public", at("root")).unwrap();
+    let (_server, address) = serve_root(&at("root"), backend);
+    let index = || ask(address, get("/files/")).remove(0);
+    assert_eq!(index().text(), "one");
+
+    // First a link on the way to the root is swapped, and then the root itself.
+    for (link, target, text) in [("current", "two", "two"), ("root", "three/public", "three")] {
+        symlink(target, at("next")).and_then(|()| fs::rename(at("next"), at(link))).unwrap();
+        assert_eq!(index().text(), text);
+    }
+    assert_eq!(statuses(&ask(address, get("/files/../../one/public/index.html"))), [404]);
+
+    fs::remove_file(at("root")).unwrap();
+    assert_eq!(index().status, 503);
+    write_index(&at("root"), "a real directory");
+    assert_eq!(index().text(), "a real directory");
+}
+
+fn a_directory_without_its_slash_is_redirected_within_the_site(backend: Backend) {
+    let dir = TempDir::new().unwrap();
+    let root = dir.path().join("root");
+    for name in ["..", "", "a", "a/b.example", "é \\#", "odd/index.html"] {
+        write_index(&root.join(name), "index");
+    }
+    let (_server, address) = serve_root(&root, backend);
+    for (target, location) in [
+        ("/files", "/files/"),
+        ("/files/a", "/files/a/"),
+        ("/files/a?b=/c%20&d?", "/files/a/?b=/c%20&d?"),
+        ("/files/a%2F", "/files/a%2F/"),
+        ("/files/a//b.example", "/files/a//b.example/"),
+        ("/files/é%20\\#", "/files/%C3%A9%20%5C%23/"),
+        ("http://b.example/files/a", "/files/a/"),
+    ] {
+        let replies = ask(address, get(target) + &get(location));
+        assert_eq!(statuses(&replies), [301, 200], "{target}");
+        assert_eq!(replies[0].header("Location"), Some(location));
+        assert_eq!(replies[1].text(), "index");
+    }
+    // These are outside the root or the mount, or have no index that could be served.
+    let absolute = format!("/files/{}", root.display());
+    for target in
+        ["//b.example/../files/a", "/filesa", "/files/..", &absolute, "/files/odd", "/files/odd/"]
+    {
+        assert_eq!(statuses(&ask(address, get(target))), [404], "{target}");
     }
 }
 
