@@ -42,15 +42,15 @@ const COMMANDS: &[(&str, RangeInclusive<usize>, Command)] = &[
 ];
 
 pub fn run(conn: &mut TcpConnection, store: &mut Store, words: Words) {
+    let asked = words.get(0);
     let outcome =
-        match COMMANDS.iter().find(|(name, ..)| words.get(0).eq_ignore_ascii_case(name.as_bytes()))
-        {
+        match COMMANDS.iter().find(|(name, ..)| asked.eq_ignore_ascii_case(name.as_bytes())) {
             Some((_, arguments, command)) if arguments.contains(&(words.len() - 1)) => {
                 command(conn, store, words)
             }
             Some((name, ..)) => Err(wrong_count(name)),
             // A web page is making a browser talk to us, and its body must not run as commands.
-            None if is(words.get(0), "post") || is(words.get(0), "host:") => return conn.close(),
+            None if is(asked, "post") || is(asked, "host:") => return conn.close(),
             None => Err(unknown(words)),
         };
     outcome.unwrap_or_else(|text| reply::error(conn, &text));

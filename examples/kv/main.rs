@@ -39,8 +39,9 @@ impl Handler<Database> for Client {
         input: &mut Input,
     ) -> io::Result<()> {
         database.store.set_clock(conn.context().now());
+        let mut scratch = Vec::new();
         while conn.is_open() && !conn.is_output_full() {
-            match self.parser.take(input) {
+            match self.parser.take(input, &mut scratch) {
                 Ok(Some(words)) => commands::run(conn, &mut database.store, words),
                 Ok(None) => break,
                 Err(error) => {

@@ -1,11 +1,13 @@
 //! Parses Redis's requests, as arrays or inline, with its leniencies and its errors.
 
-use std::ops::Range;
+use std::io::Write;
 
 use handbell::Input;
 
 pub const MAX_BULK: usize = 512 << 20;
-/// The longest line that is waited for.
+/// The most words in a request. It bounds how long one command holds the loop.
+const MAX_WORDS: usize = 1 << 20;
+/// The longest line, which also bounds the words of an inline request.
 const MAX_LINE: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,102 +27,135 @@ impl ProtocolError {
     }
 }
 
-/// A command and its arguments.
+/// A command and its arguments. Each word is found by walking the request, so that a request of
+/// many words needs no table of them.
 #[derive(Clone, Copy)]
 pub struct Words<'a> {
+    /// The words as bulk strings, which the parser has validated.
     bytes: &'a [u8],
-    ranges: &'a [Range<usize>],
+    count: usize,
 }
 
 impl<'a> Words<'a> {
     pub fn len(&self) -> usize {
-        self.ranges.len()
+        self.count
     }
 
+    /// This walks past the words before `index`, so use [`from`](Self::from) in a loop.
     pub fn get(&self, index: usize) -> &'a [u8] {
-        &self.bytes[self.ranges[index].clone()]
+        self.from(index).next().expect("the number of words has been checked")
     }
 
     pub fn from(self, first: usize) -> impl ExactSizeIterator<Item = &'a [u8]> {
-        (first..self.len()).map(move |index| self.get(index))
+        let mut rest = self.bytes;
+        let words = (0..self.count).map(move |_| {
+            let (mut at, mut length) = ("$".len(), 0);
+            while rest[at] != b'\r' {
+                length = length * 10 + usize::from(rest[at] - b'0');
+                at += 1;
+            }
+            let word = &rest[at + 2..][..length];
+            rest = &rest[at + 2 + length + 2..];
+            word
+        });
+        words.skip(first)
     }
 }
 
-/// A request stays in the input until it is whole, so an announced size allocates nothing.
+/// How far an array has been parsed. The positions count from the start of the request.
+#[derive(Clone, Copy)]
+struct Array {
+    first_word_at: usize,
+    next_word_at: usize,
+    words: usize,
+    words_left: usize,
+}
+
+/// A request stays in the input until it is whole, and the parser keeps only its position in it.
+/// So neither an announced size nor a large request makes it allocate.
 #[derive(Default)]
 pub struct RequestParser {
-    ranges: Vec<Range<usize>>,
-    /// For an array that has begun: how far it is parsed, and how many words are to come.
-    array: Option<(usize, usize)>,
-    unquoted: Vec<u8>,
+    array: Option<Array>,
 }
 
 impl RequestParser {
-    /// The next request, which has at least one word.
+    /// The next request, which has at least one word. The words of an inline request are written
+    /// to `scratch`.
     pub fn take<'s, 'a: 's>(
-        &'s mut self,
+        &mut self,
         input: &mut Input<'a>,
+        scratch: &'s mut Vec<u8>,
     ) -> Result<Option<Words<'s>>, ProtocolError> {
         while let Some(&first) = input.peek().first() {
             let bytes = input.peek();
-            if self.array.is_none() {
-                self.ranges.clear();
-                self.ranges.shrink_to(64);
-            }
-            let parsed =
-                if first == b'*' { self.parse_array(bytes)? } else { self.parse_inline(input)? };
-            let Some(length) = parsed else { break };
-            input.consume(length);
-            if !self.ranges.is_empty() {
-                let bytes = if first == b'*' { bytes } else { &self.unquoted };
-                return Ok(Some(Words { bytes, ranges: &self.ranges }));
+            if first == b'*' {
+                let Some(array) = self.parse_array(bytes)? else { break };
+                input.consume(array.next_word_at);
+                if array.words > 0 {
+                    let bytes = &bytes[array.first_word_at..array.next_word_at];
+                    return Ok(Some(Words { bytes, count: array.words }));
+                }
+            } else {
+                let end = input.find(b"\n");
+                let Some(line) = line_before(bytes, end, "too big inline request")? else { break };
+                let count = parse_inline(line, scratch)?;
+                input.consume(line.len() + 1);
+                if count > 0 {
+                    return Ok(Some(Words { bytes: scratch, count }));
+                }
             }
         }
         Ok(None)
     }
 
-    /// Returns the request's length, once it is whole.
-    fn parse_array(&mut self, bytes: &[u8]) -> Result<Option<usize>, ProtocolError> {
+    /// Returns the array at the start of `bytes`, once it is whole.
+    fn parse_array(&mut self, bytes: &[u8]) -> Result<Option<Array>, ProtocolError> {
         if self.array.is_none() {
             let Some(line) = header(bytes, "too big mbulk count string")? else { return Ok(None) };
             let count = integer(&line[1..]).filter(|&count| count <= i32::MAX.into());
-            let count = count.ok_or(ProtocolError::Says("invalid multibulk length"))?;
-            self.array = Some((line.len() + 2, count.max(0) as usize));
+            let words =
+                count.ok_or(ProtocolError::Says("invalid multibulk length"))?.max(0) as usize;
+            if words > MAX_WORDS {
+                return Err(ProtocolError::Says("too many words in one request"));
+            }
+            let at = line.len() + 2;
+            self.array =
+                Some(Array { first_word_at: at, next_word_at: at, words, words_left: words });
         }
-        while let Some((at, left @ 1..)) = self.array {
-            let Some(line) = header(&bytes[at..], "too big bulk count string")? else {
+        while let Some(Array { next_word_at: at, words_left: left @ 1.., .. }) = &mut self.array {
+            let Some(line) = header(&bytes[*at..], "too big bulk count string")? else {
                 return Ok(None);
             };
-            let digits = line.strip_prefix(b"$").ok_or(ProtocolError::NotBulk(bytes[at]))?;
+            let digits = line.strip_prefix(b"$").ok_or(ProtocolError::NotBulk(bytes[*at]))?;
             let length = integer(digits).filter(|length| (0..=MAX_BULK as i64).contains(length));
-            let start = at + line.len() + 2;
+            let start = *at + line.len() + 2;
             let end = start + length.ok_or(ProtocolError::Says("invalid bulk length"))? as usize;
             if bytes.len() < end + 2 {
                 return Ok(None);
             }
-            self.ranges.push(start..end);
-            self.array = Some((end + 2, left - 1));
+            (*at, *left) = (end + 2, *left - 1);
         }
-        Ok(self.array.take().map(|(length, _)| length))
+        Ok(self.array.take())
     }
+}
 
-    fn parse_inline(&mut self, input: &Input) -> Result<Option<usize>, ProtocolError> {
-        let Some(line) = line_before(input.peek(), input.find(b"\n"), "too big inline request")?
-        else {
-            return Ok(None);
-        };
-        self.unquoted.clear();
-        let mut rest = line.strip_suffix(b"\r").unwrap_or(line);
-        loop {
-            rest = &rest[rest.iter().take_while(|&&byte| is_space(byte)).count()..];
-            if rest.is_empty() {
-                return Ok(Some(line.len() + 1));
-            }
-            let start = self.unquoted.len();
-            rest = unquote(rest, &mut self.unquoted)
-                .ok_or(ProtocolError::Says("unbalanced quotes in request"))?;
-            self.ranges.push(start..self.unquoted.len());
+/// Writes the words of `line` to `bulks` as bulk strings, and returns how many there are.
+fn parse_inline(line: &[u8], bulks: &mut Vec<u8>) -> Result<usize, ProtocolError> {
+    bulks.clear();
+    let (mut rest, mut count) = (line.strip_suffix(b"\r").unwrap_or(line), 0);
+    loop {
+        rest = &rest[rest.iter().take_while(|&&byte| is_space(byte)).count()..];
+        if rest.is_empty() {
+            return Ok(count);
         }
+        let start = bulks.len();
+        rest = unquote(rest, bulks).ok_or(ProtocolError::Says("unbalanced quotes in request"))?;
+        // The word's length is known only now, so its header is appended and moved to the front.
+        let length = bulks.len() - start;
+        let _ = write!(bulks, "${length}\r\n");
+        bulks[start..].rotate_left(length);
+        bulks.extend(b"\r\n");
+        count += 1;
     }
 }
 
@@ -130,7 +165,7 @@ fn line_before<'a>(
     end: Option<usize>,
     too_big: &'static str,
 ) -> Result<Option<&'a [u8]>, ProtocolError> {
-    match end.map(|end| &bytes[..end]).filter(|line| !line.contains(&0)) {
+    match end.map(|end| &bytes[..end]).filter(|line| line.len() <= MAX_LINE && !line.contains(&0)) {
         None if bytes.len() > MAX_LINE => Err(ProtocolError::Says(too_big)),
         line => Ok(line),
     }

@@ -12,7 +12,9 @@ use handbell_fuzz::{Parses, check_cuts};
 fn handler() -> impl Handler {
     let mut parser = request::RequestParser::default();
     Parses(move |input: &mut Input| {
-        let words = parser.take(input).map_err(|error| error.text().escape_ascii().to_string())?;
+        let mut scratch = Vec::new();
+        let words = parser.take(input, &mut scratch);
+        let words = words.map_err(|error| error.text().escape_ascii().to_string())?;
         Ok(words.map(|words| {
             assert!(words.len() > 0, "a request has a command");
             format!("{:?}", words.from(0).collect::<Vec<_>>())

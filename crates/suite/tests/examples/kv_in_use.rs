@@ -57,9 +57,13 @@ fn an_announced_size_allocates_nothing() {
     };
     assert_eq!(ask(&connect(address), "PING"), "+PONG");
     let before = address_space();
-    let clients = [(); 20].map(|()| connect(address));
-    for client in &clients {
+    let clients = [(); 40].map(|()| connect(address));
+    for client in &clients[..20] {
         assert_eq!(ask(client, "PING\r\n*2147483647\r\n$536870912\r\nstart"), "+PONG");
+    }
+    // These announce the most words that are allowed, so kv goes on waiting for them.
+    for client in &clients[20..] {
+        assert_eq!(ask(client, "PING\r\n*1048576\r\n$536870912\r\nstart"), "+PONG");
     }
     assert_eq!(ask(&connect(address), "PING"), "+PONG");
     assert!(address_space() < before + 16 * MIB);

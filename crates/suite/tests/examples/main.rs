@@ -8,6 +8,7 @@ mod chat_room;
 mod echo_bounds;
 mod kv_as_redis;
 mod kv_in_use;
+mod kv_memory;
 mod proxy;
 mod shutdown;
 mod startup;

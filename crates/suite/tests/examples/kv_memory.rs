@@ -1,0 +1,68 @@
+//! What kv holds in memory stays in proportion to its live keys and its unread input.
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
+
+use handbell::Backend;
+use suite::{MIB, Process, connect};
+
+use crate::support::*;
+
+suite::on_every_backend!(
+    a_request_of_too_many_words_is_refused_from_its_count,
+    an_inline_request_is_limited_even_if_it_arrives_whole,
+    a_request_of_many_words_leaves_no_scratch_space,
+);
+
+const MAX_WORDS: usize = 1 << 20;
+
+/// A server that has answered one client, and its resident bytes at that point.
+fn started(backend: Backend) -> (Process, SocketAddr, usize) {
+    let (kv, address) = Process::serve("kv", &[&using(backend)]);
+    exchange(&connect(address), format!("SET k {}\r\n", "v".repeat(128)), "+OK\r\n");
+    let resident = kv.usage().resident;
+    (kv, address, resident)
+}
+
+#[track_caller]
+fn exchange(mut client: &TcpStream, requests: impl AsRef<[u8]>, replies: impl AsRef<[u8]>) {
+    client.write_all(requests.as_ref()).unwrap();
+    expect(client, replies);
+}
+
+fn a_request_of_too_many_words_is_refused_from_its_count(backend: Backend) {
+    let (kv, address, before) = started(backend);
+    for words in [MAX_WORDS + 1, 14_000_001] {
+        let (mut client, start) = (connect(address), format!("*{words}\r\n$4\r\nMGET\r\n"));
+        exchange(&client, start, "-ERR Protocol error: too many words in one request\r\n");
+        assert_eq!(read_all(&client), b"");
+        // The client may send the keys all the same, until the server stops discarding them.
+        let keys = "$1\r\nk\r\n".repeat(100_000);
+        let _ = (0..words / 100_000).try_for_each(|_| client.write_all(keys.as_bytes()));
+    }
+    exchange(&connect(address), "EXISTS k\r\n", ":1\r\n");
+    assert!(kv.usage().peak_resident < before + 32 * MIB, "{:?}", kv.usage());
+}
+
+fn an_inline_request_is_limited_even_if_it_arrives_whole(backend: Backend) {
+    let (_kv, address, _) = started(backend);
+    let (mut client, value) = (connect(address), vec![b'v'; 20 * MIB]);
+    // The reply to the first request is not read yet, so the line piles up as unread input.
+    client.write_all(&array(&[&b"ECHO"[..], &value])).unwrap();
+    client
+        .write_all(format!("EXISTS{}\r\nQUIT\r\n", " k".repeat(2 * MAX_WORDS)).as_bytes())
+        .unwrap();
+    let after_echo =
+        read_all(client).split_off(format!("${}\r\n\r\n", value.len()).len() + value.len());
+    assert_same(&after_echo, b"-ERR Protocol error: too big inline request\r\n");
+}
+
+fn a_request_of_many_words_leaves_no_scratch_space(backend: Backend) {
+    let (kv, address, before) = started(backend);
+    let keys = "$0\r\n\r\n".repeat(MAX_WORDS - 2);
+    let request = format!("*{MAX_WORDS}\r\n$6\r\nEXISTS\r\n{keys}$1\r\nk\r\n");
+    // A table of the words would take 16 MiB for each client.
+    let clients = [(); 4].map(|()| connect(address));
+    clients.iter().for_each(|client| exchange(client, &request, ":1\r\n"));
+    assert!(kv.usage().resident < before + 40 * MIB, "{:?}", kv.usage());
+}
