@@ -10,7 +10,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
-use handbell::TimerId;
 use handbell::prelude::*;
 use shared::{Server, ServerFlags};
 
@@ -18,12 +17,13 @@ use crate::request::{MAX_BULK, RequestParser};
 use crate::store::Store;
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(100);
+/// The time between two sweeps when the first has left expired keys behind.
+const BACKLOG_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 struct Database {
     store: Store,
-    /// Runs only while some key is due to expire, so an idle server does not wake.
-    sweeper: Option<TimerId>,
+    sweep_is_scheduled: bool,
 }
 
 struct Client {
@@ -50,21 +50,28 @@ impl Handler<Database> for Client {
                 }
             }
         }
-        if database.sweeper.is_none() && database.store.expiring() > 0 {
-            let key = self.database.clone();
-            database.sweeper =
-                Some(conn.context().run_every(SWEEP_PERIOD, move |cx| key.with(cx, sweep)));
-        }
+        schedule_sweep(database, conn.context(), &self.database);
         Ok(())
     }
 }
 
-fn sweep(database: &mut Database, cx: &mut Context) {
-    database.store.set_clock(cx.now());
-    database.store.sweep();
-    if let Some(sweeper) = database.sweeper.take_if(|_| database.store.expiring() == 0) {
-        cx.cancel(sweeper);
+/// Sets the timer for the next sweep, but only while some key has an expiry, so that an idle server
+/// does not wake. A backlog of expired keys is swept in batches, and clients are served in between.
+fn schedule_sweep(database: &mut Database, cx: &mut Context, state: &LoopState<Database>) {
+    if database.sweep_is_scheduled || database.store.expiring() == 0 {
+        return;
     }
+    database.sweep_is_scheduled = true;
+    let delay = if database.store.has_expired_keys() { BACKLOG_PAUSE } else { SWEEP_PERIOD };
+    let state = state.clone();
+    cx.run_after(delay, move |cx| {
+        state.with(cx, |database, cx| {
+            database.sweep_is_scheduled = false;
+            database.store.set_clock(cx.now());
+            database.store.sweep();
+            schedule_sweep(database, cx, &state);
+        });
+    });
 }
 
 /// A key-value server that speaks Redis's protocol, on one thread. Listens on 127.0.0.1:6380 by default

@@ -6,7 +6,10 @@ use std::time::{Instant, SystemTime};
 use handbell::Payload;
 
 /// The most keys that one sweep removes, so that it never holds the loop for long.
-const SWEEP: usize = 20_000;
+const KEYS_PER_SWEEP: usize = 2000;
+/// How many expired keys each write removes. A write adds at most one key, so dead keys cannot pile
+/// up however fast clients write.
+const KEYS_PER_WRITE: usize = 2;
 
 /// Milliseconds since 1970.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,8 +56,8 @@ impl Store {
     }
 
     pub fn get(&mut self, key: &[u8]) -> Option<&Entry> {
-        let some_expired = self.by_expiry.first().is_some_and(|(expires, _)| *expires < self.now);
-        if some_expired && self.entries.get(key)?.expires.is_some_and(|expires| expires < self.now)
+        if self.has_expired_keys()
+            && self.entries.get(key)?.expires.is_some_and(|expires| expires < self.now)
         {
             self.remove(key);
         }
@@ -62,6 +65,7 @@ impl Store {
     }
 
     pub fn set(&mut self, key: &[u8], value: Payload, expires: Option<Time>) {
+        self.remove_expired(KEYS_PER_WRITE);
         let entry = Entry { value, expires };
         let old = match self.entries.get_mut(key) {
             Some(held) => Some(std::mem::replace(held, entry)),
@@ -88,12 +92,27 @@ impl Store {
         (self.entries, self.by_expiry) = Default::default();
     }
 
+    /// Whether some key has expired, and has yet to be removed.
+    pub fn has_expired_keys(&self) -> bool {
+        self.by_expiry.first().is_some_and(|(expires, _)| *expires < self.now)
+    }
+
+    /// Removes a bounded number of expired keys, and shrinks the table if that leaves it mostly empty.
     pub fn sweep(&mut self) {
-        for _ in 0..SWEEP {
-            match self.by_expiry.first() {
-                Some((expires, key)) if *expires < self.now => self.remove(&key.clone()),
-                _ => return,
-            };
+        self.remove_expired(KEYS_PER_SWEEP);
+        if !self.has_expired_keys() && self.entries.len() < self.entries.capacity() / 16 {
+            self.entries.shrink_to(2 * self.entries.len());
+        }
+    }
+
+    fn remove_expired(&mut self, most: usize) {
+        for _ in 0..most {
+            if !self.has_expired_keys() {
+                break;
+            }
+            if let Some((_, key)) = self.by_expiry.pop_first() {
+                self.entries.remove(&key);
+            }
         }
     }
 }

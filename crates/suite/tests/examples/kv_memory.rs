@@ -1,10 +1,13 @@
 //! What kv holds in memory stays in proportion to its live keys and its unread input.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::ops::Range;
+use std::thread;
+use std::time::Duration;
 
 use handbell::Backend;
-use suite::{MIB, Process, connect};
+use suite::{MIB, Process, connect, wait_until};
 
 use crate::support::*;
 
@@ -12,6 +15,8 @@ suite::on_every_backend!(
     a_request_of_too_many_words_is_refused_from_its_count,
     an_inline_request_is_limited_even_if_it_arrives_whole,
     a_request_of_many_words_leaves_no_scratch_space,
+    writes_remove_dead_keys_as_fast_as_they_add_them,
+    a_flood_of_brief_keys_takes_little_memory_and_leaves_none_behind,
 );
 
 const MAX_WORDS: usize = 1 << 20;
@@ -65,4 +70,44 @@ fn a_request_of_many_words_leaves_no_scratch_space(backend: Backend) {
     let clients = [(); 4].map(|()| connect(address));
     clients.iter().for_each(|client| exchange(client, &request, ":1\r\n"));
     assert!(kv.usage().resident < before + 40 * MIB, "{:?}", kv.usage());
+}
+
+/// Sets a key for each of the numbers, in one pipeline. `rest` is the value and the options.
+fn set_all(client: &TcpStream, numbers: Range<usize>, rest: &[&str]) {
+    let replies = "+OK\r\n".repeat(numbers.len());
+    let set = |number: usize| array(&[&["SET", &number.to_string()], rest].concat());
+    exchange(client, numbers.map(set).collect::<Vec<_>>().concat(), replies);
+}
+
+fn key_count(mut client: &TcpStream) -> usize {
+    client.write_all(b"DBSIZE\r\n").unwrap();
+    BufReader::new(client).lines().next().unwrap().unwrap()[1..].parse().unwrap()
+}
+
+/// This holds at any speed, which a sweep that runs only on a timer cannot promise.
+fn writes_remove_dead_keys_as_fast_as_they_add_them(backend: Backend) {
+    const BATCH: usize = 500;
+    let (_kv, address) = Process::serve("kv", &[&using(backend)]);
+    let client = connect(address);
+    for round in 0..20 {
+        set_all(&client, round * BATCH..(round + 1) * BATCH, &["v", "PX", "1"]);
+        let keys = key_count(&client);
+        assert!(keys <= BATCH, "{keys} keys after round {round}");
+        // Every key so far has expired after this.
+        thread::sleep(Duration::from_millis(3));
+    }
+}
+
+fn a_flood_of_brief_keys_takes_little_memory_and_leaves_none_behind(backend: Backend) {
+    let (kv, address, before) = started(backend);
+    let (client, value) = (connect(address), "v".repeat(8 << 10));
+    // The values come to 160 MiB.
+    for first in (0..20_000).step_by(500) {
+        set_all(&client, first..first + 500, &[&value, "PX", "1"]);
+    }
+    assert!(kv.usage().peak_resident < before + 48 * MIB, "{:?}", kv.usage());
+    // These expire after the last write, and are more than one sweep removes.
+    set_all(&client, 0..10_000, &["v", "PX", "500"]);
+    wait_until("only the lasting key is left", || key_count(&client) == 1);
+    wait_until_asleep(&kv, Duration::from_millis(300));
 }
