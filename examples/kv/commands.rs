@@ -5,15 +5,17 @@ use std::ops::RangeInclusive;
 use handbell::Stats;
 use handbell::prelude::*;
 
-use crate::reply::{self, bulk, number};
+use crate::reply::{Protocol, Replies};
 use crate::request::{Words, integer};
 use crate::store::{Store, Time};
 
 /// The text of an error reply.
 type Outcome = Result<(), Vec<u8>>;
-type Command = fn(&mut TcpConnection, &mut Store, Words) -> Outcome;
+type Command = fn(&mut Replies, &mut Store, Words) -> Outcome;
 
 const OK: &str = "+OK\r\n";
+/// The version of Redis whose replies these are.
+const VERSION: &str = "7.0.0";
 const SYNTAX: &str = "syntax error";
 const ANY: usize = usize::MAX;
 
@@ -23,11 +25,11 @@ const COMMANDS: &[(&str, RangeInclusive<usize>, Command)] = &[
     ("set", 2..=ANY, set),
     ("mget", 1..=ANY, mget),
     ("mset", 2..=ANY, mset),
-    ("del", 1..=ANY, |conn, store, words| {
-        count(conn, words.from(1).filter(|key| store.remove(key)).count())
+    ("del", 1..=ANY, |out, store, words| {
+        count(out, words.from(1).filter(|key| store.remove(key)).count())
     }),
-    ("exists", 1..=ANY, |conn, store, words| {
-        count(conn, words.from(1).filter(|key| store.get(key).is_some()).count())
+    ("exists", 1..=ANY, |out, store, words| {
+        count(out, words.from(1).filter(|key| store.get(key).is_some()).count())
     }),
     ("incr", 1..=1, increment),
     ("incrby", 2..=2, increment),
@@ -35,25 +37,26 @@ const COMMANDS: &[(&str, RangeInclusive<usize>, Command)] = &[
     ("ttl", 1..=1, ttl),
     ("ping", 0..=1, echo),
     ("echo", 1..=1, echo),
-    ("dbsize", 0..=0, |conn, store, _| count(conn, store.len())),
+    ("dbsize", 0..=0, |out, store, _| count(out, store.len())),
     ("flushall", 0..=ANY, flush),
     ("info", 0..=ANY, info),
+    ("hello", 0..=ANY, hello),
     ("quit", 0..=ANY, quit),
 ];
 
-pub fn run(conn: &mut TcpConnection, store: &mut Store, words: Words) {
+pub fn run(out: &mut Replies, store: &mut Store, words: Words) {
     let asked = words.get(0);
     let outcome =
         match COMMANDS.iter().find(|(name, ..)| asked.eq_ignore_ascii_case(name.as_bytes())) {
             Some((_, arguments, command)) if arguments.contains(&(words.len() - 1)) => {
-                command(conn, store, words)
+                command(out, store, words)
             }
             Some((name, ..)) => Err(wrong_count(name)),
             // A web page is making a browser talk to us, and its body must not run as commands.
-            None if is(asked, "post") || is(asked, "host:") => return conn.close(),
+            None if is(asked, "post") || is(asked, "host:") => return out.conn.close(),
             None => Err(unknown(words)),
         };
-    outcome.unwrap_or_else(|text| reply::error(conn, &text));
+    outcome.unwrap_or_else(|text| out.error(&text));
 }
 
 /// Up to the first zero byte, as Redis compares and quotes words.
@@ -84,24 +87,24 @@ fn parse(word: &[u8]) -> Result<i64, &'static str> {
     integer(word).ok_or("value is not an integer or out of range")
 }
 
-fn count(conn: &mut TcpConnection, value: impl itoa::Integer) -> Outcome {
-    number(conn, b':', value);
+fn count(out: &mut Replies, value: impl itoa::Integer) -> Outcome {
+    out.integer(value);
     Ok(())
 }
 
-fn ok(conn: &mut TcpConnection) -> Outcome {
-    conn.send(OK);
+fn ok(out: &mut Replies) -> Outcome {
+    out.conn.send(OK);
     Ok(())
 }
 
-fn values(conn: &mut TcpConnection, store: &mut Store, words: Words) -> Outcome {
-    words.from(1).for_each(|key| bulk(conn, store.get(key).map(|entry| &entry.value)));
+fn values(out: &mut Replies, store: &mut Store, words: Words) -> Outcome {
+    words.from(1).for_each(|key| out.value(store.get(key).map(|entry| &entry.value)));
     Ok(())
 }
 
-fn mget(conn: &mut TcpConnection, store: &mut Store, words: Words) -> Outcome {
-    number(conn, b'*', words.len() - 1);
-    values(conn, store, words)
+fn mget(out: &mut Replies, store: &mut Store, words: Words) -> Outcome {
+    out.array(words.len() - 1);
+    values(out, store, words)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -120,7 +123,7 @@ fn later(now: Time, amount: i64, unit: Unit) -> Option<Time> {
     amount.checked_mul(unit as i64)?.checked_add(now.0).map(Time)
 }
 
-fn set(conn: &mut TcpConnection, store: &mut Store, words: Words) -> Outcome {
+fn set(out: &mut Replies, store: &mut Store, words: Words) -> Outcome {
     let (mut condition, mut unit, mut amount) = (None, None, None);
     let mut options = words.from(3);
     while let Some(option) = options.next() {
@@ -145,33 +148,33 @@ fn set(conn: &mut TcpConnection, store: &mut Store, words: Words) -> Outcome {
     if condition
         .is_some_and(|wanted| store.get(words.get(1)).is_some() != (wanted == Condition::Present))
     {
-        bulk(conn, None);
+        out.null();
         return Ok(());
     }
     store.set(words.get(1), Payload::copy_from(words.get(2)), expires);
-    ok(conn)
+    ok(out)
 }
 
-fn mset(conn: &mut TcpConnection, store: &mut Store, words: Words) -> Outcome {
+fn mset(out: &mut Replies, store: &mut Store, words: Words) -> Outcome {
     if words.len().is_multiple_of(2) {
         return Err(wrong_count("mset"));
     }
     for (key, value) in words.from(1).zip(words.from(2)).step_by(2) {
         store.set(key, Payload::copy_from(value), None);
     }
-    ok(conn)
+    ok(out)
 }
 
-fn increment(conn: &mut TcpConnection, store: &mut Store, words: Words) -> Outcome {
+fn increment(out: &mut Replies, store: &mut Store, words: Words) -> Outcome {
     let step = words.from(2).next().map_or(Ok(1), parse)?;
     let (old, expires) =
         store.get(words.get(1)).map_or((Ok(0), None), |entry| (parse(&entry.value), entry.expires));
     let new = old?.checked_add(step).ok_or("increment or decrement would overflow")?;
     store.set(words.get(1), new.to_string().into(), expires);
-    count(conn, new)
+    count(out, new)
 }
 
-fn expire(conn: &mut TcpConnection, store: &mut Store, words: Words) -> Outcome {
+fn expire(out: &mut Replies, store: &mut Store, words: Words) -> Outcome {
     const OPTIONS: [&str; 4] = ["nx", "xx", "gt", "lt"];
     if let Some(other) = words.from(3).find(|word| !OPTIONS.iter().any(|option| is(word, option))) {
         let mut text = [b"Unsupported option ", c_string(other, ANY)].concat();
@@ -190,51 +193,89 @@ fn expire(conn: &mut TcpConnection, store: &mut Store, words: Words) -> Outcome 
         None => !xx && !gt,
         Some(old) => !nx && (!gt || time > old) && (!lt || time < old),
     });
-    let Some(value) = allowed.map(|entry| entry.value.clone()) else { return count(conn, 0) };
+    let Some(value) = allowed.map(|entry| entry.value.clone()) else { return count(out, 0) };
     if time <= store.now {
         store.remove(words.get(1));
     } else {
         store.set(words.get(1), value, Some(time));
     }
-    count(conn, 1)
+    count(out, 1)
 }
 
-fn ttl(conn: &mut TcpConnection, store: &mut Store, words: Words) -> Outcome {
+fn ttl(out: &mut Replies, store: &mut Store, words: Words) -> Outcome {
     let now = store.now;
     let left = |expires: Time| (expires.0 - now.0 + 500) / 1000;
-    count(conn, store.get(words.get(1)).map_or(-2, |entry| entry.expires.map_or(-1, left)))
+    count(out, store.get(words.get(1)).map_or(-2, |entry| entry.expires.map_or(-1, left)))
 }
 
-fn echo(conn: &mut TcpConnection, _: &mut Store, words: Words) -> Outcome {
+fn echo(out: &mut Replies, _: &mut Store, words: Words) -> Outcome {
     match words.from(1).next() {
-        Some(text) => bulk(conn, Some(&Payload::copy_from(text))),
-        None => conn.send("+PONG\r\n"),
+        Some(text) => out.string(text),
+        None => out.conn.send("+PONG\r\n"),
     }
     Ok(())
 }
 
-fn flush(conn: &mut TcpConnection, store: &mut Store, words: Words) -> Outcome {
+fn flush(out: &mut Replies, store: &mut Store, words: Words) -> Outcome {
     if words.len() > 2 || !words.from(1).all(|mode| is(mode, "sync") || is(mode, "async")) {
         return Err(SYNTAX.into());
     }
     store.clear();
-    ok(conn)
+    ok(out)
 }
 
-fn info(conn: &mut TcpConnection, store: &mut Store, _: Words) -> Outcome {
-    let clients = Stats::of(&conn.context().handle()).open();
+fn info(out: &mut Replies, store: &mut Store, _: Words) -> Outcome {
+    let clients = Stats::of(&out.conn.context().handle()).open();
     let (process, keys, expiring) = (std::process::id(), store.len(), store.expiring());
     let text = format!(
-        "# Server\r\nserver_name:handbell-kv\r\nredis_version:7.0.0\r\nprocess_id:{process}\r\n\r\n\
+        "# Server\r\nserver_name:handbell-kv\r\nredis_version:{VERSION}\r\nprocess_id:{process}\r\n\r\n\
          # Clients\r\nconnected_clients:{clients}\r\n\r\n\
          # Keyspace\r\ndb0:keys={keys},expires={expiring}\r\n"
     );
-    bulk(conn, Some(&text.into()));
+    out.verbatim(&text);
     Ok(())
 }
 
-fn quit(conn: &mut TcpConnection, _: &mut Store, _: Words) -> Outcome {
-    conn.send(OK);
-    conn.close();
+/// Chooses the protocol, and describes the server. As in a Redis with no password, the user
+/// `default` may give any password. A client's name is checked and then dropped.
+fn hello(out: &mut Replies, _: &mut Store, words: Words) -> Outcome {
+    let mut arguments = words.from(1);
+    let protocol = match arguments.next().map(integer) {
+        None => out.session.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err("-NOPROTO unsupported protocol version".into()),
+        Some(None) => return Err("Protocol version is not an integer or out of range".into()),
+    };
+    while let Some(option) = arguments.next() {
+        if is(option, "auth") && arguments.len() >= 2 {
+            let (user, _password) = (arguments.next(), arguments.next());
+            if user != Some(b"default") {
+                return Err("-WRONGPASS invalid username-password pair or user is disabled.".into());
+            }
+        } else if is(option, "setname") && arguments.len() >= 1 {
+            if !arguments.next().is_some_and(|name| name.iter().all(u8::is_ascii_graphic)) {
+                return Err(
+                    "Client names cannot contain spaces, newlines or special characters.".into()
+                );
+            }
+        } else {
+            return Err([b"Syntax error in HELLO option '", c_string(option, ANY), b"'"].concat());
+        }
+    }
+    out.session.protocol = protocol;
+    out.map(7);
+    ["server", "redis", "version", VERSION, "proto"].iter().for_each(|text| out.string(text));
+    out.integer(protocol as u8);
+    out.string("id");
+    out.integer(out.session.id);
+    ["mode", "standalone", "role", "master", "modules"].iter().for_each(|text| out.string(text));
+    out.array(0);
+    Ok(())
+}
+
+fn quit(out: &mut Replies, _: &mut Store, _: Words) -> Outcome {
+    out.conn.send(OK);
+    out.conn.close();
     Ok(())
 }

@@ -13,6 +13,7 @@ use clap::Parser;
 use handbell::prelude::*;
 use shared::{Server, ServerFlags};
 
+use crate::reply::{Protocol, Replies, Session};
 use crate::request::{MAX_BULK, RequestParser};
 use crate::store::Store;
 
@@ -23,15 +24,23 @@ const BACKLOG_PAUSE: Duration = Duration::from_millis(1);
 #[derive(Default)]
 struct Database {
     store: Store,
+    last_client_id: u64,
     sweep_is_scheduled: bool,
 }
 
 struct Client {
     parser: RequestParser,
+    session: Session,
     database: LoopState<Database>,
 }
 
 impl Handler<Database> for Client {
+    fn on_open(&mut self, _: &mut TcpConnection, database: &mut Database) -> io::Result<()> {
+        database.last_client_id += 1;
+        self.session.id = database.last_client_id;
+        Ok(())
+    }
+
     fn on_message(
         &mut self,
         conn: &mut TcpConnection,
@@ -41,11 +50,12 @@ impl Handler<Database> for Client {
         database.store.set_clock(conn.context().now());
         let mut scratch = Vec::new();
         while conn.is_open() && !conn.is_output_full() {
+            let mut out = Replies { conn, session: &mut self.session };
             match self.parser.take(input, &mut scratch) {
-                Ok(Some(words)) => commands::run(conn, &mut database.store, words),
+                Ok(Some(words)) => commands::run(&mut out, &mut database.store, words),
                 Ok(None) => break,
                 Err(error) => {
-                    reply::error(conn, &error.text());
+                    out.error(&error.text());
                     conn.close();
                 }
             }
@@ -95,7 +105,8 @@ fn main() -> ExitCode {
             .refusal("-ERR max number of clients reached\r\n");
         let database = LoopState::new(server.loops(), |_, _| Database::default());
         server.run(move || {
-            Client { parser: RequestParser::default(), database: database.clone() }
+            let session = Session { id: 0, protocol: Protocol::Resp2 };
+            Client { parser: RequestParser::default(), session, database: database.clone() }
                 .with_state(&database)
         })
     })

@@ -4,9 +4,12 @@ use std::io::Write;
 use std::net::{Shutdown, SocketAddr};
 
 use fastrand::Rng;
+use handbell::Backend;
 use suite::{Process, connect};
 
-use crate::support::{Redis, array, assert_same, read_all};
+use crate::support::{Redis, array, assert_same, read_all, using};
+
+suite::on_every_backend!(hello_switches_the_protocol_as_in_redis);
 
 struct Pair {
     kv: (Process, SocketAddr),
@@ -15,7 +18,11 @@ struct Pair {
 
 impl Pair {
     fn start() -> Option<Self> {
-        Some(Self { redis: Redis::running()?, kv: Process::serve("kv", &[]) })
+        Self::start_on(Backend::Auto)
+    }
+
+    fn start_on(backend: Backend) -> Option<Self> {
+        Some(Self { redis: Redis::running()?, kv: Process::serve("kv", &[&using(backend)]) })
     }
 
     /// Each starts empty. kv gets the bytes in pieces of up to `cut`.
@@ -28,13 +35,24 @@ impl Pair {
                 bytes.chunks(cut).for_each(|piece| stream.write_all(piece).unwrap());
                 // This fails if the server has already closed on a protocol error.
                 let _ = stream.shutdown(Shutdown::Write);
-                read_all(stream)
+                without_identity(read_all(stream))
             });
         if ours != theirs {
             eprintln!("sent: {}", bytes[..bytes.len().min(4000)].escape_ascii());
         }
         assert_same(&ours, &theirs);
     }
+}
+
+/// Leaves out the values of `version` and `id` in replies to `HELLO`, in which any two servers differ.
+fn without_identity(replies: Vec<u8>) -> Vec<u8> {
+    let lines: Vec<_> = replies.split_inclusive(|&byte| byte == b'\n').collect();
+    let is_identity = |at: usize| match &lines[..=at] {
+        [.., b"version\r\n", _, _] | [.., b"version\r\n", _] => true,
+        [.., b"id\r\n", id] => id.starts_with(b":"),
+        _ => false,
+    };
+    (0..lines.len()).filter(|&at| !is_identity(at)).flat_map(|at| lines[at].to_vec()).collect()
 }
 
 /// A session on each line, with `;` between its commands.
@@ -85,6 +103,43 @@ fn commands_and_protocol_errors_get_the_same_replies() {
     // Just one byte too long, so that Redis has read it all when it closes.
     for (done, start) in [("", ""), ("", "*"), ("*1\r\n", "$")] {
         pair.compare([done, start, &"1".repeat(65_537 - start.len())].concat().as_bytes(), 1000);
+    }
+}
+
+const HELLO_SESSIONS: &str = r#"HELLO;GET a;HELLO 2;GET a;hello 3;GET a;HELLO;GET a;HELLO 2;GET a
+HELLO 3;SET a 1;SET a 2 NX;SET b 2 XX;MGET a b;TTL b;EXISTS a;INCR a;PING;PING a;ECHO a;RING;QUIT
+HELLO 1;HELLO 4;HELLO -3;HELLO x;HELLO 03;HELLO "";HELLO AUTH default a;GET a;HELLO 3;HELLO 4;GET a
+HELLO 3 AUTH;HELLO 3 AUTH default;HELLO 3 SETNAME;HELLO 3 now;HELLO 3 "a\r\nb";HELLO 3 "a\x00b";GET a
+HELLO 3 AUTH nobody a;HELLO 3 AUTH Default a;HELLO 3 SETNAME "a b";HELLO 3 SETNAME "\xff";GET a
+HELLO 3 AUTH nobody a now;HELLO 3 SETNAME "a b" now;HELLO 3 SETNAME "a b" AUTH nobody a;GET a
+HELLO 3 auth default a setname b;GET a;HELLO 2 SETNAME "" AUTH default "";GET a"#;
+
+fn hello_switches_the_protocol_as_in_redis(backend: Backend) {
+    let Some(pair) = Pair::start_on(backend) else { return };
+    // Each session has a new connection, so this also shows that the protocol is a client's own.
+    for session in HELLO_SESSIONS.lines() {
+        pair.compare((session.replace(';', "\r\n") + "\r\n").as_bytes(), usize::MAX);
+    }
+}
+
+#[test]
+fn every_session_gets_the_same_replies_in_resp3() {
+    let Some(pair) = Pair::start() else { return };
+    for session in SESSIONS.lines() {
+        pair.compare(format!("HELLO 3;{session};").replace(';', "\r\n").as_bytes(), usize::MAX);
+    }
+}
+
+#[test]
+fn info_is_a_verbatim_string_in_resp3() {
+    let Some(pair) = Pair::start() else { return };
+    for server in [pair.kv.1, pair.redis.address()] {
+        let mut stream = connect(server);
+        stream.write_all(b"HELLO 3\r\nINFO\r\nQUIT\r\n").unwrap();
+        let replies = String::from_utf8(read_all(stream)).unwrap();
+        let (length, rest) = replies.split_once("\r\n=").unwrap().1.split_once("\r\n").unwrap();
+        assert!(rest.starts_with("txt:# Server\r\n"), "{rest}");
+        assert_eq!(&rest[length.parse().unwrap()..], "\r\n+OK\r\n");
     }
 }
 
