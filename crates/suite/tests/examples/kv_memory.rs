@@ -51,15 +51,11 @@ fn a_request_of_too_many_words_is_refused_from_its_count(backend: Backend) {
 
 fn an_inline_request_is_limited_even_if_it_arrives_whole(backend: Backend) {
     let (_kv, address, _) = started(backend);
-    let (mut client, value) = (connect(address), vec![b'v'; 20 * MIB]);
-    // The reply to the first request is not read yet, so the line piles up as unread input.
-    client.write_all(&array(&[&b"ECHO"[..], &value])).unwrap();
-    client
-        .write_all(format!("EXISTS{}\r\nQUIT\r\n", " k".repeat(2 * MAX_WORDS)).as_bytes())
-        .unwrap();
-    let after_echo =
-        read_all(client).split_off(format!("${}\r\n\r\n", value.len()).len() + value.len());
-    assert_same(&after_echo, b"-ERR Protocol error: too big inline request\r\n");
+    let client = connect(address);
+    exchange(&client, format!("PING\r\nEXISTS{}", " k".repeat(32_000)), "+PONG\r\n");
+    // The bytes that take the line past its limit come together with its end.
+    let refusal = "-ERR Protocol error: too big inline request\r\n";
+    exchange(&client, " k".repeat(1000) + "\r\n", refusal);
 }
 
 fn a_request_of_many_words_leaves_no_scratch_space(backend: Backend) {
