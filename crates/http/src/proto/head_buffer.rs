@@ -97,7 +97,7 @@ impl HeadBuffer {
     #[inline]
     pub fn finish(&mut self, status: Status, framing: ReplyFraming, connection: ConnectionHeader) {
         if status != Status::OK {
-            self.replace_status(&status.to_string());
+            self.replace_status(status);
         }
         self.bytes.extend_from_slice(self.date_line.as_bytes());
         match framing {
@@ -134,7 +134,10 @@ impl HeadBuffer {
         &self.bytes
     }
 
-    fn replace_status(&mut self, status: &str) {
+    /// This is kept out of line, so that the common 200 reply does not pay for its formatting.
+    #[inline(never)]
+    fn replace_status(&mut self, status: impl ToString) {
+        let status = status.to_string();
         self.bytes.splice("HTTP/1.1 ".len()..OK_LINE.len() - "\r\n".len(), status.bytes());
     }
 

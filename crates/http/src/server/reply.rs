@@ -136,6 +136,7 @@ impl<'a> Reply<'a> {
         self.send_body(body.as_ref());
     }
 
+    #[inline]
     fn send_body(&mut self, body: &[u8]) {
         if body.len() > SMALL_BODY {
             if self.send_head(body.len() as u64) {
