@@ -2,7 +2,6 @@
 
 use crate::goal::Goal;
 use crate::outcome::{Outcome, Sample};
-use crate::program::Program;
 use crate::stats::Estimate;
 use crate::workloads::Measure;
 
@@ -80,8 +79,7 @@ pub fn draw(outcomes: &[Outcome], note: &str) -> String {
 /// A bar for each peer that was measured. A peer with a goal for the rate is drawn by rate.
 fn bars<'a>(outcome: &'a Outcome) -> Vec<Bar<'a>> {
     let mut title = Some(outcome.workload.title);
-    let peers =
-        outcome.entrants().filter(|(entrant, _)| !matches!(entrant.program, Program::Handbell(..)));
+    let peers = outcome.entrants().filter(|(entrant, _)| entrant.program.is_peer());
     peers
         .filter_map(|(entrant, figures)| {
             let (figure, suffix, goal): (fn(&Sample) -> f64, _, _) = match entrant.goals.first() {

@@ -26,7 +26,9 @@ use load::Pace;
 
 use measure::Method;
 use outcome::Figures;
+use program::Build;
 use stage::Stage;
+use workloads::Workload;
 
 #[derive(Parser)]
 #[command(about, bin_name = "benches/run")]
@@ -55,6 +57,12 @@ struct Options {
     /// Put a peer in the place of each of handbell's examples, to check the harness and see its noise
     #[arg(long)]
     stand_in: bool,
+    /// Also run the release examples in this directory, and give the ratio of this build to that one
+    #[arg(long, value_name = "DIR", conflicts_with = "stand_in")]
+    against: Option<PathBuf>,
+    /// Leave the peers out, which shortens a run with --against
+    #[arg(long)]
+    no_peers: bool,
 }
 
 fn main() -> ExitCode {
@@ -77,6 +85,13 @@ fn run(options: &Options) -> Result<()> {
         workloads.iter().for_each(|workload| println!("{:12} {}", workload.name, workload.title));
         return Ok(());
     }
+    if options.no_peers {
+        workloads.iter_mut().for_each(Workload::remove_peers);
+    }
+    if let Some(examples) = &options.against {
+        let build = Build::other(examples)?;
+        workloads.iter_mut().for_each(|workload| workload.add_build(&build));
+    }
     if let Some(directory) = &options.out {
         fs::create_dir_all(directory)
             .with_context(|| format!("cannot create {}", directory.display()))?;
@@ -98,11 +113,15 @@ fn run(options: &Options) -> Result<()> {
         print!("{}", report::details(&outcome));
         outcomes.push(outcome);
     }
-    let goals = report::goals(&outcomes);
-    print!("{goals}");
+    let mut summary = report::goals(&outcomes);
+    if let Some(examples) = &options.against {
+        summary += &report::against(&outcomes, examples);
+    }
+    print!("{summary}");
 
     if let Some(directory) = &options.out {
-        let results = preamble + &goals + &outcomes.iter().map(report::details).collect::<String>();
+        let results =
+            preamble + &summary + &outcomes.iter().map(report::details).collect::<String>();
         let chart = chart::draw(
             &outcomes,
             if stage.stand_in { "Peers stand in for handbell here." } else { "" },

@@ -38,7 +38,7 @@ struct Pair {
 
 impl Pair {
     fn open(stage: &Stage, entrant: &Entrant) -> Result<Option<Self>> {
-        let Some(server) = stage.start(entrant.program, entrant.traffic)? else { return Ok(None) };
+        let Some(server) = stage.start(entrant)? else { return Ok(None) };
         let mut client = Client::open(&server.target, entrant.traffic, &stage.client_cores)?;
         client.round(WARM_UP, Pace::FlatOut)?;
         Ok(Some(Self { server, client }))
@@ -121,7 +121,7 @@ fn resident_bytes(stage: &Stage, entrant: &Entrant) -> Result<Figures> {
     let Traffic::Exchange { idle, .. } = entrant.traffic else {
         bail!("this traffic has no idle connections")
     };
-    let Some(server) = stage.start(entrant.program, entrant.traffic)? else {
+    let Some(server) = stage.start(entrant)? else {
         return Ok(Figures::Missing);
     };
     let _first = load::idle_connections(server.target.address, 1)?;
@@ -150,7 +150,7 @@ fn instructions(stage: &Stage, entrant: &Entrant) -> Result<Figures> {
     }
     let total = |round_trips| {
         let profile = Profile::new()?;
-        let Some(server) = stage.start_profiled(entrant.program, entrant.traffic, &profile)? else {
+        let Some(server) = stage.start_profiled(entrant, &profile)? else {
             return Ok(None);
         };
         load::round_trips(server.target.address, round_trips)?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Error, Result};
 
 use crate::goal::Goal;
+use crate::program::Build;
 use crate::stats::Estimate;
 use crate::syscalls::Tool;
 use crate::workloads::{Entrant, Workload};
@@ -69,6 +70,18 @@ impl Figures {
         }
         matches!(self, Figures::Rounds(_))
     }
+
+    /// This entrant's `figure` over another's, round by round.
+    pub fn over(&self, other: &Figures, figure: fn(&Sample) -> f64) -> Option<Estimate> {
+        match (self, other) {
+            (Figures::Rounds(ours), Figures::Rounds(theirs)) if !std::ptr::eq(ours, theirs) => {
+                Some(Estimate::of(
+                    ours.iter().zip(theirs).map(|(ours, theirs)| figure(ours) / figure(theirs)),
+                ))
+            }
+            _ => None,
+        }
+    }
 }
 
 pub struct Outcome<'a> {
@@ -82,16 +95,17 @@ impl Outcome<'_> {
         self.workload.entrants.iter().zip(&self.figures)
     }
 
+    /// Each of this build's examples, with its figures and those of its counterpart in the other build.
+    pub fn counterparts(&self) -> impl Iterator<Item = (&Entrant, &Figures, &Figures)> {
+        let examples = self.entrants().filter(|(entrant, _)| entrant.program.is_example());
+        let (ours, theirs): (Vec<_>, Vec<_>) =
+            examples.partition(|(entrant, _)| entrant.build == Build::This);
+        ours.into_iter().zip(theirs).map(|((entrant, ours), (_, theirs))| (entrant, ours, theirs))
+    }
+
     /// The subject's `figure` over another entrant's, round by round.
     pub fn ratio(&self, other: &Figures, figure: fn(&Sample) -> f64) -> Option<Estimate> {
-        match (&self.figures[0], other) {
-            (Figures::Rounds(ours), Figures::Rounds(theirs)) if !std::ptr::eq(ours, theirs) => {
-                Some(Estimate::of(
-                    ours.iter().zip(theirs).map(|(ours, theirs)| figure(ours) / figure(theirs)),
-                ))
-            }
-            _ => None,
-        }
+        self.figures[0].over(other, figure)
     }
 
     /// The measurement that `goal` is about.

@@ -3,9 +3,41 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::local::{Job, Library};
+
+/// Which build of handbell's examples to run.
+#[derive(Clone, PartialEq)]
+pub enum Build {
+    This,
+    /// The one whose examples are in this directory.
+    Other(PathBuf),
+}
+
+impl Build {
+    pub fn other(examples: &Path) -> Result<Self> {
+        // The path must be absolute, since the servers run in a directory of their own.
+        let absolute = examples
+            .canonicalize()
+            .with_context(|| format!("cannot open {}", examples.display()))?;
+        ensure!(
+            absolute.join("echo").is_file(),
+            "{} has no echo example; name a build's target/release/examples",
+            examples.display()
+        );
+        Ok(Build::Other(absolute))
+    }
+
+    fn example(&self, name: &str) -> PathBuf {
+        match self {
+            Build::This => Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("../../target/release/examples")
+                .join(name),
+            Build::Other(examples) => examples.join(name),
+        }
+    }
+}
 
 /// One of handbell's examples.
 #[derive(Clone, Copy, PartialEq)]
@@ -97,9 +129,9 @@ impl Program {
     }
 
     /// The executable, which may not exist, and the arguments that choose this server in it.
-    pub fn command(self) -> Result<(PathBuf, Vec<String>)> {
+    pub fn command(self, build: &Build) -> Result<(PathBuf, Vec<String>)> {
         let peer = match self {
-            Program::Handbell(example, setting) => return Ok(example.command(setting)),
+            Program::Handbell(example, setting) => return Ok(example.command(setting, build)),
             Program::Local(..) => bail!("{} has no command", self.label()),
             Program::Redis => return Ok(("redis-server".into(), Vec::new())),
             Program::Floor => "floor-echo",
@@ -134,6 +166,14 @@ impl Program {
         }
     }
 
+    pub fn is_example(self) -> bool {
+        matches!(self, Program::Handbell(..))
+    }
+
+    pub fn is_peer(self) -> bool {
+        !matches!(self, Program::Handbell(..) | Program::Local(Library::Handbell, _))
+    }
+
     pub fn speaks_tls(self) -> bool {
         self.stand_in() == Program::HyperTls
     }
@@ -144,7 +184,7 @@ impl Program {
 }
 
 impl Example {
-    fn command(self, setting: Setting) -> (PathBuf, Vec<String>) {
+    fn command(self, setting: Setting, build: &Build) -> (PathBuf, Vec<String>) {
         let (name, mut arguments) = match self {
             Example::Echo => ("echo", vec![]),
             Example::Frames => ("echo", vec!["--framing".to_owned(), "length".to_owned()]),
@@ -162,9 +202,6 @@ impl Example {
                 arguments.extend(["--busy-poll".to_owned(), microseconds.to_string()])
             }
         }
-        (
-            Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/release/examples").join(name),
-            arguments,
-        )
+        (build.example(name), arguments)
     }
 }

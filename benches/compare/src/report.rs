@@ -1,5 +1,6 @@
 //! Writes outcomes as Markdown, with the columns aligned so that it reads in a terminal too.
 
+use std::path::Path;
 use std::{fs, thread};
 
 use load::Pace;
@@ -104,6 +105,40 @@ pub fn goals(outcomes: &[Outcome]) -> String {
         return String::new();
     }
     format!("\n### Goals\n\n{}", table(&["Workload", "Goal", "Measured", "Verdict"], rows))
+}
+
+/// This build's figures over those of the build whose examples are in `other`.
+pub fn against(outcomes: &[Outcome], other: &Path) -> String {
+    let mut rows = Vec::new();
+    for outcome in outcomes {
+        let name = outcome.workload.name;
+        let subject = &outcome.workload.entrants[0];
+        if !subject.program.is_example() {
+            let reason = "not compared: runs inside the harness";
+            rows.push(vec![name.to_owned(), subject.label.clone(), reason.to_owned()]);
+        }
+        for (entrant, ours, theirs) in outcome.counterparts() {
+            let mut row = vec![name.to_owned(), entrant.label.clone()];
+            let ratios = (ours.over(theirs, Sample::efficiency), ours.over(theirs, Sample::tail));
+            match (ours, theirs, ratios) {
+                (_, _, (Some(efficiency), Some(tail))) => {
+                    row.extend([efficiency.to_string(), tail.to_string()])
+                }
+                (Figures::Count(ours, _), Figures::Count(theirs, _), _) => {
+                    row.extend([String::new(), String::new(), format!("{:.3}", ours / theirs)])
+                }
+                _ => row.push("not measured".to_owned()),
+            }
+            rows.push(row);
+        }
+    }
+    format!(
+        "\n### This build over the other build\n\n\
+         The other build is in {}.\n\
+         This build is better where messages per CPU second are above 1, and where p99 or a count is below 1.\n\n{}",
+        other.display(),
+        table(&["Workload", "Server", "Messages per CPU second", "p99", "Count"], rows),
+    )
 }
 
 fn counted(count: f64, unit: Unit) -> String {

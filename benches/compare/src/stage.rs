@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use crate::callgrind::Profile;
 use crate::process::Process;
 use crate::program::Program;
+use crate::workloads::Entrant;
 
 /// A running server.
 pub struct Server {
@@ -53,14 +54,14 @@ impl Stage {
         Ok(Self { threads, client_cores, server_cores, stand_in, trust, directory })
     }
 
-    /// Starts `program` with its best settings for `traffic`, or returns `None` if it is not installed.
-    pub fn start(&self, program: Program, traffic: Traffic) -> Result<Option<Server>> {
-        let program = if self.stand_in { program.stand_in() } else { program };
-        let mut command = self.command(program, traffic, self.threads)?;
+    /// Starts the entrant's server with its best settings, or returns `None` if it is not installed.
+    pub fn start(&self, entrant: &Entrant) -> Result<Option<Server>> {
+        let program = self.program(entrant);
+        let mut command = self.command(program, entrant, self.threads)?;
         let mut _upstream = None;
         if program.is_proxy() {
             // On the client's side, so that the proxy has its cores to itself.
-            let mut upstream = self.command(Program::Floor, traffic, self.threads)?;
+            let mut upstream = self.command(Program::Floor, entrant, self.threads)?;
             let mut floor = Process::spawn(&mut upstream, self.upstream_cores())?;
             command.args(["--upstream", &floor.announced_address()?.to_string()]);
             _upstream = Some(floor);
@@ -92,14 +93,8 @@ impl Stage {
     }
 
     /// Starts an echo server with one loop under callgrind, or returns `None` if it is not built.
-    pub fn start_profiled(
-        &self,
-        program: Program,
-        traffic: Traffic,
-        profile: &Profile,
-    ) -> Result<Option<Server>> {
-        let program = if self.stand_in { program.stand_in() } else { program };
-        let server = self.command(program, traffic, 0)?;
+    pub fn start_profiled(&self, entrant: &Entrant, profile: &Profile) -> Result<Option<Server>> {
+        let server = self.command(self.program(entrant), entrant, 0)?;
         if !Path::new(server.get_program()).exists() {
             return Ok(None);
         }
@@ -117,8 +112,13 @@ impl Stage {
         &self.client_cores[self.client_cores.len() - 1..]
     }
 
-    fn command(&self, program: Program, traffic: Traffic, threads: usize) -> Result<Command> {
-        let (executable, arguments) = program.command()?;
+    fn program(&self, entrant: &Entrant) -> Program {
+        if self.stand_in { entrant.program.stand_in() } else { entrant.program }
+    }
+
+    /// The command for `program`, which is the entrant's own or one that serves its traffic too.
+    fn command(&self, program: Program, entrant: &Entrant, threads: usize) -> Result<Command> {
+        let (executable, arguments) = program.command(&entrant.build)?;
         let mut command = Command::new(executable);
         command.args(arguments).current_dir(self.directory.path());
         if program == Program::Redis {
@@ -137,8 +137,8 @@ impl Stage {
         if program.speaks_tls() {
             command.args(["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
         }
-        if let Traffic::Exchange { protocol: Protocol::Echo { bytes }, .. } = traffic
-            && !matches!(program, Program::Handbell(..))
+        if let Traffic::Exchange { protocol: Protocol::Echo { bytes }, .. } = entrant.traffic
+            && !program.is_example()
         {
             // A read that does not fill the buffer tells the peer that the socket is empty, which saves it a call.
             command.args(["--buffer", &(2 * bytes).max(4096).to_string()]);

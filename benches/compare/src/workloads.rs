@@ -5,7 +5,7 @@ use load::{Protocol, Traffic};
 use crate::goal::Goal::{self, AtMost, Efficiency, Rate, Tail};
 use crate::local::{Job, Library};
 use crate::program::Program::{self, *};
-use crate::program::{Backend, Example, Setting};
+use crate::program::{Backend, Build, Example, Setting};
 
 const SMALL: Protocol = Protocol::Echo { bytes: 64 };
 const LARGE: Protocol = Protocol::Echo { bytes: 16 * 1024 };
@@ -36,8 +36,15 @@ impl Measure {
 pub struct Entrant {
     pub label: String,
     pub program: Program,
+    pub build: Build,
     pub traffic: Traffic,
     pub goals: Vec<Goal>,
+}
+
+impl Entrant {
+    fn new(label: String, program: Program, traffic: Traffic) -> Self {
+        Self { label, program, build: Build::This, traffic, goals: Vec::new() }
+    }
 }
 
 /// The first entrant is the subject, to which the others are compared.
@@ -50,8 +57,7 @@ pub struct Workload {
 
 impl Workload {
     fn new(name: &'static str, title: &'static str, subject: Program, traffic: Traffic) -> Self {
-        let entrants =
-            vec![Entrant { label: subject.label(), program: subject, traffic, goals: Vec::new() }];
+        let entrants = vec![Entrant::new(subject.label(), subject, traffic)];
         Self { name, title, measure: Measure::Speed, entrants }
     }
 
@@ -62,12 +68,8 @@ impl Workload {
         steps: &[(&str, Traffic)],
     ) -> Self {
         let program = ours(example);
-        let entrant = |&(label, traffic): &(&str, _)| Entrant {
-            label: label.to_owned(),
-            program,
-            traffic,
-            goals: vec![],
-        };
+        let entrant =
+            |&(label, traffic): &(&str, _)| Entrant::new(label.to_owned(), program, traffic);
         Self {
             name,
             title,
@@ -78,12 +80,8 @@ impl Workload {
 
     fn beside(mut self, program: Program, goals: &[Goal]) -> Self {
         let traffic = self.entrants[0].traffic;
-        self.entrants.push(Entrant {
-            label: program.label(),
-            program,
-            traffic,
-            goals: goals.to_vec(),
-        });
+        let entrant = Entrant::new(program.label(), program, traffic);
+        self.entrants.push(Entrant { goals: goals.to_vec(), ..entrant });
         self
     }
 
@@ -91,6 +89,21 @@ impl Workload {
     fn measuring(mut self, measure: Measure, goals: &[Goal]) -> Self {
         self.entrants[0].goals = goals.to_vec();
         Self { measure, ..self }
+    }
+
+    /// Enters each of handbell's examples a second time, from `build`, after the other entrants.
+    pub fn add_build(&mut self, build: &Build) {
+        let examples = self.entrants.iter().filter(|entrant| entrant.program.is_example());
+        let counterpart = |ours: &Entrant| Entrant {
+            build: build.clone(),
+            ..Entrant::new(format!("{}, other build", ours.label), ours.program, ours.traffic)
+        };
+        let counterparts: Vec<_> = examples.map(counterpart).collect();
+        self.entrants.extend(counterparts);
+    }
+
+    pub fn remove_peers(&mut self) {
+        self.entrants.retain(|entrant| !entrant.program.is_peer());
     }
 }
 
