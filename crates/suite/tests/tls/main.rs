@@ -5,6 +5,8 @@ mod custom;
 mod examples;
 mod handshake;
 mod pem_files;
+mod pem_layout;
+mod pem_repairs;
 mod start_tls;
 mod support;
 mod transfer;

@@ -10,14 +10,14 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-fn openssl(dir: &Path, arguments: &str) {
+pub fn openssl(dir: &Path, arguments: &str) {
     let done =
         Command::new("openssl").current_dir(dir).args(arguments.split(' ')).output().unwrap();
     assert!(done.status.success(), "{arguments}: {}", String::from_utf8_lossy(&done.stderr));
 }
 
 /// A directory with a root authority and an intermediate one.
-fn authorities() -> TempDir {
+pub fn authorities() -> TempDir {
     let dir = TempDir::new().unwrap();
     let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc \
                -addext basicConstraints=critical,CA:TRUE";
@@ -66,7 +66,7 @@ fn every_usual_kind_of_key_serves_with_its_chain() {
 }
 
 #[track_caller]
-fn assert_says<T: std::fmt::Debug>(outcome: std::io::Result<T>, file: &Path, why: &str) {
+pub fn assert_says<T: std::fmt::Debug>(outcome: std::io::Result<T>, file: &Path, why: &str) {
     let error = outcome.unwrap_err().to_string();
     assert!(error.contains(file.to_str().unwrap()) && error.contains(why), "{error}");
 }
