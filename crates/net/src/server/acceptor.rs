@@ -1,4 +1,4 @@
-//! `Acceptor`: where a server listens, and the sockets that come of it.
+//! `Acceptor`: where a server listens, and how its listening sockets are opened.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -25,6 +25,8 @@ pub struct Acceptor {
     source: Source,
     backlog: i32,
     reuse_port: bool,
+    /// `None` if the user has not chosen, so that the server's other addresses decide.
+    only_v6: Option<bool>,
     pub(crate) codec: Option<CodecFactory>,
 }
 
@@ -38,7 +40,7 @@ impl Acceptor {
     /// Listens on `endpoint`, and for a name on each of its addresses. Port 0 takes a free port.
     ///
     /// A Unix socket file is replaced only if no server answers on it, and is removed at the end.
-    /// `[::]` takes IPv4 too, unless the server also listens on an IPv4 address.
+    /// By default `[::]` takes IPv4 too: see [`only_v6`](Self::only_v6).
     pub fn new(endpoint: impl Into<Endpoint>) -> Self {
         Self::with(Source::Endpoint(endpoint.into()))
     }
@@ -50,8 +52,8 @@ impl Acceptor {
     }
 
     fn with(source: Source) -> Self {
-        // The kernel cuts the backlog down to its own maximum.
-        Self { source, backlog: i32::MAX, reuse_port: false, codec: None }
+        // The kernel reduces a backlog that is too large to its own maximum.
+        Self { source, backlog: i32::MAX, reuse_port: false, only_v6: None, codec: None }
     }
 
     /// How many connections may wait to be accepted. The default is the system's maximum,
@@ -66,14 +68,23 @@ impl Acceptor {
         Self { reuse_port, ..self }
     }
 
+    /// Whether `[::]` refuses IPv4 clients. By default it takes them, unless the server is also
+    /// given a numeric IPv4 address to listen on. The system's own default, `net.ipv6.bindv6only`,
+    /// has no effect. A socket from [`from_fd`](Self::from_fd) keeps its own setting.
+    pub fn only_v6(self, only_v6: bool) -> Self {
+        Self { only_v6: Some(only_v6), ..self }
+    }
+
+    /// Whether the endpoint is a numeric IPv4 address.
     pub(super) fn names_ipv4(&self) -> bool {
         let Source::Endpoint(endpoint) = &self.source else { return false };
         endpoint.known().and_then(Address::as_inet).is_some_and(|inet| inet.is_ipv4())
     }
 
-    /// Makes the sockets for a server with so many `loops`.
-    pub(super) fn open(self, loops: usize, only_v6: bool) -> io::Result<Vec<Listener>> {
-        let options = Options { backlog: self.backlog, reuse_port: self.reuse_port, only_v6 };
+    /// Opens the listening sockets for a server that has this number of `loops`.
+    pub(super) fn open(self, loops: usize, default_only_v6: bool) -> io::Result<Vec<Listener>> {
+        let only_v6 = self.only_v6.unwrap_or(default_only_v6);
+        let options = SocketOptions { backlog: self.backlog, reuse_port: self.reuse_port, only_v6 };
         match self.source {
             Source::Endpoint(endpoint) => options
                 .bind_all(&endpoint, loops)
@@ -97,22 +108,23 @@ impl fmt::Debug for Acceptor {
         f.debug_struct("Acceptor")
             .field("source", &self.source)
             .field("reuse_port", &self.reuse_port)
+            .field("only_v6", &self.only_v6)
             .field("tls", &self.codec.is_some())
             .finish_non_exhaustive()
     }
 }
 
 #[derive(Clone, Copy)]
-struct Options {
+struct SocketOptions {
     backlog: i32,
     reuse_port: bool,
     only_v6: bool,
 }
 
-impl Options {
+impl SocketOptions {
     fn bind_all(self, endpoint: &Endpoint, loops: usize) -> io::Result<Vec<Listener>> {
         let mut listeners: Vec<Listener> = Vec::new();
-        let mut missing = None;
+        let mut last_error = None;
         for address in endpoint.resolve()? {
             let mut address = address.to_kernel()?;
             // All the addresses of a name get the port that the first was given.
@@ -131,20 +143,29 @@ impl Options {
                     }
                 }
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
-                // `localhost` names `::1` even where IPv6 is off.
-                Err(error) => missing = Some(error),
+                // One address of a name is enough, because `localhost` resolves to `::1` even where
+                // IPv6 is off.
+                Err(error) => {
+                    let address = Address::from_kernel(&address);
+                    log::info!("not listening on {address}, an address of {endpoint}: {error}");
+                    last_error = Some(error);
+                }
             }
         }
-        missing.filter(|_| listeners.is_empty()).map_or(Ok(listeners), Err)
+        last_error.filter(|_| listeners.is_empty()).map_or(Ok(listeners), Err)
     }
 
+    /// Opens one socket. With `reuse_port`, it belongs to the loop with this `index`.
     fn bind(self, address: &SockAddr, index: usize) -> io::Result<Listener> {
         let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
         let (mut place, mut file) = (Place::Home, None);
         if let Some(path) = address.as_pathname() {
             remove_if_stale(path, address)?;
             socket.bind(address)?;
-            file = Some(SocketFile { path: path::absolute(path)?, identity: identity(path)? });
+            file = Some(SocketFile { path: path::absolute(path)?, file_id: file_id(path)? });
+        } else if address.is_unix() {
+            // An abstract address has no file, and is released when its socket closes.
+            socket.bind(address)?;
         } else {
             socket.set_reuse_address(true)?;
             // Accepted sockets inherit this, which saves a call for each.
@@ -153,8 +174,9 @@ impl Options {
                 socket.set_reuse_port(true)?;
                 place = Place::Loop(index);
             }
-            if self.only_v6 && address.is_ipv6() {
-                socket.set_only_v6(true)?;
+            if address.is_ipv6() {
+                // This is set either way, because a new socket's default is a system setting.
+                socket.set_only_v6(self.only_v6)?;
             }
             socket.bind(address)?;
         }
@@ -171,16 +193,17 @@ impl Options {
 /// Which loop accepts from a socket.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Place {
-    /// The one that started the server.
+    /// The loop that started the server accepts, and assigns each connection to a loop.
     Home,
-    /// As `Home`, from a socket that other processes may have too.
+    /// The same loop accepts, but other processes may be accepting from the socket too.
     Shared,
-    /// This one of the pool, which keeps what it accepts.
+    /// The pool's loop with this index accepts, and serves those connections itself.
     Loop(usize),
 }
 
 pub(super) struct Listener {
-    /// Removed before the socket closes, so it is never a successor's.
+    /// This field comes first so that the file is removed before the socket closes. After that,
+    /// another server could have replaced the file with its own.
     _file: Option<SocketFile>,
     pub socket: Socket,
     pub address: Address,
@@ -211,31 +234,34 @@ impl AsFd for Listener {
     }
 }
 
+/// A Unix socket's file. Dropping this removes the file, unless another has taken its place.
 struct SocketFile {
     path: PathBuf,
-    identity: (u64, u64),
+    file_id: (u64, u64),
 }
 
-fn identity(path: &Path) -> io::Result<(u64, u64)> {
+/// The device and inode numbers of a file.
+fn file_id(path: &Path) -> io::Result<(u64, u64)> {
     fs::symlink_metadata(path).map(|found| (found.dev(), found.ino()))
 }
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        if identity(&self.path).is_ok_and(|found| found == self.identity) {
+        if file_id(&self.path).is_ok_and(|found| found == self.file_id) {
             let _ = fs::remove_file(&self.path);
         }
     }
 }
 
-/// Leaves a live server's socket for `bind` to report.
+/// Removes a socket file on which nobody listens. A live server's file is left, so that `bind`
+/// reports that the address is in use.
 fn remove_if_stale(path: &Path, address: &SockAddr) -> io::Result<()> {
     let Ok(found) = fs::symlink_metadata(path) else { return Ok(()) };
     if !found.file_type().is_socket() {
         let message = "a file that is not a socket is there";
         return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
     }
-    // Non-blocking, because a live server with a full backlog would keep us waiting.
+    // The probe is non-blocking, because a live server with a full backlog would keep us waiting.
     match Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?.connect(address) {
         Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => fs::remove_file(path),
         _ => Ok(()),
