@@ -2,6 +2,7 @@
 
 mod affinity;
 mod batch;
+mod datagram;
 mod epoll;
 mod pages;
 mod poller;
@@ -10,6 +11,7 @@ mod socket;
 
 pub use affinity::pin_thread;
 pub use batch::Batch;
+pub use datagram::{ReplyPath, receive_datagram, record_destinations, send_reply};
 /// A set of descriptors that is itself readable when one of them is ready.
 pub(super) use epoll::EpollSelector as NestedSelector;
 pub use pages::Pages;
