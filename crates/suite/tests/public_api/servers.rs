@@ -133,3 +133,13 @@ methods! { udp_channel, UdpChannel:
         this: UdpChannel, cx: &mut Context,
         callback: impl FnMut(&Datagram, &mut Context) + 'static) -> io::Result<ChannelId>;
 }
+
+implements!(Endpoint: FromStr<Err = io::Error>);
+methods! { acceptor_families, Acceptor:
+    fn only_v6(this: Acceptor, only_v6: bool) -> Acceptor;
+}
+methods! { udp_channel_errors, UdpChannel:
+    fn register_with_errors(
+        this: UdpChannel, cx: &mut Context,
+        callback: impl FnMut(io::Result<&Datagram>, &mut Context) + 'static) -> io::Result<ChannelId>;
+}
