@@ -1,9 +1,11 @@
-//! The flags that several examples take.
+//! The flags that several examples take, and the message for a bad one.
 
+use std::io;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, ValueEnum};
 use handbell::{Backend, Endpoint};
 
@@ -55,16 +57,29 @@ pub struct TlsFlags {
     pub tls_key: Option<PathBuf>,
 }
 
-/// Checks the form of an address, so that a slip is reported at the start.
-pub fn endpoint(text: &str) -> Result<Endpoint, &'static str> {
-    match text.rsplit_once(':') {
-        _ if text.strip_prefix("unix:").is_some_and(|path| !path.is_empty()) => Ok(text.into()),
-        Some((host, port))
-            if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
-        {
-            Ok(text.into())
+/// Checks the form of an address, so that a mistake is reported at the start.
+pub fn endpoint(text: &str) -> io::Result<Endpoint> {
+    text.parse()
+}
+
+/// The text of `error`, without any password in the argument that it quotes. An address can be given
+/// to the wrong flag, or to none, so this applies to every argument but a plain word or number.
+pub(crate) fn redacted_message(error: &clap::Error) -> String {
+    let quoted = match error.kind() {
+        ErrorKind::UnknownArgument => error.get(ContextKind::InvalidArg),
+        _ => error.get(ContextKind::InvalidValue),
+    };
+    let (message, is_plain) =
+        (error.to_string(), |c: char| c.is_alphanumeric() || "+-.".contains(c));
+    match quoted {
+        Some(ContextValue::String(argument)) if !argument.chars().all(is_plain) => {
+            // An endpoint prints only the parts of its text that cannot be secret.
+            let redacted = format!("'{}'", Endpoint::from(argument));
+            // clap quotes the argument in one way, and a value's own error may do so in the other.
+            let message = message.replace(&format!("'{argument}'"), &redacted);
+            message.replace(&format!("{argument:?}"), &redacted)
         }
-        _ => Err("expected HOST:PORT, with a port up to 65535, or unix:PATH"),
+        _ => message,
     }
 }
 

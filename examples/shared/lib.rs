@@ -16,7 +16,7 @@ pub fn main<F: clap::Parser>(run: fn(F) -> io::Result<()>) -> ExitCode {
         Ok(flags) => flags,
         Err(help) if !help.use_stderr() => help.exit(),
         Err(error) => {
-            let error = error.to_string();
+            let error = flags::redacted_message(&error);
             let cause: Vec<_> =
                 error.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
             eprintln!("{} (see --help)", cause.join(" "));

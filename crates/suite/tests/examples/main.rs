@@ -1,5 +1,6 @@
 //! The example programs, as real processes on real sockets.
 
+mod address_flags;
 mod admission;
 mod chat_client;
 mod chat_flood;
