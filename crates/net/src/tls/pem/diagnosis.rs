@@ -98,17 +98,19 @@ pub(super) fn encrypted_key(path: &Path) -> String {
     format!("it needs a passphrase. Remove it with `openssl pkey -in {} -out new.key`", quote(path))
 }
 
-/// Explains why `certificate` could not be paired with the key that was read from `key`.
-pub(super) fn refused_certificate(certificate: &[u8], key: &Path, error: &Error) -> String {
-    let cause = match Value::parse(certificate).and_then(unsupported_form) {
-        Some(cause) => cause,
+/// The message for a `leaf` from the file `chain` that could not be paired with the file `key`.
+pub(super) fn refused_certificate(leaf: &[u8], chain: &Path, key: &Path, error: &Error) -> String {
+    let certificate = format!("the first certificate in {}", chain.display());
+    match Value::parse(leaf).and_then(unsupported_form) {
+        Some(cause) => format!(
+            "cannot use {certificate}: {cause}. Make a new one for the same key with {}",
+            new_certificate(&format!("-key {}", quote(key)))
+        ),
         None if matches!(error, Error::InconsistentKeys(_)) => {
-            return format!("it does not match the key in {}", key.display());
+            format!("the key in {} does not match {certificate}", key.display())
         }
-        None => return describe(error),
-    };
-    let command = new_certificate(&format!("-key {}", quote(key)));
-    format!("{cause}. Make a new certificate for the same key with {command}")
+        None => format!("cannot use {certificate}: {}", describe(error)),
+    }
 }
 
 /// Finds what OpenSSL accepts in a certificate and rustls does not.

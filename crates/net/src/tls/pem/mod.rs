@@ -36,8 +36,7 @@ pub(super) fn identity(chain: &Path, key: &Path) -> io::Result<Arc<CertifiedKey>
     })?;
     let identity = CertifiedKey::new(certificates, signer);
     identity.keys_match().map_err(|error| {
-        let cause = diagnosis::refused_certificate(&identity.cert[0], key, &error);
-        invalid(format!("cannot use the first certificate in {}: {cause}", chain.display()))
+        invalid(diagnosis::refused_certificate(&identity.cert[0], chain, key, &error))
     })?;
     Ok(Arc::new(identity))
 }
