@@ -21,7 +21,7 @@ pub use os::{
     Batch, Pages, accept, is_failed_connection, pin_thread, send_file, set_keepalive, stream_pair,
     stream_socket, unsent_bytes, wake_other_acceptors,
 };
-pub use os::{ReplyPath, receive_datagram, record_destinations, send_reply};
 pub(crate) use os::{Poller, Waker};
+pub use os::{ReplyPath, receive_datagram, record_destinations, send_reply};
 pub use posix::{is_in_progress, is_transient, receive, send, unread_bytes};
 pub(crate) use selector::{Token, Watch};

@@ -5,7 +5,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 use std::{fmt, fs, io};
 
-use handbell_core::driver::explain;
+use handbell_core::driver::{self, explain};
 use socket2::{SockAddr, Socket, Type};
 
 use crate::transport::CodecFactory;
@@ -157,7 +157,7 @@ impl SocketOptions {
 
     /// Opens one socket. With `reuse_port`, it belongs to the loop with this `index`.
     fn bind(self, address: &SockAddr, index: usize) -> io::Result<Listener> {
-        let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+        let socket = driver::stream_socket(address.domain())?;
         let (mut place, mut file) = (Place::Home, None);
         if let Some(path) = address.as_pathname() {
             remove_if_stale(path, address)?;
@@ -262,7 +262,7 @@ fn remove_if_stale(path: &Path, address: &SockAddr) -> io::Result<()> {
         return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
     }
     // The probe is non-blocking, because a live server with a full backlog would keep us waiting.
-    match Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?.connect(address) {
+    match driver::stream_socket(address.domain())?.connect(address) {
         Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => fs::remove_file(path),
         _ => Ok(()),
     }
