@@ -6,7 +6,7 @@ use std::{fmt, io, mem};
 
 use crate::error::explain;
 use crate::health::LogLimit;
-use crate::io::{Key, Source};
+use crate::io::Source;
 use crate::readiness::Ready;
 use crate::sys::{self, Token};
 use crate::task::HookPoint;
@@ -47,10 +47,10 @@ pub enum Turn {
 /// ```
 pub struct EventLoop {
     cx: Context,
-    /// What the last poll found. This and `for_driver` are fields only to keep their capacity.
+    /// What the last poll found. It is a field only to keep its capacity.
     ready: Vec<(Token, Ready)>,
-    for_driver: Vec<(Key, Ready)>,
     last_busy: Instant,
+    longest_turn: Duration,
     slow_turns: LogLimit,
     ended: bool,
 }
@@ -63,7 +63,7 @@ impl LoopBuilder {
             last_busy: cx.now(),
             cx,
             ready: Vec::new(),
-            for_driver: Vec::new(),
+            longest_turn: Duration::ZERO,
             slow_turns: LogLimit::default(),
             ended: false,
         })
@@ -124,6 +124,7 @@ impl EventLoop {
         self.cx.take_failure().map_or(Ok(Turn::Quit), Err)
     }
 
+    #[inline]
     fn turn(&mut self, wait: Option<Duration>) -> Turn {
         let mut busy = self.wait(wait);
         self.cx.run_hooks(HookPoint::AfterWake);
@@ -151,12 +152,10 @@ impl EventLoop {
 
         self.ready.clear();
         let deadline = cx.timers.wake_deadline();
-        let mut poll = |may_block| {
+        let polled = cx.tasks.sleep(&cx.handle, !(has_work || spinning), |may_block| {
             let timeout = if may_block { limit } else { Some(Duration::ZERO) };
             cx.io.poller().wait(deadline, timeout, &mut self.ready)
-        };
-        let polled =
-            if has_work || spinning { poll(false) } else { cx.tasks.sleep(&cx.handle, poll) };
+        });
         if let Err(error) = polled
             && !sys::is_transient(&error)
         {
@@ -172,17 +171,17 @@ impl EventLoop {
     /// Runs the channels that are ready, and then gives the driver its sockets' events together.
     fn dispatch(&mut self) {
         let cx = &mut self.cx;
-        self.for_driver.clear();
-        for &(token, ready) in &self.ready {
-            let source = Source::of(token);
-            log::trace!("loop {}: {source:?} is ready: {ready:?}", cx.handle.id());
-            match source {
-                Source::Driver(key) => self.for_driver.push((key, ready)),
-                Source::Channel(key) => cx.dispatch_channel(key, ready),
-            }
+        if log::log_enabled!(log::Level::Trace) || self.ready.iter().any(|it| it.0.is_channel()) {
+            self.ready.retain(|&(token, ready)| {
+                let source = Source::of(token);
+                log::trace!("loop {}: {source:?} is ready: {ready:?}", cx.handle.id());
+                let Source::Channel(key) = source else { return true };
+                cx.dispatch_channel(key, ready);
+                false
+            });
         }
-        if !self.for_driver.is_empty() {
-            cx.dispatch_driver(&self.for_driver);
+        if !self.ready.is_empty() {
+            cx.dispatch_driver(&self.ready);
         }
     }
 
@@ -196,7 +195,10 @@ impl EventLoop {
         }
         self.last_busy = cx.timers.clock();
         let took = self.last_busy.saturating_duration_since(cx.now());
-        health.longest_turn.set(health.longest_turn.get().max(took.as_nanos() as u64));
+        if took > self.longest_turn {
+            self.longest_turn = took;
+            health.longest_turn.set(took.as_nanos() as u64);
+        }
         if took >= cx.settings.slow_turn && self.slow_turns.allows(cx.now()) {
             let id = cx.handle.id();
             log::warn!(

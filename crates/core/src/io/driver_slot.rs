@@ -2,8 +2,8 @@
 
 use std::any::Any;
 
-use super::Key;
 use crate::readiness::Ready;
+use crate::sys::{AnyBox, Token};
 use crate::{Context, LoopHandle};
 
 /// Handles the events of the sockets in a loop's [`Io`](super::Io). A loop has at most one.
@@ -12,84 +12,79 @@ use crate::{Context, LoopHandle};
 /// those callbacks can reach the driver too.
 pub trait Driver: Any {
     /// Makes the driver, when it is first used.
-    fn new(handle: &LoopHandle) -> Self
-    where
-        Self: Sized;
-
+    fn new(handle: &LoopHandle) -> Self;
     /// Handles the events of one poll, of which there is at least one.
-    fn dispatch(cx: &mut Context, events: &[(Key, Ready)])
-    where
-        Self: Sized;
-
+    fn dispatch(cx: &mut Context, events: &[(Token, Ready)]);
     /// Whether `flush` has something to do. While it has, the loop does not sleep.
     fn has_work(&self) -> bool;
-
-    /// Ends a turn in which `has_work` is true.
-    fn flush(cx: &mut Context)
-    where
-        Self: Sized;
-
+    /// Ends every turn.
+    fn flush(cx: &mut Context);
     /// Closes every socket, because the loop is ending.
-    fn close(cx: &mut Context)
-    where
-        Self: Sized;
+    fn close(cx: &mut Context);
 }
 
-struct Installed {
-    driver: Box<dyn Driver>,
-    dispatch: fn(&mut Context, &[(Key, Ready)]),
+pub(crate) struct DriverSlot {
+    driver: AnyBox,
+    dispatch: fn(&mut Context, &[(Token, Ready)]),
+    has_work: fn(&AnyBox) -> bool,
     flush: fn(&mut Context),
     close: fn(&mut Context),
 }
 
-impl Installed {
-    #[cold]
-    fn new<D: Driver>(handle: &LoopHandle) -> Self {
-        let driver = Box::new(D::new(handle));
-        Self { driver, dispatch: D::dispatch, flush: D::flush, close: D::close }
+/// Until the loop has its first connection, the slot holds `()` and does nothing.
+impl Default for DriverSlot {
+    fn default() -> Self {
+        let driver = AnyBox::new(());
+        Self { driver, dispatch: |_, _| {}, has_work: |_| false, flush: |_| {}, close: |_| {} }
     }
 }
-
-/// Empty until the loop has its first connection.
-#[derive(Default)]
-pub(crate) struct DriverSlot(Option<Installed>);
 
 impl DriverSlot {
     #[inline]
     pub fn get<D: Driver>(&self) -> Option<&D> {
-        (&*self.0.as_ref()?.driver as &dyn Any).downcast_ref()
+        self.driver.downcast_ref()
     }
 
     #[inline]
     pub fn get_or_install<D: Driver>(&mut self, handle: &LoopHandle) -> &mut D {
-        let installed = self.0.get_or_insert_with(|| Installed::new::<D>(handle));
-        (&mut *installed.driver as &mut dyn Any).downcast_mut().expect("a loop has one driver")
+        if !self.driver.is::<D>() {
+            return self.install(handle);
+        }
+        self.driver.downcast_mut().expect("its type was just checked")
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn install<D: Driver>(&mut self, handle: &LoopHandle) -> &mut D {
+        assert!(self.driver.is::<()>(), "a loop has one driver");
+        *self = Self {
+            driver: AnyBox::new(D::new(handle)),
+            dispatch: D::dispatch,
+            has_work: |driver| driver.downcast_ref().is_some_and(D::has_work),
+            flush: D::flush,
+            close: D::close,
+        };
+        self.driver.downcast_mut().expect("it was just stored")
     }
 
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.0.as_ref().is_some_and(|installed| installed.driver.has_work())
+        (self.has_work)(&self.driver)
     }
 }
 
 impl Context {
     #[inline]
-    pub(crate) fn dispatch_driver(&mut self, events: &[(Key, Ready)]) {
-        if let Some(installed) = &self.driver.0 {
-            (installed.dispatch)(self, events);
-        }
+    pub(crate) fn dispatch_driver(&mut self, events: &[(Token, Ready)]) {
+        (self.driver.dispatch)(self, events);
     }
 
     #[inline]
     pub(crate) fn flush_driver(&mut self) {
-        if let Some(installed) = self.driver.0.as_ref().filter(|it| it.driver.has_work()) {
-            (installed.flush)(self);
-        }
+        (self.driver.flush)(self);
     }
 
     pub(crate) fn close_driver(&mut self) {
-        if let Some(installed) = &self.driver.0 {
-            (installed.close)(self);
-        }
+        (self.driver.close)(self);
     }
 }

@@ -100,11 +100,17 @@ impl Io {
         owned.socket
     }
 
+    /// What a socket is being watched for.
+    #[inline]
+    pub fn interest(&self, id: SocketId) -> Option<Ready> {
+        self.sockets.0[id].interest
+    }
+
     /// Says what to watch a socket for, level-triggered. With an empty interest it still reports
     /// hang-ups and errors, and with `None` it reports nothing.
     #[inline]
     pub fn watch(&mut self, id: SocketId, interest: Option<Ready>) -> io::Result<()> {
-        if self.sockets.0[id].interest == interest { Ok(()) } else { self.rewatch(id, interest) }
+        if self.interest(id) == interest { Ok(()) } else { self.rewatch(id, interest) }
     }
 
     fn rewatch(&mut self, id: SocketId, interest: Option<Ready>) -> io::Result<()> {

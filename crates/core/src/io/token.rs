@@ -23,6 +23,19 @@ pub(crate) enum Source {
     Channel(Key),
 }
 
+impl Token {
+    #[inline]
+    pub(crate) fn is_channel(self) -> bool {
+        self.0 & CHANNEL != 0
+    }
+
+    /// The key that the driver gave along with its socket.
+    #[inline]
+    pub fn key(self) -> Key {
+        KeyData::from_ffi(self.0).into()
+    }
+}
+
 impl Source {
     pub fn token(self) -> Token {
         Token(match self {
@@ -31,10 +44,9 @@ impl Source {
         })
     }
 
-    #[inline]
-    pub fn of(Token(bits): Token) -> Self {
-        let key = KeyData::from_ffi(bits & !CHANNEL).into();
-        if bits & CHANNEL == 0 { Self::Driver(key) } else { Self::Channel(key) }
+    pub fn of(token: Token) -> Self {
+        let key = Token(token.0 & !CHANNEL).key();
+        if token.is_channel() { Self::Channel(key) } else { Self::Driver(key) }
     }
 
     pub fn watch(self, fd: RawFd, interest: Ready, trigger: Trigger) -> Watch {

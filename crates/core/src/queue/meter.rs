@@ -17,7 +17,7 @@ enum Metering {
     /// A callback is running, and has no meter yet. Its first post makes one, so a callback that
     /// posts nothing allocates nothing.
     Armed,
-    /// A callback is running, and `CURRENT` is its meter.
+    /// A callback is running, and `CURRENT` has its meter if it has posted.
     Counting,
 }
 
@@ -29,7 +29,7 @@ thread_local! {
 
 impl PostMeter {
     /// Runs `work`, which must not unwind, and counts its posts in `meter`.
-    #[inline]
+    #[inline(always)]
     pub fn measure<R>(meter: &mut Option<Self>, work: impl FnOnce() -> R) -> R {
         // Calls nest only if a callback drops another loop, whose last callbacks then run.
         let outer = METERING.replace(Metering::Armed);
@@ -45,6 +45,7 @@ impl PostMeter {
         result
     }
 
+    #[inline(never)]
     fn replace_current(meter: Option<Self>) -> Option<Self> {
         // This fails if a loop is dropped along with its thread's locals. Then nothing is counted.
         CURRENT.try_with(|current| current.replace(meter)).ok().flatten()

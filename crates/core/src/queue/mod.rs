@@ -114,11 +114,13 @@ impl<F> Receiver<F> {
         Some(post)
     }
 
-    /// Calls `wait`, and tells it whether it may block.
+    /// Calls `wait`, and tells it whether it may block. It never may unless the loop is `idle`.
     #[inline]
-    pub fn sleep<R>(&self, sender: &Sender<F>, wait: impl FnOnce(bool) -> R) -> R {
-        let result = wait(sender.gate.try_sleep(self.taken));
-        sender.gate.wake_up();
+    pub fn sleep<R>(&self, sender: &Sender<F>, idle: bool, wait: impl FnOnce(bool) -> R) -> R {
+        let result = wait(idle && sender.gate.try_sleep(self.taken));
+        if idle {
+            sender.gate.wake_up();
+        }
         result
     }
 

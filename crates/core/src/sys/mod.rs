@@ -11,10 +11,12 @@
 //!
 //! `posix` has what every Unix does in the same way, and `linux` has the rest.
 
+mod any_box;
 mod linux;
 mod posix;
 mod selector;
 
+pub(crate) use any_box::AnyBox;
 use linux as os;
 
 pub use os::{
@@ -24,4 +26,5 @@ pub use os::{
 pub(crate) use os::{Poller, Waker};
 pub use os::{ReplyPath, receive_datagram, record_destinations, send_reply};
 pub use posix::{is_in_progress, is_transient, receive, send, unread_bytes};
-pub(crate) use selector::{Token, Watch};
+pub use selector::Token;
+pub(crate) use selector::Watch;

@@ -11,7 +11,7 @@ use crate::readiness::{Ready, Trigger};
 
 /// Comes back with a descriptor's events. A poller may keep the two highest values for itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Token(pub u64);
+pub struct Token(pub(crate) u64);
 
 /// One watched descriptor.
 #[derive(Clone, Copy, Debug)]

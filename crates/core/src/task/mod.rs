@@ -42,10 +42,11 @@ impl Tasks {
         !self.deferred.is_empty()
     }
 
-    /// Calls `wait`, and tells it whether it may block. If it may, the next post wakes it.
+    /// Calls `wait`, and tells it whether it may block. It may if the loop is `idle` and no post
+    /// is waiting, and then the next post wakes it.
     #[inline]
-    pub fn sleep<R>(&self, handle: &LoopHandle, wait: impl FnOnce(bool) -> R) -> R {
-        self.functors.sleep(&handle.shared.functors, wait)
+    pub fn sleep<R>(&self, handle: &LoopHandle, idle: bool, wait: impl FnOnce(bool) -> R) -> R {
+        self.functors.sleep(&handle.shared.functors, idle, wait)
     }
 }
 

@@ -107,6 +107,14 @@ impl Fifo {
         }
     }
 
+    #[inline]
+    pub fn len(&self) -> usize {
+        match &self.store {
+            Store::Small(small) => small.len() - self.start,
+            Store::Large { end, .. } => end - self.start,
+        }
+    }
+
     /// The memory that it holds, used or not.
     #[inline]
     pub fn memory(&self) -> usize {
@@ -130,7 +138,11 @@ impl Fifo {
 
     #[inline]
     pub fn clear(&mut self) {
-        self.consume(self.len());
+        match &mut self.store {
+            Store::Small(small) => small.clear(),
+            Store::Large { .. } => self.store = Store::default(),
+        }
+        self.start = 0;
     }
 }
 

@@ -24,7 +24,7 @@ impl<T: Reusable> Pool<T> {
         buffer
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn give(&mut self, mut buffer: Box<T>) {
         let size = buffer.reset() + size_of::<T>();
         if self.held + size <= CAPACITY {

@@ -43,31 +43,7 @@ pub(crate) enum Round {
 
 impl Connection {
     /// The next event of this round. Each is given once, so the reactor must act on it.
-    #[inline]
     pub fn poll_event(&mut self, round: &mut Round) -> Option<Event> {
-        if self.is_steady() {
-            let output_is_next = std::mem::replace(round, Round::Input) <= Round::Output;
-            return (output_is_next && self.outbound.take_write_complete())
-                .then_some(Event::WriteComplete);
-        }
-        self.poll_each_step(round)
-    }
-
-    /// Whether it is open with nothing waiting, so that the only possible event is
-    /// `WriteComplete`. Most turns of most connections end this way.
-    #[inline]
-    pub fn is_steady(&self) -> bool {
-        self.is_open()
-            && self.inbound.pauses().is_empty()
-            && self.inbound.end() == InputEnd::NotYet
-            && self.inbound.redelivery() == Redelivery::WithMoreInput
-            && self.outbound.stage() == Stage::Open
-            && self.backlog() == 0
-            && !self.outbound.is_above_mark()
-            && !self.is_shutting_down()
-    }
-
-    fn poll_each_step(&mut self, round: &mut Round) -> Option<Event> {
         loop {
             let (next, event) = match *round {
                 Round::Switch => (Round::InputAfterDrain, self.poll_switch()),
@@ -87,6 +63,22 @@ impl Connection {
                 return event;
             }
         }
+    }
+
+    /// Whether it is open and being read, with no backlog and nothing else waiting. Most turns of
+    /// most connections end this way. A round would then have at most one event, which
+    /// [`take_write_complete`](Self::take_write_complete) gives for less.
+    #[inline(always)]
+    pub fn is_steady(&self) -> bool {
+        self.is_open()
+            && self.inbound.is_steady()
+            && self.outbound.is_steady()
+            && !self.is_shutting_down()
+    }
+
+    #[inline]
+    pub fn take_write_complete(&mut self) -> bool {
+        self.outbound.take_write_complete()
     }
 
     fn poll_switch(&mut self) -> Option<Event> {

@@ -84,6 +84,13 @@ impl Connection {
         self.deadlines.has_slots() || self.limits.idle_timeout.is_some()
     }
 
+    /// [`start_deadlines`](Self::start_deadlines), for a steady connection that has none.
+    #[inline(always)]
+    pub fn note_time(&mut self, now: Instant) {
+        debug_assert!(self.is_steady() && !self.has_deadlines());
+        self.deadlines.start_idle(now);
+    }
+
     /// Starts the deadlines that were waiting for this flush, which ended at `now`. Returns whether
     /// the next deadline may have come sooner.
     #[inline]

@@ -187,8 +187,13 @@ impl Connection {
     }
 
     /// Takes the outcome of offering the kernel so many bytes, and returns how many it took.
-    #[inline]
-    pub fn written(&mut self, offered: usize, outcome: io::Result<usize>) -> usize {
+    #[inline(always)]
+    pub fn written(
+        &mut self,
+        offered: usize,
+        outcome: io::Result<usize>,
+        pool: &mut Pool<Output>,
+    ) -> usize {
         let written = match outcome {
             Ok(written) => written,
             Err(error) if driver::is_transient(&error) => 0,
@@ -197,7 +202,7 @@ impl Connection {
                 return 0;
             }
         };
-        self.outbound.written(offered, written);
+        self.outbound.written(offered, written, pool);
         if written > 0 {
             self.deadlines.note_write();
             if self.facts.intersects(Facts::HANDSHAKING | Facts::AWAITS_OUTPUT)
@@ -229,19 +234,20 @@ impl Connection {
 
     /// Ends this turn's writing. `arena` is where lent output lies.
     #[inline]
-    pub fn flushed(&mut self, arena: &[u8], pool: &mut Pool<Output>) {
-        self.outbound.flushed(arena, pool);
+    pub fn flushed(&mut self, arena: &[u8]) {
+        self.outbound.flushed(arena);
     }
 }
 
 /// The socket and the memory.
 impl Connection {
     /// Takes what the poller found, and returns whether to read.
-    #[inline]
+    #[inline(always)]
     pub fn ready(&mut self, ready: Ready) -> bool {
-        if ready == Ready::READ {
-            return self.wants_read();
-        }
+        (ready == Ready::READ && self.is_steady()) || self.ready_in_any_state(ready)
+    }
+
+    fn ready_in_any_state(&mut self, ready: Ready) -> bool {
         let trouble = ready.intersects(Ready::HANG_UP | Ready::ERROR);
         if trouble || ready.contains(Ready::WRITE) {
             self.outbound.writable();

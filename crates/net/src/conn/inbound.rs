@@ -72,6 +72,12 @@ impl Inbound {
         self.pauses
     }
 
+    /// Whether there is no pause, no end, and no input to show again.
+    #[inline(always)]
+    pub fn is_steady(&self) -> bool {
+        self.pauses.bits() | self.end as u8 | self.redelivery as u8 == 0
+    }
+
     pub fn pause(&mut self, reason: Pause) {
         self.pauses |= reason;
     }

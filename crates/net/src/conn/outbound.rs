@@ -87,6 +87,12 @@ impl Outbound {
         self.flags.contains(Flags::KERNEL_FULL)
     }
 
+    /// Whether it is open, and the last flush left nothing.
+    #[inline(always)]
+    pub fn is_steady(&self) -> bool {
+        self.stage == Stage::Open && self.backlog == 0 && !self.is_above_mark()
+    }
+
     pub fn is_lost(&self) -> bool {
         self.flags.contains(Flags::LOST)
     }
@@ -113,20 +119,22 @@ impl Outbound {
     pub fn encode<R>(&mut self, pool: &mut Pool<Output>, work: impl FnOnce(&mut Output) -> R) -> R {
         debug_assert!(self.stage <= Stage::Sealed);
         let result = work(self.queue.get_or_insert_with(|| pool.take()));
-        self.release_if_empty(pool);
-        result
-    }
-
-    #[inline]
-    fn release_if_empty(&mut self, pool: &mut Pool<Output>) {
         if let Some(empty) = self.queue.take_if(|queue| queue.is_empty()) {
             pool.give(empty);
         }
+        result
     }
 
     /// Records that the kernel took `written` of the `offered` bytes.
-    #[inline]
-    pub fn written(&mut self, offered: usize, written: usize) {
+    #[inline(always)]
+    pub fn written(&mut self, offered: usize, written: usize, pool: &mut Pool<Output>) {
+        match self.queue.take_if(|queue| queue.len() == written as u64) {
+            Some(all_written) => pool.give(all_written),
+            None => self.written_in_part(offered, written),
+        }
+    }
+
+    fn written_in_part(&mut self, offered: usize, written: usize) {
         // After a short write, another could only fail.
         self.flags.set(Flags::KERNEL_FULL, written < offered);
         self.queue.as_mut().expect("it was written from").advance(written);
@@ -139,8 +147,7 @@ impl Outbound {
 
     /// Ends a flush. Whatever is left is copied out of `arena`, and becomes the backlog.
     #[inline]
-    pub fn flushed(&mut self, arena: &[u8], pool: &mut Pool<Output>) {
-        self.release_if_empty(pool);
+    pub fn flushed(&mut self, arena: &[u8]) {
         self.backlog = self.queue.as_mut().map_or(0, |queue| {
             queue.take_back_lent(arena);
             queue.weight()
@@ -227,7 +234,7 @@ mod tests {
     fn with_output(len: usize) -> (Outbound, Pool<Output>) {
         let (mut outbound, mut pool) = (Outbound::new(), Pool::default());
         outbound.queue_for_send(&mut pool).push_copy(&vec![0; len]);
-        outbound.flushed(&[], &mut pool);
+        outbound.flushed(&[]);
         (outbound, pool)
     }
 
@@ -239,9 +246,9 @@ mod tests {
         assert!(outbound.accepts(Sender::Hold) && !outbound.accepts(Sender::Ordinary));
         outbound.release_hold();
         assert!(!outbound.accepts(Sender::Hold) && outbound.is_unfinished());
-        outbound.written(10, 10);
+        outbound.written(10, 10, &mut pool);
         outbound.seal();
-        outbound.flushed(&[], &mut pool);
+        outbound.flushed(&[]);
         assert_eq!([outbound.take_end(), outbound.take_end()], [true, false]);
     }
 
@@ -250,8 +257,8 @@ mod tests {
         let (mut outbound, mut pool) = with_output(2000);
         assert_eq!([outbound.update_mark(1000), outbound.update_mark(1000)], [true, false]);
         for (written, above) in [(1200, true), (500, false)] {
-            outbound.written(2000, written);
-            outbound.flushed(&[], &mut pool);
+            outbound.written(2000, written, &mut pool);
+            outbound.flushed(&[]);
             assert!(!outbound.update_mark(1000) && outbound.is_above_mark() == above);
         }
     }

@@ -21,12 +21,12 @@ pub(super) struct Call {
 
 impl Call {
     /// `None` if the connection is not open, and so has no ordinary callbacks.
-    #[inline]
+    #[inline(always)]
     pub fn begin(entry: &mut Entry) -> Option<Self> {
-        if entry.owner().is_some_and(|owner| owner.is_gone()) {
-            entry.state.close_normally();
+        if entry.owner().is_some() {
+            close_if_owner_is_gone(entry);
         }
-        entry.state.is_open().then(|| Self::begin_in_any_phase(entry))?
+        if entry.state.is_open() { Self::begin_in_any_phase(entry) } else { None }
     }
 
     #[inline]
@@ -35,13 +35,13 @@ impl Call {
     }
 
     /// Runs `callback`, puts the handler back, and acts on how the callback ended.
-    #[inline]
+    #[inline(always)]
     pub fn run(
         self,
         cx: &mut Context,
         key: Key,
         callback: impl FnOnce(&mut dyn Handler, &mut TcpConnection) -> io::Result<()>,
-    ) -> &mut Entry {
+    ) {
         let Self { mut handler, mut meter } = self;
         let outcome = PostMeter::measure(&mut meter, || {
             driver::contain(cx, "a handler", |cx| {
@@ -51,13 +51,19 @@ impl Call {
         if meter.is_some() || !matches!(outcome, Some(Ok(()))) {
             after_unusual_call(cx, key, meter, outcome);
         }
-        let entry = entry(cx, key);
-        entry.handler = Some(handler);
-        entry
+        entry(cx, key).handler.get_or_insert(handler);
+    }
+}
+
+#[inline(never)]
+fn close_if_owner_is_gone(entry: &mut Entry) {
+    if entry.owner().is_some_and(|owner| owner.is_gone()) {
+        entry.state.close_normally();
     }
 }
 
 /// `outcome` is `None` after a panic.
+#[cold]
 fn after_unusual_call(
     cx: &mut Context,
     key: Key,

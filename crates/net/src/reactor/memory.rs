@@ -27,6 +27,7 @@ pub(super) fn note_allocated(cx: &mut Context, key: Key, bytes: usize) {
 
 /// Charges a connection before the flush, for what it holds and for `coming` bytes more. This is how
 /// a callback that keeps sending meets the budget.
+#[inline(never)]
 pub(super) fn charge_early(cx: &mut Context, key: Key, coming: usize) {
     let entry = entry(cx, key);
     let has_budget = entry.membership.is_some() && entry.state.accepts(crate::conn::Sender::Hold);
@@ -40,7 +41,7 @@ pub(super) fn charge_early(cx: &mut Context, key: Key, coming: usize) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn has_something_to_report(entry: &Entry) -> bool {
     let has_mailbox = entry.extra.as_ref().is_some_and(|extra| extra.mailbox.is_some());
     has_mailbox || entry.state.holds_buffers() || entry.transport.memory() > 0

@@ -26,7 +26,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::{io, mem};
 
-use handbell_core::driver::{self, Driver, Io, Key, LogLimit, Ready};
+use handbell_core::driver::{self, Driver, Io, Key, LogLimit, Ready, Token};
 use handbell_core::{Context, LoopHandle};
 use slotmap::SlotMap;
 
@@ -70,7 +70,6 @@ struct Scratch {
     keys: Vec<Key>,
     offered: Vec<usize>,
     outcomes: Vec<io::Result<usize>>,
-    flushing: Vec<Key>,
 }
 
 struct Reactor {
@@ -126,7 +125,7 @@ impl Driver for Reactor {
         }
     }
 
-    fn dispatch(cx: &mut Context, events: &[(Key, Ready)]) {
+    fn dispatch(cx: &mut Context, events: &[(Token, Ready)]) {
         receive::dispatch(cx, events);
     }
 
@@ -142,15 +141,13 @@ impl Driver for Reactor {
             (reactor, io) = Self::with_io(cx);
         }
         reactor.allocated = 0;
-        let spare = mem::take(&mut reactor.scratch.flushing);
-        let mut keys = mem::replace(&mut reactor.table.dirty, spare);
-        write::write_all(reactor, io, &keys);
-        let mut flushed_at = None;
-        for &key in &keys {
-            settle::settle(cx, key, &mut flushed_at);
+        write::write_all(reactor, io);
+        let (written, mut flushed_at) = (reactor.table.dirty.len(), None);
+        for index in 0..written {
+            settle::settle(cx, index, &mut flushed_at);
         }
-        keys.clear();
-        Self::of(cx).scratch.flushing = keys;
+        let dirty = &mut Self::of(cx).table.dirty;
+        if dirty.len() == written { dirty.clear() } else { drop(dirty.drain(..written)) }
     }
 
     fn close(cx: &mut Context) {

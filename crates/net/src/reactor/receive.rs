@@ -4,153 +4,196 @@ use std::os::fd::AsFd;
 use std::{io, mem};
 
 use handbell_core::Context;
-use handbell_core::driver::{self, Batch, Io, Key, Ready, SocketId};
+use handbell_core::driver::{self, Batch, Key, Ready, SocketId, Token};
 
-use super::arena::Slots;
 use super::call::Call;
-use super::{Attempt, Handler, PRESENT, Reactor, TcpConnection, connect, entry, handshake, memory};
+use super::{Attempt, Entry, Handler, Reactor, TcpConnection};
+use super::{connect, entry, handshake, mark_dirty, memory};
 use crate::buffer::Unread;
 use crate::conn::{Pause, Phase};
+use crate::stats::Counters;
 use crate::{CloseKind, CloseReason, Input};
 
 /// Reads every connection that is ready, and runs its handler.
-pub(super) fn dispatch(cx: &mut Context, mut events: &[(Key, Ready)]) {
-    while !events.is_empty() {
-        let batch;
-        (batch, events) = events.split_at(events.len().min(Batch::SIZE));
-        let (reactor, io) = Reactor::with_io(cx);
-        let mut slots = reactor.arena.take(events.is_empty());
-        if io.batch().0.is_worthwhile(batch.len()) {
-            receive_together(cx, batch, &mut slots);
-        } else {
-            for (index, &(key, ready)) in batch.iter().enumerate() {
-                receive_alone(cx, key, ready, slots.get_mut(index));
-            }
-        }
-        Reactor::of(cx).arena.put_back(slots);
+#[inline(always)]
+pub(super) fn dispatch(cx: &mut Context, events: &[(Token, Ready)]) {
+    match *events {
+        [(token, ready)] => receive_alone(cx, token.key(), ready, (0, true)),
+        _ => dispatch_many(cx, events),
     }
 }
 
-#[inline]
-fn receive_alone(cx: &mut Context, key: Key, ready: Ready, slot: &mut [u8]) {
-    let (reactor, io) = Reactor::with_io(cx);
-    match take_event(reactor, io, key, ready) {
-        Next::Read(socket) => {
-            let outcome = driver::receive(io.sockets()[socket].as_fd(), slot);
-            take_outcome(cx, key, outcome, slot);
+#[inline(never)]
+fn dispatch_many(cx: &mut Context, events: &[(Token, Ready)]) {
+    let mut batches = events.chunks(Batch::SIZE).peekable();
+    while let Some(batch) = batches.next() {
+        // The next batch would overwrite what output had borrowed from this one.
+        let lendable = batches.peek().is_none();
+        if Reactor::with_io(cx).1.batch().0.is_worthwhile(batch.len()) {
+            receive_together(cx, batch, lendable);
+        } else {
+            for (index, &(token, ready)) in batch.iter().enumerate() {
+                receive_alone(cx, token.key(), ready, (index, lendable));
+            }
         }
-        Next::EndAttempt => connect::end_attempt(cx, key, Attempt::Ended),
-        Next::Nothing => {}
     }
+}
+
+/// Receives with a system call of its own, into the arena's `index`th slot.
+#[inline(always)]
+fn receive_alone(cx: &mut Context, key: Key, ready: Ready, (index, lendable): (usize, bool)) {
+    let (reactor, io) = Reactor::with_io(cx);
+    let Some(entry) = reactor.table.mark_dirty(key) else { return };
+    let Some(socket) = socket_to_read(entry, ready) else {
+        return take_other_event(cx, key, ready);
+    };
+    let mut slots = reactor.arena.take(lendable);
+    let slot = slots.get_mut(index);
+    let outcome = driver::receive(io.sockets()[socket].as_fd(), slot);
+    take_outcome(entry, &reactor.counters, outcome, slot).run(cx, key);
+    Reactor::of(cx).arena.put_back(slots);
 }
 
 /// Makes all the receives in one system call, and then runs the handlers.
-fn receive_together(cx: &mut Context, events: &[(Key, Ready)], slots: &mut Slots) {
+#[inline(never)]
+fn receive_together(cx: &mut Context, events: &[(Token, Ready)], lendable: bool) {
     let scratch = &mut Reactor::of(cx).scratch;
     let (mut keys, mut outcomes) = (mem::take(&mut scratch.keys), mem::take(&mut scratch.outcomes));
-    for &(key, ready) in events {
-        let (reactor, io) = Reactor::with_io(cx);
-        match take_event(reactor, io, key, ready) {
-            Next::Read(_) => keys.push(key),
-            Next::EndAttempt => connect::end_attempt(cx, key, Attempt::Ended),
-            Next::Nothing => {}
+    for (key, ready) in events.iter().map(|&(token, ready)| (token.key(), ready)) {
+        match mark_dirty(cx, key).map(|entry| socket_to_read(entry, ready)) {
+            Some(Some(_)) => keys.push(key),
+            Some(None) => take_other_event(cx, key, ready),
+            None => {}
         }
     }
 
     let (reactor, io) = Reactor::with_io(cx);
+    let mut slots = reactor.arena.take(lendable);
     let (batch, sockets) = io.batch();
     let socket =
         |&key| sockets[reactor.table.entries[key].socket.expect("it had an event")].as_fd();
     batch.receive(keys.iter().map(socket).zip(slots.iter_mut()), &mut outcomes);
     for ((key, outcome), slot) in keys.drain(..).zip(outcomes.drain(..)).zip(slots.iter_mut()) {
-        take_outcome(cx, key, outcome, slot);
+        let reactor = Reactor::of(cx);
+        take_outcome(&mut reactor.table.entries[key], &reactor.counters, outcome, slot)
+            .run(cx, key);
     }
-    let scratch = &mut Reactor::of(cx).scratch;
-    (scratch.keys, scratch.outcomes) = (keys, outcomes);
+    let reactor = Reactor::of(cx);
+    reactor.arena.put_back(slots);
+    (reactor.scratch.keys, reactor.scratch.outcomes) = (keys, outcomes);
 }
 
-/// What is to follow a connection's event.
-enum Next {
-    Read(SocketId),
-    EndAttempt,
-    Nothing,
+/// Tells a connection of its event. If it is to be read now, this gives its socket.
+#[inline(always)]
+fn socket_to_read(entry: &mut Entry, ready: Ready) -> Option<SocketId> {
+    if entry.state.ready(ready) && !entry.state.is_handshaking() { entry.socket } else { None }
 }
 
-#[inline]
-fn take_event(reactor: &mut Reactor, io: &Io, key: Key, ready: Ready) -> Next {
-    let Some(entry) = reactor.table.mark_dirty(key) else { return Next::Nothing };
-    let Some(socket) = entry.socket else { return Next::Nothing };
+/// Acts on an event that does not lead to a receive now.
+#[inline(never)]
+fn take_other_event(cx: &mut Context, key: Key, ready: Ready) {
+    let (reactor, io) = Reactor::with_io(cx);
+    let entry = &mut reactor.table.entries[key];
     if entry.state.phase() == Phase::Connecting {
-        return Next::EndAttempt;
-    }
-    if entry.state.ready(ready) {
-        if !entry.state.is_handshaking() {
-            return Next::Read(socket);
+        connect::end_attempt(cx, key, Attempt::Ended);
+    } else if entry.state.wants_read() {
+        if entry.state.is_handshaking() && ready != Ready::WRITE {
+            handshake::enqueue(reactor, key);
         }
-        handshake::enqueue(reactor, key);
     } else if ready.intersects(Ready::HANG_UP | Ready::ERROR)
-        && let Ok(Some(error)) = io.sockets()[socket].take_error()
+        && let Some(Ok(Some(error))) = entry.socket.map(|socket| io.sockets()[socket].take_error())
     {
         // It is not being read, so no receive would report this.
         entry.state.socket_failed(error);
     }
-    Next::Nothing
 }
 
 /// Reads a connection without an event, if it wants to be read.
 pub(super) fn receive_now(cx: &mut Context, key: Key) {
     let (reactor, io) = Reactor::with_io(cx);
-    let entry = reactor.table.mark_dirty(key).filter(|entry| entry.state.wants_read());
-    let Some(socket) = entry.and_then(|entry| entry.socket) else { return };
+    let Some(entry) = reactor.table.mark_dirty(key) else { return };
+    let Some(socket) = entry.socket.filter(|_| entry.state.wants_read()) else { return };
     let mut slots = reactor.arena.take(false);
     let outcome = driver::receive(io.sockets()[socket].as_fd(), slots.spare());
-    take_outcome(cx, key, outcome, slots.spare());
+    take_outcome(entry, &reactor.counters, outcome, slots.spare()).run(cx, key);
     Reactor::of(cx).arena.put_back(slots);
 }
 
-#[inline]
-fn take_outcome(cx: &mut Context, key: Key, outcome: io::Result<usize>, slot: &[u8]) {
-    match outcome {
-        Ok(0) => take_end(cx, key, None),
-        Ok(len) => take_bytes(cx, key, &slot[..len]),
-        Err(error) if driver::is_transient(&error) => {}
-        Err(error) => take_end(cx, key, Some(error)),
+/// What is to be done with the bytes of one receive. That needs the whole `Context`.
+enum Delivery<'a> {
+    Nothing,
+    /// The handler sees them where they are.
+    InPlace(Call, &'a [u8]),
+    /// They go through the transport, or behind earlier input.
+    Stored(&'a [u8]),
+}
+
+#[inline(always)]
+fn take_outcome<'a>(
+    entry: &mut Entry,
+    counters: &Counters,
+    outcome: io::Result<usize>,
+    slot: &'a [u8],
+) -> Delivery<'a> {
+    let Ok(len @ 1..) = outcome else {
+        take_end(entry, outcome.err());
+        return Delivery::Nothing;
+    };
+    counters.received.add(len as u64);
+    entry.state.received(len);
+    if !(entry.transport.is_plain() && entry.state.deliver_in_place()) {
+        return Delivery::Stored(&slot[..len]);
+    }
+    match Call::begin(entry) {
+        Some(call) => Delivery::InPlace(call, &slot[..len]),
+        None => Delivery::Nothing,
     }
 }
 
-fn take_end(cx: &mut Context, key: Key, error: Option<io::Error>) {
-    let entry = entry(cx, key);
-    if let Some(error) = error {
-        entry.state.socket_failed(error);
-    } else if let Some(codec) = entry.transport.codec().filter(|_| entry.state.is_handshaking()) {
-        let error = io::Error::new(io::ErrorKind::UnexpectedEof, "the peer left in the handshake");
-        entry.state.fail(codec.failure(error));
+impl Delivery<'_> {
+    #[inline(always)]
+    fn run(self, cx: &mut Context, key: Key) {
+        match self {
+            Self::Nothing => {}
+            Self::Stored(wire) => store_and_deliver(cx, key, wire),
+            Self::InPlace(call, bytes) => {
+                let mut input = Input::new(bytes);
+                call.run(cx, key, |handler, conn| handler.on_message(conn, &mut (), &mut input));
+                if !input.is_empty() {
+                    keep_tail(cx, key, &input);
+                }
+            }
+        }
+    }
+}
+
+/// Acts on a receive that gave no bytes: it failed with `error`, or met the end of input.
+#[inline(never)]
+fn take_end(entry: &mut Entry, error: Option<io::Error>) {
+    match (error, entry.transport.codec()) {
+        (Some(error), _) if driver::is_transient(&error) => return,
+        (Some(error), _) => entry.state.socket_failed(error),
+        (None, Some(codec)) if entry.state.is_handshaking() => {
+            let cause = "the peer left in the handshake";
+            entry.state.fail(codec.failure(io::Error::new(io::ErrorKind::UnexpectedEof, cause)));
+        }
+        (None, _) => {}
     }
     entry.state.input_ended(entry.transport.may_end());
 }
 
-#[inline]
-fn take_bytes(cx: &mut Context, key: Key, bytes: &[u8]) {
+/// Copies out of the arena what a handler has left unread.
+#[inline(never)]
+fn keep_tail(cx: &mut Context, key: Key, input: &Input) {
     let reactor = Reactor::of(cx);
-    reactor.counters.received.add(bytes.len() as u64);
-    let entry = reactor.table.entries.get_mut(key).expect(PRESENT);
-    entry.state.received(bytes.len());
-    if !(entry.transport.is_plain() && entry.state.deliver_in_place()) {
-        return store_and_deliver(cx, key, bytes);
-    }
-    let Some(call) = Call::begin(entry) else { return };
-    let mut input = Input::new(bytes);
-    call.run(cx, key, |handler, conn| handler.on_message(conn, &mut (), &mut input));
-    if !input.is_empty() {
-        let reactor = Reactor::of(cx);
-        let mut unread = reactor.inputs.take();
-        unread.keep(&input);
-        reactor.table.entries[key].state.keep_input(unread, &mut reactor.inputs);
-        memory::note_allocated(cx, key, input.len());
-    }
+    let mut unread = reactor.inputs.take();
+    unread.keep(input);
+    reactor.table.entries[key].state.keep_input(unread, &mut reactor.inputs);
+    memory::note_allocated(cx, key, input.len());
 }
 
 /// Passes `wire` through the transport into the stored input, and delivers that.
+#[inline(never)]
 pub(super) fn store_and_deliver(cx: &mut Context, key: Key, wire: &[u8]) {
     // A codec can call into users' code, such as a rustls configuration.
     let decoded = driver::contain(cx, "a TLS callback", |cx| {
@@ -212,7 +255,7 @@ type InputCallback = fn(&mut dyn Handler, &mut TcpConnection, &mut Input) -> io:
 /// Shows `unread` to a callback, and keeps what it leaves.
 fn lend(cx: &mut Context, key: Key, mut unread: Box<Unread>, callback: InputCallback) {
     if let Some(call) = Call::begin(entry(cx, key)) {
-        unread.lend(|input| _ = call.run(cx, key, |handler, conn| callback(handler, conn, input)));
+        unread.lend(|input| call.run(cx, key, |handler, conn| callback(handler, conn, input)));
     }
     let reactor = Reactor::of(cx);
     reactor.table.entries[key].state.keep_input(unread, &mut reactor.inputs);

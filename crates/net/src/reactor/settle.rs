@@ -5,37 +5,55 @@ use std::net::Shutdown;
 use std::time::Instant;
 
 use handbell_core::Context;
-use handbell_core::driver::{self, Key};
+use handbell_core::driver::{Key, Ready};
 
 use super::call::{self, Call};
 use super::layer::Notice;
-use super::{Entry, PRESENT, Reactor, attach, entry, hand_over, handshake};
+use super::{PRESENT, Reactor, attach, entry, hand_over, handshake};
 use super::{memory, receive, timers, write};
 use crate::conn::{Event, Round};
 use crate::{CloseKind, CloseReason};
 
-/// `flushed_at` is the time at which this turn's writes were done, once any connection has asked.
-#[inline]
-pub(super) fn settle(cx: &mut Context, key: Key, flushed_at: &mut Option<Instant>) {
-    let Some(mut entry) = Reactor::of(cx).table.entries.get_mut(key) else { return };
+/// Settles the `index`th dirty connection. `flushed_at` is the time at which this turn's writes
+/// were done, once any connection has asked for it.
+#[inline(always)]
+pub(super) fn settle(cx: &mut Context, index: usize, flushed_at: &mut Option<Instant>) {
+    let now = cx.now();
+    let (reactor, io) = Reactor::with_io(cx);
+    let key = reactor.table.dirty[index];
+    let Some(mut entry) = reactor.table.entries.get_mut(key) else { return };
     entry.dirty = false;
+    let is_steady = entry.state.is_steady()
+        && !memory::has_something_to_report(entry)
+        && (entry.transport.is_plain() || !entry.transport.can_encode(None))
+        && entry.socket.is_some_and(|socket| io.interest(socket) == Some(Ready::READ));
+    if !is_steady {
+        return settle_in_full(cx, key, flushed_at);
+    }
+    if entry.state.has_deadlines() {
+        timers::arm(cx, key, flushed_at);
+        entry = super::entry(cx, key);
+    } else {
+        entry.state.note_time(now);
+    }
+    // Whatever this callback changes marks the connection dirty, for the next turn to act on.
+    if entry.state.take_write_complete()
+        && let Some(call) = Call::begin(entry)
+    {
+        call.run(cx, key, |handler, conn| handler.on_write_complete(conn, &mut ()));
+    }
+}
+
+#[inline(never)]
+fn settle_in_full(cx: &mut Context, key: Key, flushed_at: &mut Option<Instant>) {
     let mut round = Round::default();
-    while let Some(event) = entry.state.poll_event(&mut round) {
-        let next = match event {
-            Event::WriteComplete => match Call::begin(entry) {
-                Some(call) => {
-                    Some(call.run(cx, key, |it, conn| it.on_write_complete(conn, &mut ())))
-                }
-                None => continue,
-            },
-            other => run_event(cx, key, other),
-        };
-        // The connection may have left for another loop.
-        let Some(next) = next else { return };
-        entry = next;
+    loop {
+        // An event may have taken the connection to another loop.
+        let Some(entry) = Reactor::of(cx).table.entries.get_mut(key) else { return };
+        let Some(event) = entry.state.poll_event(&mut round) else { break };
+        run_event(cx, key, event);
     }
 
-    let now = cx.now();
     let (reactor, io) = Reactor::with_io(cx);
     let entry = reactor.table.entries.get_mut(key).expect(PRESENT);
     write::seal_if_ready(entry, &mut reactor.outputs);
@@ -49,31 +67,12 @@ pub(super) fn settle(cx: &mut Context, key: Key, flushed_at: &mut Option<Instant
             entry.state.fail(CloseReason::because(CloseKind::Io, error));
         }
     }
-    if is_simple(entry) {
-        entry.state.start_deadlines(now);
-    } else if entry.state.is_closed() {
-        attach::close(cx, key);
-    } else {
-        settle_the_rest(cx, key, flushed_at);
+    if entry.state.is_closed() {
+        return attach::close(cx, key);
     }
-}
-
-/// Whether it holds no memory, has no deadline, and is watched by no other thread.
-#[inline]
-fn is_simple(entry: &Entry) -> bool {
-    entry.extra.is_none()
-        && entry.transport.is_plain()
-        && entry.state.is_open()
-        && !entry.state.holds_buffers()
-        && !entry.state.has_deadlines()
-}
-
-fn settle_the_rest(cx: &mut Context, key: Key, flushed_at: &mut Option<Instant>) {
-    let table = &mut Reactor::of(cx).table;
-    let entry = &table.entries[key];
     let uses_memory = memory::has_something_to_report(entry);
     if write::has_more_to_write(entry) {
-        table.mark_dirty(key);
+        reactor.table.mark_dirty(key);
     }
     if uses_memory {
         memory::charge_after_flush(cx, key);
@@ -81,8 +80,7 @@ fn settle_the_rest(cx: &mut Context, key: Key, flushed_at: &mut Option<Instant>)
     timers::arm(cx, key, flushed_at);
 }
 
-/// Returns the entry, unless the event took the connection off this loop.
-fn run_event(cx: &mut Context, key: Key, event: Event) -> Option<&mut Entry> {
+fn run_event(cx: &mut Context, key: Key, event: Event) {
     let mut run = |callback: Callback| {
         if let Some(call) = Call::begin(entry(cx, key)) {
             call.run(cx, key, callback);
@@ -99,7 +97,6 @@ fn run_event(cx: &mut Context, key: Key, event: Event) -> Option<&mut Entry> {
         Event::Eof => receive::deliver_eof(cx, key),
         Event::Closing => call::run_on_closing(cx, key),
     }
-    driver::get_mut::<Reactor>(cx).0.table.entries.get_mut(key)
 }
 
 type Callback = fn(&mut dyn super::Handler, &mut super::TcpConnection) -> std::io::Result<()>;

@@ -3,7 +3,7 @@
 use std::iter;
 use std::os::fd::AsFd;
 
-use handbell_core::driver::{self, Io, Key};
+use handbell_core::driver::{self, Io};
 
 use super::{Entry, Reactor};
 use crate::buffer::{Output, Pool};
@@ -12,10 +12,11 @@ use crate::stats::Counters;
 /// The most of a file that one connection is sent in one turn.
 const FILE_CHUNK: usize = 1 << 20;
 
-pub(super) fn write_all(reactor: &mut Reactor, io: &mut Io, keys: &[Key]) {
+#[inline(always)]
+pub(super) fn write_all(reactor: &mut Reactor, io: &mut Io) {
     let Reactor { table, arena, outputs, scratch, counters, .. } = reactor;
-    let together = io.batch().0.is_worthwhile(keys.len());
-    for &key in keys {
+    let together = io.batch().0.is_worthwhile(table.dirty.len());
+    for &key in &table.dirty {
         let Some(entry) = table.entries.get_mut(key) else { continue };
         if !entry.transport.is_plain() && entry.state.can_write() {
             encode(entry, arena, outputs);
@@ -24,7 +25,7 @@ pub(super) fn write_all(reactor: &mut Reactor, io: &mut Io, keys: &[Key]) {
             (Write::One(bytes), Some(socket)) if !together => {
                 let (offered, outcome) =
                     (bytes.len(), driver::send(io.sockets()[socket].as_fd(), bytes));
-                counters.sent.add(entry.state.written(offered, outcome) as u64);
+                counters.sent.add(entry.state.written(offered, outcome, outputs) as u64);
             }
             (Write::One(_) | Write::Many, Some(_)) => {
                 scratch.keys.push(key);
@@ -46,17 +47,22 @@ enum Write<'a> {
     Many,
 }
 
-#[inline]
+#[inline(always)]
 fn next_write<'a>(entry: &'a Entry, arena: &'a [u8]) -> Write<'a> {
     match entry.state.output().filter(|_| entry.state.can_write()) {
         None => Write::Nothing,
-        Some(output) if !output.wire().is_empty() => Write::One(output.wire()),
-        Some(output) if !entry.transport.is_plain() || output.file().is_some() => Write::Nothing,
-        Some(output) => output.as_one_slice(arena).map_or(Write::Many, Write::One),
+        Some(output) if entry.transport.is_plain() => match output.as_one_slice(arena) {
+            Some(bytes) => Write::One(bytes),
+            None if output.file().is_some() => Write::Nothing,
+            None => Write::Many,
+        },
+        Some(output) if output.wire().is_empty() => Write::Nothing,
+        Some(output) => Write::One(output.wire()),
     }
 }
 
 /// Makes the writes of `scratch.keys` as one batch.
+#[inline(never)]
 fn write_together(reactor: &mut Reactor, io: &mut Io) {
     let Reactor { table, arena, outputs, scratch, counters, .. } = reactor;
     let (batch, sockets) = io.batch();
@@ -74,12 +80,13 @@ fn write_together(reactor: &mut Reactor, io: &mut Io) {
     let outcomes = scratch.offered.drain(..).zip(scratch.outcomes.drain(..));
     for (key, (offered, outcome)) in scratch.keys.drain(..).zip(outcomes) {
         let entry = &mut table.entries[key];
-        counters.sent.add(entry.state.written(offered, outcome) as u64);
+        counters.sent.add(entry.state.written(offered, outcome, outputs) as u64);
         finish(entry, io, arena, outputs, counters);
     }
 }
 
 /// Has the transport make wire bytes, and end its stream if the output is complete.
+#[inline(never)]
 fn encode(entry: &mut Entry, arena: &[u8], outputs: &mut Pool<Output>) {
     let Entry { state, transport, .. } = entry;
     if transport.can_encode(state.output())
@@ -106,9 +113,22 @@ pub(super) fn has_more_to_write(entry: &Entry) -> bool {
         && (state.output().is_some_and(is_sendable) || transport.can_encode(state.output()))
 }
 
-/// Sends a file if that is next, and leaves the connection owning whatever is still queued.
-#[inline]
+#[inline(always)]
 fn finish(
+    entry: &mut Entry,
+    io: &Io,
+    arena: &[u8],
+    outputs: &mut Pool<Output>,
+    counters: &Counters,
+) {
+    if entry.state.output().is_some() || entry.state.backlog() > 0 {
+        finish_with_backlog(entry, io, arena, outputs, counters);
+    }
+}
+
+/// Sends a file if that is next, and leaves the connection owning whatever is still queued.
+#[inline(never)]
+fn finish_with_backlog(
     entry: &mut Entry,
     io: &Io,
     arena: &[u8],
@@ -124,9 +144,9 @@ fn finish(
         let sent =
             driver::send_file(io.sockets()[socket].as_fd(), &file.file, file.range.start, len);
         let sent = sent.and_then(|sent| file.check(sent));
-        counters.sent.add(state.written(len, sent) as u64);
+        counters.sent.add(state.written(len, sent, outputs) as u64);
     }
     let before = state.backlog();
-    state.flushed(arena, outputs);
+    state.flushed(arena);
     counters.change_queued(before, state.backlog());
 }

@@ -65,16 +65,23 @@ impl Selector for EpollSelector {
         found: &mut Vec<(Token, Ready)>,
     ) -> io::Result<()> {
         let count = self.epoll.wait(&mut self.events, in_milliseconds(timeout))?;
-        found.extend(self.events[..count].iter().map(|event| {
-            let has = |flag| event.events().contains(flag);
-            let ready = Ready::empty()
-                .with(Ready::READ, has(EpollFlags::EPOLLIN))
-                .with(Ready::WRITE, has(EpollFlags::EPOLLOUT))
-                .with(Ready::PEER_CLOSED, has(EpollFlags::EPOLLRDHUP))
-                .with(Ready::HANG_UP, has(EpollFlags::EPOLLHUP))
-                .with(Ready::ERROR, has(EpollFlags::EPOLLERR));
-            (Token(event.data()), ready)
-        }));
+        for event in self.events.iter().take(count) {
+            let ready = match event.events() {
+                EpollFlags::EPOLLIN => Ready::READ,
+                flags => conditions(flags),
+            };
+            found.push((Token(event.data()), ready));
+        }
         Ok(())
     }
+}
+
+#[inline(never)]
+fn conditions(flags: EpollFlags) -> Ready {
+    Ready::empty()
+        .with(Ready::READ, flags.contains(EpollFlags::EPOLLIN))
+        .with(Ready::WRITE, flags.contains(EpollFlags::EPOLLOUT))
+        .with(Ready::PEER_CLOSED, flags.contains(EpollFlags::EPOLLRDHUP))
+        .with(Ready::HANG_UP, flags.contains(EpollFlags::EPOLLHUP))
+        .with(Ready::ERROR, flags.contains(EpollFlags::EPOLLERR))
 }

@@ -82,7 +82,7 @@ impl Poller {
 
     /// Fills `found`, which must be empty, with the descriptors that are ready. The wait ends no
     /// later than `deadline`, or `timeout` in whole milliseconds, and may end sooner.
-    #[inline]
+    #[inline(always)]
     pub fn wait(
         &mut self,
         deadline: Option<Instant>,
@@ -97,12 +97,13 @@ impl Poller {
             _ => self.set_timer(deadline)?,
         }
         self.selector.wait(timeout, found)?;
-        if found.iter().any(|&(token, _)| token == WAKER || token == TIMER) {
+        if found.iter().any(|&(token, _)| token.0 >= TIMER.0) {
             self.take_own_events(found);
         }
         Ok(())
     }
 
+    #[inline(never)]
     fn set_timer(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
             None => self.timer.unset()?,
@@ -116,6 +117,7 @@ impl Poller {
         Ok(())
     }
 
+    #[inline(never)]
     fn take_own_events(&mut self, found: &mut Vec<(Token, Ready)>) {
         found.retain(|&(token, _)| {
             match token {

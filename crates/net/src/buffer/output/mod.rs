@@ -55,7 +55,10 @@ pub(crate) struct Output {
     wire: Fifo,
     pieces: VecDeque<Piece>,
     copied: Fifo,
-    /// The length, the weight and the memory of the pieces. `copied` counts its own memory.
+    /// The last so many bytes of `copied`, which follow all the pieces. Output that is only ever
+    /// copied, as most is, therefore never touches `pieces`.
+    tail: usize,
+    /// The length, the weight and the memory of the pieces and the tail. `copied` counts its own memory.
     plain_len: u64,
     plain_weight: usize,
     piece_usage: Usage,
@@ -104,19 +107,22 @@ impl Output {
 
     #[inline]
     fn push(&mut self, piece: Piece) {
+        if self.tail > 0 {
+            self.pieces.push_back(Piece::Copied(std::mem::take(&mut self.tail)));
+        }
         self.plain_weight += PIECE_OVERHEAD;
         self.pieces.push_back(piece);
     }
 
     /// Like the other `push` methods, this must be given at least one byte.
-    #[inline]
+    #[inline(always)]
     pub fn push_copy(&mut self, bytes: &[u8]) {
         self.count(bytes.len());
         self.copied.append(bytes);
-        match self.pieces.back_mut() {
-            Some(Piece::Copied(len)) => *len += bytes.len(),
-            _ => self.push(Piece::Copied(bytes.len())),
+        if self.tail == 0 {
+            self.plain_weight += PIECE_OVERHEAD;
         }
+        self.tail += bytes.len();
     }
 
     #[inline]
@@ -155,19 +161,24 @@ impl Output {
     /// The plain bytes, up to the first file.
     #[inline]
     pub fn slices<'a>(&'a self, arena: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
-        let mut copied = &*self.copied;
-        self.pieces.iter().map_while(move |piece| match piece {
+        let (mut copied, tail) = self.copied.split_at(self.copied.len() - self.tail);
+        let pieces = self.pieces.iter().map(move |piece| match piece {
             Piece::Copied(len) => copied.split_off(..*len),
             Piece::Lent(range) => Some(&arena[range.clone()]),
             Piece::Payload(payload) => Some(payload.unsent()),
             Piece::File(_) => None,
-        })
+        });
+        pieces.chain([(!tail.is_empty()).then_some(tail)]).map_while(|slice| slice)
     }
 
     /// All the plain bytes, if they are one piece in memory.
     #[inline]
     pub fn as_one_slice<'a>(&'a self, arena: &'a [u8]) -> Option<&'a [u8]> {
-        self.slices(arena).next().filter(|_| self.pieces.len() == 1)
+        match (self.pieces.len(), self.tail) {
+            (0, _) => Some(&self.copied),
+            (1, 0) => self.slices(arena).next(),
+            _ => None,
+        }
     }
 
     /// The file, if one is the next piece.
@@ -209,7 +220,12 @@ impl Output {
 
     /// Drops up to `most` bytes of the first piece, and returns how many.
     fn advance_first(&mut self, most: usize) -> usize {
-        let piece = self.pieces.front_mut().expect("no more is written than was queued");
+        let Some(piece) = self.pieces.front_mut() else {
+            // The whole of the tail goes only with the whole of the output.
+            (self.tail, self.plain_weight) = (self.tail - most, self.plain_weight - most);
+            self.copied.consume(most);
+            return most;
+        };
         let (len, taken) = match piece {
             Piece::Copied(len) => {
                 let before = std::mem::replace(len, len.saturating_sub(most));
@@ -248,12 +264,19 @@ impl Output {
     }
 
     /// Drops every piece, and keeps the wire bytes.
-    #[inline]
+    #[inline(always)]
     pub fn clear_plain(&mut self) {
-        while self.pieces.pop_back().is_some() {}
+        if !self.pieces.is_empty() {
+            self.clear_pieces();
+        }
         self.copied.clear();
-        (self.plain_len, self.plain_weight, self.has_lent) = (0, 0, false);
-        self.piece_usage = Usage::default();
+        (self.tail, self.plain_len, self.plain_weight) = (0, 0, 0);
+    }
+
+    #[inline(never)]
+    fn clear_pieces(&mut self) {
+        self.pieces.clear();
+        (self.piece_usage, self.has_lent) = (Usage::default(), false);
     }
 
     /// Copies what is left in the arena, which is about to be used again.
@@ -302,7 +325,8 @@ impl Output {
     #[cfg(test)]
     pub fn totals_are_right(&self) -> bool {
         let (mut len, mut weight, mut usage) = (0, 0, Usage::default());
-        for piece in &self.pieces {
+        let tail = Piece::Copied(self.tail);
+        for piece in self.pieces.iter().chain((self.tail > 0).then_some(&tail)) {
             let (in_memory, in_file) = match piece {
                 Piece::Copied(len) => (*len, 0),
                 Piece::Lent(range) => (range.len(), 0),
@@ -322,12 +346,10 @@ impl Output {
 }
 
 impl Reusable for Output {
-    #[inline]
+    #[inline(always)]
     fn reset(&mut self) -> usize {
-        if !self.is_empty() {
-            self.clear_plain();
-            self.wire.clear();
-        }
+        self.clear_plain();
+        self.wire.clear();
         self.buffer_memory()
     }
 }

@@ -45,7 +45,7 @@ proptest! {
             prop_assert_eq!(&output.slices(&arena).collect::<Vec<_>>().concat(), &model);
             prop_assert!(output.totals_are_right());
             prop_assert_eq!(output.len(), model.len() as u64);
-            prop_assert_eq!(output.weight(), model.len() + output.pieces.len() * PIECE_OVERHEAD);
+            prop_assert_eq!(output.weight(), model.len() + (output.pieces.len() + usize::from(output.tail > 0)) * PIECE_OVERHEAD);
         }
     }
 }

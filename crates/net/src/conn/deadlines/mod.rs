@@ -93,11 +93,16 @@ impl Deadlines {
     /// Starts, at `now`, whatever waits for the next flush to start.
     #[inline]
     pub fn start_pending(&mut self, now: Instant) {
-        if mem::take(&mut self.active) {
-            self.last_active = now;
-        }
+        self.start_idle(now);
         if let Some(slots) = &mut self.slots {
             slots.peer.iter_mut().flatten().for_each(|wait| wait.start(now));
+        }
+    }
+
+    #[inline]
+    pub fn start_idle(&mut self, now: Instant) {
+        if mem::take(&mut self.active) {
+            self.last_active = now;
         }
     }
 

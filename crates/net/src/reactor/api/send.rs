@@ -45,7 +45,16 @@ impl TcpConnection<'_> {
     }
 
     fn send_bytes(&mut self, bytes: &[u8]) {
-        if bytes.len() >= WORTH_LENDING
+        if (1..WORTH_LENDING).contains(&bytes.len()) {
+            self.queue(Sender::Ordinary, bytes.len(), |output, _| output.push_copy(bytes));
+        } else {
+            self.lend_or_copy(bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn lend_or_copy(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty()
             && let Some(range) = Reactor::of(self.cx).arena.locate(bytes)
             // Behind a backlog it would have to be copied anyway.
             && self.state().backlog() == 0
