@@ -4,6 +4,7 @@
 //! These are functions rather than methods, so that they do not show on the types that `handbell`
 //! re-exports.
 
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -16,7 +17,7 @@ pub use crate::queue::PostMeter;
 pub use crate::readiness::Ready;
 pub use crate::sys::*;
 pub use crate::task::DropGuard;
-use crate::{ChannelId, Context, LoopBuilder, LoopClosed, LoopHandle};
+use crate::{Backend, ChannelId, Context, LoopBuilder, LoopClosed, LoopHandle};
 
 /// The loop's driver, which is made if need be, and its means of I/O.
 #[inline]
@@ -71,6 +72,21 @@ pub fn is_reading(cx: &Context, channel: ChannelId) -> bool {
 /// Runs a channel's callback now, whatever its interest. It must not be running already.
 pub fn run_channel(cx: &mut Context, channel: ChannelId) {
     cx.run_channel(channel);
+}
+
+/// Fails if the loop's back end could not watch `socket`.
+pub fn check_watchable(cx: &Context, socket: &impl AsRawFd) -> std::io::Result<()> {
+    if cx.backend() == Backend::Select { check_selectable(socket.as_raw_fd()) } else { Ok(()) }
+}
+
+/// From inside a functor, runs the other functors and the deferred tasks that are waiting, and then
+/// flushes. Returns whether there was anything to do.
+pub fn run_posts(cx: &mut Context) -> bool {
+    let any_ran = cx.run_functors() | cx.tasks.has_deferred();
+    cx.run_deferred();
+    let flushed = cx.driver.has_work();
+    cx.flush_driver();
+    any_ran || flushed
 }
 
 /// The error that the loop's `run` is going to return, if any.

@@ -28,7 +28,8 @@
 //! | Bound memory and time | [`Limits`], [`CloseKind`] |
 //! | Test a handler | [`testing`] |
 //!
-//! The feature `tls` adds the module `tls`, and `http` the module `http`. `rustls-0_23` adds
+//! The feature `tls` adds the module `tls`, and `http` the module `http`. `restart` adds `Restart`,
+//! with which a new process takes over the connections of a running one. `rustls-0_23` adds
 //! constructors that take configurations from that version of rustls.
 
 #![forbid(unsafe_code)]
@@ -41,6 +42,8 @@ pub use handbell_core::{
 #[cfg(feature = "http")]
 #[doc(inline)]
 pub use handbell_http as http;
+#[cfg(feature = "restart")]
+pub use handbell_net::Restart;
 #[cfg(feature = "tls")]
 pub use handbell_net::tls;
 pub use handbell_net::{

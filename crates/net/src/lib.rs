@@ -29,6 +29,8 @@ pub use limits::Limits;
 pub use reactor::{ConnId, Handler, TcpConnection, WithState, layer};
 pub use reason::{CloseKind, CloseReason};
 pub use remote::{ConnClosed, ConnHandle, Hold};
+#[cfg(feature = "restart")]
+pub use server::Restart;
 pub use server::{Acceptor, Assignment, Incoming, ServerBuilder, TcpServer, WhenFull};
 pub use stats::Stats;
 pub use thread_pool::EventLoopThreadPool;

@@ -159,7 +159,7 @@ impl TestLoop {
         let (socket, far) =
             pair.unwrap_or_else(|error| panic!("cannot make a socket pair: {error}"));
         let mut harness = self.0.borrow_mut();
-        let (limits, membership) = (Arc::new(limits), harness.group.admit(usize::MAX));
+        let (limits, membership) = (Arc::new(limits), harness.group.admit(usize::MAX, 0));
         let cx = harness.event_loop.context();
         let detached = Detached::accepted(socket, Address::UNNAMED, limits, membership, cx.now());
         let id = reactor::attach(cx, detached, Some(Box::new(handler)), None);

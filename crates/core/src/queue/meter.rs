@@ -9,7 +9,14 @@ use crate::task::DropGuard;
 
 /// Each waiting post holds a clone, so the reference count is the number of posts.
 #[derive(Clone, Default)]
-pub struct PostMeter(Arc<OnceLock<DropGuard>>);
+pub struct PostMeter(Arc<MeterState>);
+
+#[derive(Default)]
+struct MeterState {
+    when_done: OnceLock<DropGuard>,
+    /// Each job that is with a worker holds a clone. Jobs do not count as posts.
+    jobs: Arc<()>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Metering {
@@ -67,9 +74,22 @@ impl PostMeter {
         Arc::strong_count(&self.0) - 1
     }
 
-    /// Drops `guard` when the last of the posts has run.
-    pub fn drop_when_done(self, guard: DropGuard) {
-        let _ = self.0.set(guard);
+    /// What a job that is given to a worker now should keep until it has come back.
+    pub(crate) fn job_receipt() -> Option<Arc<()>> {
+        Self::receipt().map(|meter| meter.0.jobs.clone())
+    }
+
+    /// Whether a job has yet to come back from its worker.
+    pub fn has_jobs(&self) -> bool {
+        Arc::strong_count(&self.0.jobs) > 1
+    }
+
+    /// Drops `guard` when the last of the posts has run. Returns a meter for the later posts, which
+    /// goes on counting the same jobs.
+    #[must_use]
+    pub fn drop_when_done(self, guard: DropGuard) -> Self {
+        let _ = self.0.when_done.set(guard);
+        Self(Arc::new(MeterState { when_done: OnceLock::new(), jobs: self.0.jobs.clone() }))
     }
 }
 

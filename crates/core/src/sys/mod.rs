@@ -6,7 +6,7 @@
 //! - [`Poller`] waits for descriptors, for its [`Waker`] and for a deadline.
 //! - [`Batch`] makes many receives or sends at once, where the system can.
 //! - [`Pages`] is memory that goes back to the system when it is dropped.
-//! - The functions are socket calls that never block and never raise `SIGPIPE`. Every socket that
+//! - The functions are socket calls that never raise `SIGPIPE`, and block only if they say so. Every socket that
 //!   they make is non-blocking and close-on-exec.
 //!
 //! `posix` has what every Unix does in the same way, and `linux` has the rest.
@@ -25,6 +25,12 @@ pub use os::{
 };
 pub(crate) use os::{Poller, Waker};
 pub use os::{ReplyPath, receive_datagram, record_destinations, send_reply};
-pub use posix::{is_in_progress, is_transient, receive, send, unread_bytes};
+pub use os::{bind_private, check_same_user};
+pub use posix::{
+    DESCRIPTORS_PER_MESSAGE, receive_descriptors, reserve_descriptors, send_descriptors,
+};
+pub use posix::{
+    check_selectable, is_in_progress, is_transient, receive, send, send_blocking, unread_bytes,
+};
 pub use selector::Token;
 pub(crate) use selector::Watch;

@@ -8,6 +8,7 @@ use slotmap::SlotMap;
 
 use super::Task;
 use crate::io::Key;
+use crate::queue::PostMeter;
 use crate::{Context, LoopHandle};
 
 type Value = Option<Box<dyn Any + Send>>;
@@ -97,7 +98,9 @@ impl Context {
         done: impl FnOnce(Option<T>, &mut Self) + 'static,
     ) -> (Key, Completer<T>) {
         self.tasks.continuations.jobs += 1;
+        let receipt = PostMeter::job_receipt();
         self.continue_with(|outcome, cx| {
+            drop(receipt);
             // `done` may start another job, which the waiters must wait for as well.
             cx.contain("a functor", |cx| done(outcome, cx));
             cx.end_job();

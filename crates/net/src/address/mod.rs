@@ -61,11 +61,11 @@ impl Address {
         if let Family::Unix(path) = &self.0 { Some(path) } else { None }
     }
 
-    fn inet(inet: SocketAddr) -> Self {
+    pub(crate) fn inet(inet: SocketAddr) -> Self {
         Self(Family::Inet(unmap_ipv4(inet)))
     }
 
-    fn unix(path: &Path) -> Self {
+    pub(crate) fn unix(path: &Path) -> Self {
         Self(Family::Unix(path.into()))
     }
 

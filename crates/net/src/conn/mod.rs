@@ -13,6 +13,8 @@ mod inbound;
 mod lifecycle;
 mod outbound;
 mod shutdown;
+#[cfg(feature = "restart")]
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
@@ -46,7 +48,7 @@ pub(crate) enum Role {
 bitflags::bitflags! {
     /// Facts that concern several parts.
     #[derive(Clone, Copy)]
-    struct Facts: u8 {
+    struct Facts: u16 {
         /// A handshake is under way. That can also be so in the `Open` phase, after `start_tls`.
         const HANDSHAKING = 1;
         /// The poller has reported a hang-up, which it would repeat even without any interest.
@@ -63,6 +65,8 @@ bitflags::bitflags! {
         const RESETS_AT_END = 1 << 6;
         /// The input ended in a way that the transport does not take for a proper end.
         const TRUNCATED = 1 << 7;
+        /// The present handler was restored from another process.
+        const RESTORED = 1 << 8;
     }
 }
 
@@ -126,6 +130,15 @@ impl Connection {
         &self.limits
     }
 
+    #[cfg(feature = "restart")]
+    pub fn shared_limits(&self) -> &Arc<Limits> {
+        &self.limits
+    }
+
+    pub fn is_restored(&self) -> bool {
+        self.facts.contains(Facts::RESTORED)
+    }
+
     pub fn set_limits(&mut self, limits: Arc<Limits>) {
         self.limits = limits;
         self.deadlines.recompute();
@@ -166,7 +179,7 @@ impl Connection {
         self.inbound.change_handler();
         self.deadlines.clear_handler();
         self.shutdown.repeat_notice();
-        self.facts -= Facts::WATCHES_PEER_END;
+        self.facts -= Facts::WATCHES_PEER_END | Facts::RESTORED;
         self.facts.set(Facts::OWES_CLOSING, self.is_open());
     }
 

@@ -173,6 +173,10 @@ impl Outbound {
         complete
     }
 
+    pub fn has_holds(&self) -> bool {
+        self.holds > 0
+    }
+
     pub fn add_hold(&mut self) {
         self.holds += 1;
         if self.stage == Stage::Ending {
@@ -182,7 +186,7 @@ impl Outbound {
 
     pub fn release_hold(&mut self) {
         self.holds -= 1;
-        if self.stage == Stage::Held && self.holds == 0 {
+        if self.stage == Stage::Held && !self.has_holds() {
             self.stage = Stage::Ending;
         }
     }
@@ -190,7 +194,7 @@ impl Outbound {
     /// Refuses further sends, except those of holds.
     pub fn begin_ending(&mut self) {
         if self.stage == Stage::Open {
-            self.stage = if self.holds > 0 { Stage::Held } else { Stage::Ending };
+            self.stage = if self.has_holds() { Stage::Held } else { Stage::Ending };
         }
     }
 

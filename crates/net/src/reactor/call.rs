@@ -74,9 +74,10 @@ fn after_unusual_call(
     match meter {
         Some(meter) if meter.outstanding() >= MAX_POSTS => {
             conn.state_mut().pause(Pause::POSTS);
-            meter.drop_when_done(DropGuard::new(conn.cx, move |cx| {
+            let resume = DropGuard::new(conn.cx, move |cx| {
                 mark_dirty(cx, key).into_iter().for_each(|entry| entry.state.resume(Pause::POSTS));
-            }));
+            });
+            entry(conn.cx, key).meter = Some(meter.drop_when_done(resume));
         }
         meter => entry(conn.cx, key).meter = meter,
     }

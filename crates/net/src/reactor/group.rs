@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use handbell_core::{Context, LoopHandle, driver};
 use parking_lot::Mutex;
 
-use super::{Reactor, TcpConnection};
+use super::{ConnId, Reactor, TcpConnection};
 use crate::buffer::Ledger;
 use crate::conn::ShutdownPlan;
 use crate::remote::Budget;
@@ -72,10 +72,17 @@ impl Group {
         self.loops.iter().map(|(_, load)| load.load(Relaxed))
     }
 
-    /// Makes room for one more accepted connection, unless there are `most` already.
-    pub fn admit(self: &Arc<Self>, most: usize) -> Option<Membership> {
+    /// How many accepted connections there are.
+    #[cfg(feature = "restart")]
+    pub fn open(&self) -> usize {
+        self.open.load(SeqCst)
+    }
+
+    /// Makes room for one more accepted connection, unless there are `most` already. `service`
+    /// says which of the server's `listen` calls it has come through.
+    pub fn admit(self: &Arc<Self>, most: usize, service: u16) -> Option<Membership> {
         self.open.fetch_update(SeqCst, SeqCst, |open| (open < most).then_some(open + 1)).ok()?;
-        Some(Membership { group: self.clone(), kind: Kind::Accepted(None) })
+        Some(Membership { group: self.clone(), kind: Kind::Accepted { assigned: None, service } })
     }
 
     /// Lets in a connection that is dialled on the loop `home`.
@@ -108,17 +115,18 @@ impl Group {
         *stored = Some(plan);
         drop(stored);
         self.shutting_down.store(true, SeqCst);
-        self.for_each_connection(cx, |conn| conn.begin_shutdown(plan));
+        for id in self.connections(cx) {
+            id.find(cx).into_iter().for_each(|mut conn| conn.begin_shutdown(plan));
+        }
     }
 
-    /// Runs `work`, which must run no callback, for each of the group's connections on this loop.
-    pub fn for_each_connection(&self, cx: &mut Context, mut work: impl FnMut(&mut TcpConnection)) {
+    /// The group's connections on this loop.
+    pub fn connections(&self, cx: &mut Context) -> Vec<ConnId> {
         let is_member = |membership: &Membership| std::ptr::eq(&*membership.group, self);
         let entries = Reactor::of(cx).table.entries.iter();
         let members = entries.filter(|(_, entry)| entry.membership.as_ref().is_some_and(is_member));
-        for key in members.map(|(key, _)| key).collect::<Vec<_>>() {
-            work(&mut TcpConnection { cx, key });
-        }
+        let keys: Vec<_> = members.map(|(key, _)| key).collect();
+        keys.into_iter().map(|key| TcpConnection { cx, key }.id()).collect()
     }
 }
 
@@ -145,8 +153,12 @@ pub(crate) struct Membership {
 
 #[derive(Clone, Copy)]
 enum Kind {
-    /// It counts against the connection limit, and in the load of this one of the server's loops.
-    Accepted(Option<u32>),
+    /// It counts against the connection limit, and in the load of the loop that it is assigned to.
+    Accepted {
+        assigned: Option<u16>,
+        #[cfg_attr(not(feature = "restart"), expect(dead_code))]
+        service: u16,
+    },
     /// It shares the budget and the shutdown, and nothing else.
     Dialled,
 }
@@ -161,10 +173,16 @@ impl Membership {
         self.group.budget.ledger()
     }
 
+    /// Which of the server's `listen` calls it was accepted through, unless it was dialled.
+    #[cfg(feature = "restart")]
+    pub fn service(&self) -> Option<u16> {
+        if let Kind::Accepted { service, .. } = self.kind { Some(service) } else { None }
+    }
+
     /// Counts an accepted connection in the load of the `index`th loop, or of none.
     pub fn assign(&mut self, index: Option<usize>) {
-        let Kind::Accepted(assigned) = &mut self.kind else { return };
-        if let Some(old) = std::mem::replace(assigned, index.map(|index| index as u32)) {
+        let Kind::Accepted { assigned, .. } = &mut self.kind else { return };
+        if let Some(old) = std::mem::replace(assigned, index.map(|index| index as u16)) {
             self.group.loops[old as usize].1.fetch_sub(1, Relaxed);
         }
         if let Some(new) = index {
@@ -179,7 +197,7 @@ impl Membership {
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        if matches!(self.kind, Kind::Accepted(_)) {
+        if matches!(self.kind, Kind::Accepted { .. }) {
             self.assign(None);
             self.group.open.fetch_sub(1, SeqCst);
             self.group.listener.iter().for_each(|listener| listener.vacancy());

@@ -129,8 +129,36 @@ pub trait Handler<S = ()> {
     /// it is the only one. What it sends on `conn` is dropped.
     ///
     /// After [`hand_over`](TcpConnection::hand_over) the reason is clean, and the connection lives
-    /// on with the same id: check for [`HandedOver`](crate::CloseKind::HandedOver) before cleaning up.
+    /// on with the same id: check for [`HandedOver`](crate::CloseKind::HandedOver) before cleaning
+    /// up. After a move or a restart it lives on elsewhere, and the reason is
+    /// [`Moved`](crate::CloseKind::Moved).
     fn on_close(&mut self, conn: &mut TcpConnection, state: &mut S, reason: &CloseReason) {}
+
+    /// The handler's state, for the process that takes over in a restart. The default, `None`,
+    /// keeps the connection in this process, whose shutdown then ends it.
+    ///
+    /// The connection's unread input and queued output move by themselves, but not its timers or a
+    /// pause. If the restart succeeds, `on_close` follows with [`Moved`](crate::CloseKind::Moved).
+    /// If it fails, the handler simply goes on.
+    fn save(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Takes what [`save`](Self::save) gave in the old process, which may have been an older
+    /// version of your program. The server's factory has just made this handler. If the restart
+    /// succeeds, `on_open` follows, and [`is_restored`](TcpConnection::is_restored) is true. If it
+    /// fails, the handler is dropped without any callback.
+    ///
+    /// # Errors
+    /// An error makes the whole restart fail, and the old process goes on. The default accepts only
+    /// an empty state.
+    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+        if !saved.is_empty() {
+            let message = "the handler has saved state, and cannot restore any";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+        }
+        Ok(())
+    }
 
     /// Pairs the handler with the state that its callbacks are to be lent. Servers and clients
     /// take a `Handler<()>`, which the pair is.

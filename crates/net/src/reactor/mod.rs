@@ -18,6 +18,8 @@ mod handshake;
 mod memory;
 mod receive;
 mod settle;
+#[cfg(feature = "restart")]
+mod snapshot;
 mod timers;
 mod wrappers;
 mod write;

@@ -95,9 +95,25 @@ macro_rules! forward {
 
 impl<H: Handler<S>, S: 'static> Handler for WithState<H, S> {
     forward!((), Self::lend);
+
+    fn save(&self) -> Option<Vec<u8>> {
+        self.handler.save()
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+        self.handler.restore(saved)
+    }
 }
 
 /// So that a factory can choose among handlers of different types.
 impl<H: Handler<S> + ?Sized, S> Handler<S> for Box<H> {
     forward!(S, unbox::<H, S, _>);
+
+    fn save(&self) -> Option<Vec<u8>> {
+        H::save(self)
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+        H::restore(self, saved)
+    }
 }

@@ -54,6 +54,11 @@ impl Budget {
         Self { limit, ledger, expected, holders: Mutex::default() }
     }
 
+    #[cfg(feature = "restart")]
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     #[inline]
     pub fn ledger(&self) -> &Ledger {
         &self.ledger

@@ -93,6 +93,8 @@ pub(super) struct MailboxState {
     pub refusals: [Option<CloseReason>; 2],
     /// Why the connection ended.
     pub reason: Option<CloseReason>,
+    /// A restart is about to commit, so nothing more may be accepted.
+    pub suspended: bool,
 }
 
 /// The weight and the memory of a send while it is in a mailbox.
@@ -102,7 +104,15 @@ pub(super) fn cost(payload: &QueuedPayload) -> (usize, Usage) {
 }
 
 impl MailboxState {
-    fn check(&self, sender: Option<Sender>) -> Result<(), CloseReason> {
+    fn check(&mut self, sender: Option<Sender>) -> Result<(), CloseReason> {
+        if self.suspended && self.reason.is_none() {
+            // This refusal outlasts a restart that fails, or the stream would have a hole.
+            let moved = CloseReason::new(CloseKind::Moved);
+            sender
+                .into_iter()
+                .for_each(|it| _ = self.refusals[it as usize].get_or_insert(moved.clone()));
+            return Err(moved);
+        }
         let refusal = sender.and_then(|sender| self.refusals[sender as usize].as_ref());
         self.reason.as_ref().or(refusal).cloned().map_or(Ok(()), Err)
     }
@@ -137,6 +147,7 @@ impl Mailbox {
             demand: None,
             refusals: [None, None],
             reason: None,
+            suspended: false,
         };
         Self { state: Mutex::new(state), changed: Condvar::new(), budget }
     }

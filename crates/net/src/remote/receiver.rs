@@ -101,6 +101,27 @@ impl MailboxReceiver {
         report.usage.own > before.own || report.usage.shared > before.shared
     }
 
+    /// Refuses every later command, and returns the bytes of the sends that are waiting. If
+    /// anything else is waiting, this changes nothing and gives `None`.
+    #[cfg(feature = "restart")]
+    pub fn suspend(&mut self) -> Option<Vec<u8>> {
+        let mut state = self.mailbox.state.lock();
+        let mut sent = Vec::new();
+        for (_, command) in &state.commands {
+            let Command::Send(_, payload) = command else { return None };
+            sent.extend_from_slice(payload.unsent());
+        }
+        // An eviction has dropped sends already.
+        state.suspended = state.demand.is_none_or(|(demand, _)| demand != Demand::Evict);
+        state.suspended.then_some(sent)
+    }
+
+    /// Undoes [`suspend`](Self::suspend).
+    #[cfg(feature = "restart")]
+    pub fn resume(&mut self) {
+        self.mailbox.state.lock().suspended = false;
+    }
+
     fn forget_expected(&self, bytes: usize) {
         if let Some(budget) = &self.mailbox.budget {
             budget.expected().change(bytes, 0);

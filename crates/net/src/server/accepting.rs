@@ -10,7 +10,8 @@ use handbell_core::driver::{self, LogLimit, explain};
 use handbell_core::{Channel, ChannelId, Context, Interest, Trigger};
 use socket2::Socket;
 
-use super::acceptor::{Listener, Place};
+use super::bind::ServiceId;
+use super::listener::{AcceptedBy, Listener};
 use super::{Assignment, Incoming, TcpServer};
 use crate::reactor::{self, Detached, Group, Membership};
 use crate::stats::Counters;
@@ -46,6 +47,7 @@ pub(super) type Factory = dyn Fn(&Incoming) -> Box<dyn Handler> + Send + Sync;
 
 /// What all the sockets of one `listen` call have in common.
 pub(super) struct Service {
+    pub id: ServiceId,
     pub server: TcpServer,
     pub factory: Box<Factory>,
     pub codec: Option<CodecFactory>,
@@ -53,6 +55,20 @@ pub(super) struct Service {
     pub max_connections: usize,
     pub when_full: WhenFull,
     pub assignment: Assignment,
+}
+
+impl Service {
+    /// The index of the loop for `peer`. `turn` counts the connections that have been assigned.
+    pub fn choose_loop(
+        &self,
+        cx: &mut Context,
+        peer: &Address,
+        group: &Group,
+        turn: usize,
+    ) -> usize {
+        driver::contain(cx, "an assignment", |_| self.assignment.choose(peer, group, turn))
+            .unwrap_or(0)
+    }
 }
 
 struct Accepting {
@@ -64,12 +80,16 @@ struct Accepting {
 
 pub(super) fn start(
     cx: &mut Context,
-    listener: Listener,
+    listener: Arc<Listener>,
     service: Arc<Service>,
     group: Arc<Group>,
 ) -> io::Result<()> {
     let what = format!("cannot listen on {}", listener.address);
-    let trigger = if listener.place == Place::Shared { Trigger::Exclusive } else { Trigger::Level };
+    let trigger = if listener.accepted_by == AcceptedBy::HomeAndOthers {
+        Trigger::Exclusive
+    } else {
+        Trigger::Level
+    };
     let listeners = service.server.0.listeners.clone();
     let mut accepting = Accepting { service, group, turn: 0, warnings: LogLimit::default() };
     let channel = Channel::new(listener)
@@ -90,6 +110,10 @@ enum Stop {
 
 impl Accepting {
     fn run(&mut self, cx: &mut Context, listener: &Listener, channel: ChannelId) {
+        if !listener.is_owned() {
+            // A successor has taken the socket, with its backlog.
+            return cx.remove_channel(channel);
+        }
         let closing = self.service.server.0.listeners.are_closing();
         match self.accept_up_to(if closing { LAST_BATCH } else { BATCH }, cx, listener) {
             _ if closing => cx.remove_channel(channel),
@@ -103,7 +127,7 @@ impl Accepting {
                 resume_later(cx, channel);
             }
         }
-        if listener.place == Place::Shared {
+        if listener.accepted_by == AcceptedBy::HomeAndOthers {
             driver::wake_other_acceptors(&listener.socket);
         }
     }
@@ -121,7 +145,7 @@ impl Accepting {
                 Ok((socket, peer)) => match membership.or_else(|| self.admit()) {
                     Some(membership) => {
                         let peer = Address::from_kernel(&peer);
-                        self.assign(cx, socket, peer, membership, listener.place);
+                        self.assign(cx, socket, peer, membership, listener.accepted_by);
                     }
                     None => self.refuse(cx, &socket),
                 },
@@ -134,7 +158,7 @@ impl Accepting {
     }
 
     fn admit(&self) -> Option<Membership> {
-        self.group.admit(self.service.max_connections)
+        self.group.admit(self.service.max_connections, self.service.id.0)
     }
 
     /// Asks to be resumed, and then looks again, since a connection may have gone in between.
@@ -162,15 +186,11 @@ impl Accepting {
         socket: Socket,
         peer: Address,
         mut membership: Membership,
-        place: Place,
+        accepted_by: AcceptedBy,
     ) {
-        let choose =
-            |_: &mut Context| self.service.assignment.choose(&peer, &self.group, self.turn);
-        let index = match place {
-            Place::Loop(index) => index,
-            Place::Home | Place::Shared => {
-                driver::contain(cx, "an assignment", choose).unwrap_or(0)
-            }
+        let index = match accepted_by {
+            AcceptedBy::Loop(index) => index,
+            _ => self.service.choose_loop(cx, &peer, &self.group, self.turn),
         };
         self.turn = self.turn.wrapping_add(1);
         membership.assign(Some(index));
@@ -180,7 +200,7 @@ impl Accepting {
         let _ = self.group.event_loop(index).run_in_loop(cx, move |cx| {
             let limits = service.limits.clone();
             let detached = Detached::accepted(socket, peer, limits, Some(membership), cx.now());
-            let incoming = Incoming { peer: detached.peer(), server: &service.server };
+            let incoming = Incoming::new(&detached, &service.server);
             match driver::contain(cx, "a handler factory", |_| (service.factory)(&incoming)) {
                 Some(handler) => {
                     _ = reactor::attach(cx, detached, Some(handler), service.codec.as_ref())
@@ -196,7 +216,8 @@ fn pause(cx: &mut Context, channel: ChannelId) {
     let _ = cx.set_interest(channel, Interest::None);
 }
 
-fn resume_later(cx: &mut Context, channel: ChannelId) {
+/// Has a listener that cannot accept for now try again after a rest.
+pub(super) fn resume_later(cx: &mut Context, channel: ChannelId) {
     cx.run_after(REST, move |cx| {
         if cx
             .set_interest(channel, Interest::Read)

@@ -36,7 +36,7 @@ impl Assignment {
     #[must_use]
     pub fn by_peer() -> Self {
         Self::custom(|peer, _| {
-            let ip = peer.as_inet().map(|inet| inet.ip().to_canonical());
+            let ip = peer.as_inet().map(|inet| inet.ip());
             BuildHasherDefault::<DefaultHasher>::new().hash_one(ip) as usize
         })
     }

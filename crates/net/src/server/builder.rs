@@ -1,30 +1,22 @@
-//! `ServerBuilder`: describes a server, and starts it.
+//! `ServerBuilder`: describes a server.
 
-use std::cell::Cell;
-use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io, process};
+use std::{fmt, io};
 
-use handbell_core::driver::{self, DropGuard};
-use handbell_core::{ChannelId, Context, EventLoop, LoopHandle, LoopState, Signal};
+use handbell_core::{Context, EventLoop, LoopHandle, LoopState};
 
-use super::accepting::{self, Factory, Service};
-use super::acceptor::Place;
-use super::handle::RunningServer;
-use super::listeners::Listeners;
-use super::shutdown::Supervisor;
+use super::accepting::Factory;
+use super::restart::Restart;
 use super::{Acceptor, Assignment, Incoming, TcpServer, WhenFull};
-use crate::reactor::Group;
 use crate::{EventLoopThreadPool, Handler, Limits, Payload};
 
 #[derive(Debug)]
-enum Loops {
+pub(super) enum Loops {
     Threads(usize),
     Pool(EventLoopThreadPool),
 }
 
-type Callback = Box<dyn FnOnce(&mut Context)>;
+pub(super) type Callback = Box<dyn FnOnce(&mut Context)>;
 type OnStarted = Box<dyn FnOnce(&TcpServer, &mut Context)>;
 /// Makes a factory, once the server's loops are known.
 type MakeFactory = Box<dyn FnOnce(&[LoopHandle]) -> Box<Factory>>;
@@ -48,16 +40,17 @@ type MakeFactory = Box<dyn FnOnce(&[LoopHandle]) -> Box<Factory>>;
 /// ```
 #[must_use = "a builder does nothing until `run` or `start`"]
 pub struct ServerBuilder {
-    loops: Loops,
-    acceptors: Vec<(Acceptor, MakeFactory)>,
-    limits: Limits,
-    buffer_budget: usize,
-    max_connections: usize,
-    when_full: WhenFull,
-    assignment: Assignment,
-    signal_deadline: Option<Duration>,
-    on_started: Vec<OnStarted>,
-    on_stopped: Vec<Callback>,
+    pub(super) loops: Loops,
+    pub(super) acceptors: Vec<(Acceptor, MakeFactory)>,
+    pub(super) limits: Limits,
+    pub(super) buffer_budget: usize,
+    pub(super) max_connections: usize,
+    pub(super) when_full: WhenFull,
+    pub(super) assignment: Assignment,
+    pub(super) signal_deadline: Option<Duration>,
+    pub(super) on_started: Vec<OnStarted>,
+    pub(super) on_stopped: Vec<Callback>,
+    pub(super) restart: Option<Restart>,
 }
 
 impl TcpServer {
@@ -74,6 +67,7 @@ impl TcpServer {
             signal_deadline: None,
             on_started: Vec::new(),
             on_stopped: Vec::new(),
+            restart: None,
         }
     }
 }
@@ -149,6 +143,13 @@ impl ServerBuilder {
         Self { signal_deadline: Some(deadline), ..self }
     }
 
+    /// Takes over from a running server at the start, and lets the next process take over from this
+    /// one. `restart` is a [`Restart`], or just the path of its socket.
+    #[cfg(feature = "restart")]
+    pub fn restart(self, restart: impl Into<Restart>) -> Self {
+        Self { restart: Some(restart.into()), ..self }
+    }
+
     /// Runs `callback` on the loop that started the server, once clients can connect. With
     /// [`run`](Self::run), this is how to learn the port, or get a way to shut down.
     pub fn on_started(mut self, callback: impl FnOnce(&TcpServer, &mut Context) + 'static) -> Self {
@@ -169,115 +170,12 @@ impl ServerBuilder {
         self.on_stopped(Context::quit).start(event_loop.context())?;
         event_loop.run()
     }
-
-    /// Puts the server on a loop of yours. When this returns, clients can connect.
-    ///
-    /// # Errors
-    /// If an address cannot be listened on, a thread cannot be started, or the loop has quit.
-    /// Nothing is left behind.
-    pub fn start(self, cx: &mut Context) -> io::Result<TcpServer> {
-        if self.acceptors.is_empty() {
-            let message = "cannot start the server: it was given nothing to listen on";
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
-        }
-        if driver::has_quit(&cx.handle()) {
-            return Err(io::Error::other("cannot start the server: its loop has quit"));
-        }
-        let pool = match self.loops {
-            Loops::Threads(threads) => EventLoopThreadPool::start(cx, threads)?,
-            Loops::Pool(pool) => pool,
-        };
-        let loops = pool.loops().to_vec();
-        let only_v6 = self.acceptors.iter().any(|(acceptor, _)| acceptor.names_ipv4());
-        let mut opened = Vec::new();
-        for (mut acceptor, factory) in self.acceptors {
-            let codec = acceptor.codec.take();
-            opened.push((acceptor.open(loops.len(), only_v6)?, factory, codec));
-        }
-        let listeners = opened.iter().flat_map(|(listeners, ..)| listeners);
-        let mut addresses: Vec<_> = listeners.map(|listener| listener.address.clone()).collect();
-        addresses.dedup();
-
-        // The group is dropped with its last acceptor or connection, and `running` after it.
-        let at_end = Rc::new(Cell::new(Vec::<Callback>::new()));
-        let callbacks = at_end.clone();
-        let running = Arc::new(DropGuard::new(cx, move |cx| {
-            drop(pool);
-            callbacks.take().into_iter().for_each(|callback| callback(cx));
-        }));
-        let listeners = Arc::new(Listeners::default());
-        let supervisor = Box::new(Supervisor { listeners: listeners.clone(), running });
-        let group = Arc::new(Group::new(&loops, self.buffer_budget, Some(supervisor)));
-        let running = RunningServer { addresses, loops, listeners, group: Arc::downgrade(&group) };
-        let server = TcpServer(Arc::new(running));
-
-        let limits = Arc::new(self.limits);
-        let started = opened.into_iter().try_for_each(|(listeners, factory, codec)| {
-            let service = Arc::new(Service {
-                server: server.clone(),
-                factory: factory(server.loops()),
-                codec,
-                limits: limits.clone(),
-                max_connections: self.max_connections,
-                when_full: self.when_full.clone(),
-                assignment: self.assignment.clone(),
-            });
-            listeners.into_iter().try_for_each(|listener| {
-                let (service, group) = (service.clone(), group.clone());
-                let Place::Loop(index) = listener.place else {
-                    return accepting::start(cx, listener, service, group);
-                };
-                Ok(server.loops()[index].run_in_loop(cx, |cx| {
-                    accepting::start(cx, listener, service, group)
-                        .unwrap_or_else(|e| driver::fail(cx, e));
-                })?)
-            })
-        });
-        let signals = started.and_then(|()| catch_signals(cx, &server, self.signal_deadline));
-        let signals = signals.inspect_err(|_| server.shutdown(Duration::ZERO))?;
-
-        let mut callbacks = self.on_stopped;
-        let stopped = server.clone();
-        callbacks.insert(
-            0,
-            Box::new(move |cx| {
-                // If this loop ended first, the server may still be running on a pool that is shared.
-                stopped.shutdown(Duration::ZERO);
-                signals.into_iter().for_each(|id| cx.remove_channel(id));
-            }),
-        );
-        at_end.set(callbacks);
-        for callback in self.on_started {
-            let server = server.clone();
-            cx.defer(move |cx| callback(&server, cx));
-        }
-        Ok(server)
-    }
 }
 
 fn boxed<H: Handler + 'static>(
     factory: impl Fn(&Incoming) -> H + Send + Sync + 'static,
 ) -> Box<Factory> {
     Box::new(move |incoming| Box::new(factory(incoming)))
-}
-
-fn catch_signals(
-    cx: &mut Context,
-    server: &TcpServer,
-    deadline: Option<Duration>,
-) -> io::Result<Vec<ChannelId>> {
-    let Some(deadline) = deadline else { return Ok(Vec::new()) };
-    let signalled = Rc::new(Cell::new(false));
-    let catch = |signal: Signal| {
-        let (server, signalled) = (server.clone(), signalled.clone());
-        cx.on_signal(signal, move |_| {
-            if signalled.replace(true) {
-                process::exit(128 + signal.number());
-            }
-            server.shutdown(deadline);
-        })
-    };
-    [Signal::Interrupt, Signal::Terminate].into_iter().map(catch).collect()
 }
 
 impl fmt::Debug for ServerBuilder {

@@ -1,5 +1,6 @@
 //! `Incoming`: what a handler factory is told.
 
+use crate::reactor::Detached;
 use crate::{Address, TcpServer};
 
 /// A connection that is about to get its handler.
@@ -18,11 +19,15 @@ use crate::{Address, TcpServer};
 /// ```
 #[derive(Debug)]
 pub struct Incoming<'a> {
-    pub(super) peer: &'a Address,
-    pub(super) server: &'a TcpServer,
+    peer: &'a Address,
+    server: &'a TcpServer,
 }
 
-impl Incoming<'_> {
+impl<'a> Incoming<'a> {
+    pub(super) fn new(connection: &'a Detached, server: &'a TcpServer) -> Self {
+        Self { peer: connection.peer(), server }
+    }
+
     /// Who is connecting.
     #[must_use]
     pub fn peer_addr(&self) -> &Address {

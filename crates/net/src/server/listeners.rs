@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use handbell_core::{ChannelId, Context, Interest, LoopHandle, driver};
+use handbell_core::{ChannelId, Context, EventLoopThread, Interest, LoopHandle, driver};
 use parking_lot::Mutex;
 
 /// The channels of a server's listening sockets.
@@ -12,6 +12,8 @@ pub(super) struct Listeners {
     closing: AtomicBool,
     /// Some acceptor has paused at the connection limit.
     wants_vacancy: AtomicBool,
+    /// The thread that listens on the restart socket.
+    restart: Mutex<Option<EventLoopThread>>,
 }
 
 impl Listeners {
@@ -26,6 +28,17 @@ impl Listeners {
     pub fn close(&self) {
         self.closing.store(true, Ordering::SeqCst);
         self.each(driver::run_channel);
+        let restart = self.restart.lock().take();
+        drop(restart);
+    }
+
+    /// Stops `thread` when the listeners close.
+    #[cfg(feature = "restart")]
+    pub fn keep_until_closed(&self, thread: EventLoopThread) {
+        let mut restart = self.restart.lock();
+        if !self.are_closing() {
+            *restart = Some(thread);
+        }
     }
 
     pub fn are_closing(&self) -> bool {

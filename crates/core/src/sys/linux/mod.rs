@@ -2,6 +2,7 @@
 
 mod affinity;
 mod batch;
+mod credentials;
 mod datagram;
 mod epoll;
 mod pages;
@@ -11,6 +12,7 @@ mod socket;
 
 pub use affinity::pin_thread;
 pub use batch::Batch;
+pub use credentials::{bind_private, check_same_user};
 pub use datagram::{ReplyPath, receive_datagram, record_destinations, send_reply};
 /// A set of descriptors that is itself readable when one of them is ready.
 pub(super) use epoll::EpollSelector as NestedSelector;
@@ -23,3 +25,5 @@ pub use socket::{
 
 /// The bit with which `poll` asks for, and reports, the end of a peer's output.
 pub(super) const POLL_PEER_CLOSED: nix::libc::c_short = nix::libc::POLLRDHUP;
+/// Makes `recvmsg` give descriptors that are close-on-exec.
+pub(super) const RECEIVE_CLOSE_ON_EXEC: nix::libc::c_int = nix::libc::MSG_CMSG_CLOEXEC;

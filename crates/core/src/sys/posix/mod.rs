@@ -1,10 +1,15 @@
 //! What every Unix does in the same way.
 
+mod descriptors;
 mod poll;
 mod select;
 mod socket;
 
+pub use descriptors::{
+    DESCRIPTORS_PER_MESSAGE, receive_descriptors, reserve_descriptors, send_descriptors,
+};
 pub(super) use poll::PollSelector;
 pub(super) use select::SelectSelector;
+pub use select::check_selectable;
 pub(super) use socket::{RECEIVE_FLAGS, SEND_FLAGS};
-pub use socket::{is_in_progress, is_transient, receive, send, unread_bytes};
+pub use socket::{is_in_progress, is_transient, receive, send, send_blocking, unread_bytes};

@@ -26,7 +26,8 @@ pub struct SelectSelector {
     tokens: Vec<Token>,
 }
 
-fn check_limit(fd: RawFd) -> io::Result<()> {
+/// Fails if `select` cannot watch a descriptor with this number.
+pub fn check_selectable(fd: RawFd) -> io::Result<()> {
     if fd as usize >= FD_SETSIZE {
         let message = format!("descriptor {fd} is past select's limit of {FD_SETSIZE}");
         return Err(io::Error::new(io::ErrorKind::Unsupported, message));
@@ -37,7 +38,7 @@ fn check_limit(fd: RawFd) -> io::Result<()> {
 impl SelectSelector {
     pub fn new() -> io::Result<Self> {
         let not_reading = NestedSelector::new()?;
-        check_limit(not_reading.fd())?;
+        check_selectable(not_reading.fd())?;
         Ok(Self { watches: BTreeMap::new(), not_reading, requests: Vec::new(), tokens: Vec::new() })
     }
 }
@@ -45,7 +46,7 @@ impl SelectSelector {
 impl Selector for SelectSelector {
     fn add(&mut self, watch: Watch) -> io::Result<()> {
         poll::check_trigger(watch)?;
-        check_limit(watch.fd)?;
+        check_selectable(watch.fd)?;
         if self.watches.contains_key(&watch.fd) {
             return Err(io::ErrorKind::AlreadyExists.into());
         }

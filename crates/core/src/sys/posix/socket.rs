@@ -22,9 +22,19 @@ pub fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usize> {
 /// Sends as much of `bytes` as the kernel has room for.
 #[inline]
 pub fn send(socket: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
+    send_with(socket, bytes, SEND_FLAGS)
+}
+
+/// As [`send`], but it waits for room if `socket` is a blocking one.
+pub fn send_blocking(socket: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
+    send_with(socket, bytes, SEND_FLAGS & !libc::MSG_DONTWAIT)
+}
+
+#[inline]
+fn send_with(socket: BorrowedFd<'_>, bytes: &[u8], flags: libc::c_int) -> io::Result<usize> {
     let (from, len) = (bytes.as_ptr().cast(), bytes.len());
     // SAFETY: the kernel reads at most `len` bytes, all inside `bytes`.
-    let sent = unsafe { libc::send(socket.as_raw_fd(), from, len, SEND_FLAGS) };
+    let sent = unsafe { libc::send(socket.as_raw_fd(), from, len, flags) };
     usize::try_from(sent).map_err(|_| io::Error::last_os_error())
 }
 

@@ -80,6 +80,13 @@ impl ConnId {
             && Reactor::of(cx).table.entries.contains_key(self.key);
         here.then_some(TcpConnection { cx, key: self.key })
     }
+
+    /// The socket of a connection on this loop. Unlike `find`, this can lend several at once.
+    #[cfg(feature = "restart")]
+    pub(crate) fn socket(self, cx: &Context) -> Option<&socket2::Socket> {
+        let (reactor, io) = driver::get::<Reactor>(cx)?;
+        Some(&io.sockets()[reactor.table.entries.get(self.key)?.socket?])
+    }
 }
 
 impl TcpConnection<'_> {
@@ -139,6 +146,13 @@ impl TcpConnection<'_> {
     #[must_use]
     pub fn is_open(&self) -> bool {
         self.state().is_open()
+    }
+
+    /// Whether the handler was [restored](crate::Handler::restore) from another process. Its peer
+    /// has then been greeted already.
+    #[must_use]
+    pub fn is_restored(&self) -> bool {
+        self.state().is_restored()
     }
 
     /// Stops `on_message` and `on_eof` at once, and lets TCP hold the peer back. A reset still

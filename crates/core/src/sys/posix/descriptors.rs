@@ -1,0 +1,78 @@
+//! Passes descriptors to another process over a Unix socket.
+
+use std::io::{self, IoSlice};
+use std::mem;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+
+use crate::sys::os::RECEIVE_CLOSE_ON_EXEC;
+
+/// The most descriptors that one message carries. Linux's own limit is 253.
+pub const DESCRIPTORS_PER_MESSAGE: usize = 250;
+
+/// Sends one byte, with up to [`DESCRIPTORS_PER_MESSAGE`] descriptors. It blocks if `socket` does.
+pub fn send_descriptors(socket: BorrowedFd<'_>, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let raw: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+    let (rights, byte) = ([ControlMessage::ScmRights(&raw)], [IoSlice::new(&[0])]);
+    sendmsg::<()>(socket.as_raw_fd(), &byte, &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+    Ok(())
+}
+
+/// Receives what one call of [`send_descriptors`] has sent. It blocks if `socket` does.
+///
+/// nix's `recvmsg` is not used, because it leaks the descriptors of a message that was cut short.
+pub fn receive_descriptors(socket: BorrowedFd<'_>) -> io::Result<Vec<OwnedFd>> {
+    // A `u64` has the alignment that a control message needs, and holds two descriptors.
+    let mut control = [0u64; DESCRIPTORS_PER_MESSAGE / 2 + 4];
+    let mut byte = 0u8;
+    let mut slice = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+    // SAFETY: all zeroes is a valid `msghdr`.
+    let mut header: libc::msghdr = unsafe { mem::zeroed() };
+    (header.msg_iov, header.msg_iovlen) = (&raw mut slice, 1);
+    (header.msg_control, header.msg_controllen) =
+        (control.as_mut_ptr().cast(), size_of_val(&control) as _);
+    // SAFETY: the header points to live buffers of the lengths that it states.
+    let received =
+        unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut header, RECEIVE_CLOSE_ON_EXEC) };
+    if Errno::result(received)? == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+
+    let mut descriptors = Vec::new();
+    // SAFETY: the kernel has filled in the control messages. Those of type `SCM_RIGHTS` hold
+    // descriptors that it has just opened, and that nothing else in this process owns.
+    unsafe {
+        let mut next = libc::CMSG_FIRSTHDR(&raw const header);
+        while let Some(message) = next.as_ref() {
+            if (message.cmsg_level, message.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+                #[allow(clippy::unnecessary_cast, reason = "its type differs between systems")]
+                let bytes = message.cmsg_len as usize - libc::CMSG_LEN(0) as usize;
+                let data = libc::CMSG_DATA(next).cast::<RawFd>();
+                let each =
+                    (0..bytes / size_of::<RawFd>()).map(|index| data.add(index).read_unaligned());
+                descriptors.extend(each.map(|fd| OwnedFd::from_raw_fd(fd)));
+            }
+            next = libc::CMSG_NXTHDR(&raw const header, next);
+        }
+    }
+    if header.msg_flags & libc::MSG_CTRUNC != 0 {
+        // The kernel drops the descriptors for which this process has no room.
+        return Err(Errno::EMFILE.into());
+    }
+    Ok(descriptors)
+}
+
+/// Grows this process's table of descriptors to `count` now. Later, each doubling of it would wait
+/// for every other thread, for milliseconds. `any` is any open descriptor.
+pub fn reserve_descriptors(any: BorrowedFd<'_>, count: usize) {
+    // This fails past the process's limit, which the calls that need the descriptors will report.
+    if let Ok(copy) = fcntl(any, FcntlArg::F_DUPFD_CLOEXEC(count.try_into().unwrap_or(RawFd::MAX)))
+    {
+        // SAFETY: the call has just opened it.
+        drop(unsafe { OwnedFd::from_raw_fd(copy) });
+    }
+}

@@ -1,0 +1,80 @@
+//! Copies a connection for another process, and lets go of it once that process has taken over.
+
+use std::io;
+use std::sync::Arc;
+
+use handbell_core::Context;
+use handbell_core::driver::{self, PostMeter};
+
+use super::{Detached, Handler, Reactor, TcpConnection, entry};
+use crate::buffer::Output;
+use crate::{Limits, Payload};
+
+/// All of a connection but its socket and its address.
+pub(crate) struct Snapshot {
+    pub limits: Arc<Limits>,
+    pub input: Vec<u8>,
+    pub output: Vec<u8>,
+    /// What the handler has saved.
+    pub handler: Vec<u8>,
+}
+
+impl TcpConnection<'_> {
+    /// `None` if the connection must stay in this process. That includes one with more than
+    /// `most` bytes in its buffers. This changes nothing.
+    pub(crate) fn snapshot(&mut self, most: usize) -> Option<Snapshot> {
+        let (key, entry_now) = (self.key, self.entry());
+        let state = &entry_now.state;
+        let queued = state.output().map_or(0, Output::len);
+        let can_move = state.can_restart()
+            && entry_now.transport.is_plain()
+            && !entry_now.meter.as_ref().is_some_and(PostMeter::has_jobs)
+            && queued + state.unread_input().len() as u64 <= most as u64;
+        if !can_move {
+            return None;
+        }
+        let reactor = Reactor::of(self.cx);
+        let state = &reactor.table.entries[key].state;
+        let slices = state.output().into_iter().flat_map(|output| output.slices(&reactor.arena));
+        let output = slices.collect::<Vec<_>>().concat();
+        // The slices stop at a file, whose bytes are not ours to copy.
+        if output.len() as u64 != queued {
+            return None;
+        }
+        let (limits, input) = (state.shared_limits().clone(), state.unread_input().to_vec());
+        let save = |cx: &mut Context| entry(cx, key).handler.as_ref()?.save();
+        let handler = driver::contain(self.cx, "a handler", save)??;
+        Some(Snapshot { limits, input, output, handler })
+    }
+
+    /// Makes its handles fail from now on, and returns what they have sent since the snapshot. If
+    /// they have asked for anything else, this gives `None`, and the connection must stay.
+    pub(crate) fn suspend_handles(&mut self) -> Option<Vec<u8>> {
+        entry(self.cx, self.key).mailbox().map_or(Some(Vec::new()), |mailbox| mailbox.suspend())
+    }
+
+    /// Undoes [`suspend_handles`](Self::suspend_handles), because the restart has failed.
+    pub(crate) fn resume_handles(&mut self) {
+        entry(self.cx, self.key).mailbox().into_iter().for_each(|mailbox| mailbox.resume());
+    }
+}
+
+impl Detached {
+    /// Gives a connection from another process its buffers, and gives `handler` what was saved.
+    pub fn restore(
+        &mut self,
+        cx: &Context,
+        handler: &mut dyn Handler,
+        (input, output, saved): (&[u8], Payload, &[u8]),
+    ) -> io::Result<()> {
+        // After the commit it would be too late to find that the loop cannot watch the socket.
+        self.socket.iter().try_for_each(|socket| driver::check_watchable(cx, socket))?;
+        self.state.restore_input(input);
+        self.state.restore_output(output);
+        handler.restore(saved)
+    }
+
+    pub fn restore_more_output(&mut self, output: Payload) {
+        self.state.restore_output(output);
+    }
+}

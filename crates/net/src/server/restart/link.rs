@@ -1,0 +1,132 @@
+//! `Link`: the blocking connection between the old process and the new one.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use handbell_core::driver::{self, DESCRIPTORS_PER_MESSAGE, explain};
+use socket2::Socket;
+
+use super::format::{self, Message, invalid};
+
+/// How long a last word to a process that has failed may take.
+const LAST_WORD: Duration = Duration::from_millis(100);
+
+/// No call on it lasts past its deadline. Clones share the socket.
+#[derive(Clone)]
+pub(super) struct Link {
+    socket: Arc<Socket>,
+    deadline: Option<Instant>,
+}
+
+impl Link {
+    /// Checks the other process's user, and sends the greeting.
+    pub fn new(socket: Socket, timeout: Duration) -> io::Result<Self> {
+        driver::check_same_user(&socket)?;
+        socket.set_nonblocking(false)?;
+        let mut link = Self { socket: Arc::new(socket), deadline: None };
+        link.set_timeout(timeout);
+        // If the other side has refused us and gone, reading will say why.
+        let _ = link.write_all(&format::greeting());
+        Ok(link)
+    }
+
+    pub fn read_greeting(&self) -> io::Result<()> {
+        format::read_greeting(&mut &*self).map_err(name_cause)
+    }
+
+    /// Sets the deadline to `timeout` from now.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.deadline = Instant::now().checked_add(timeout);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// Makes one blocking call on the socket. A signal does not make it fail.
+    fn call<T>(&self, mut call: impl FnMut(BorrowedFd<'_>) -> io::Result<T>) -> io::Result<T> {
+        loop {
+            // A timeout of zero would mean none.
+            let left = self.deadline.map(|deadline| {
+                deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1))
+            });
+            self.socket.set_read_timeout(left)?;
+            self.socket.set_write_timeout(left)?;
+            match call(self.socket.as_fd()) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes = &bytes[self.call(|socket| driver::send_blocking(socket, bytes))?..];
+        }
+        Ok(())
+    }
+
+    pub fn send(&self, message: &Message, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        debug_assert_eq!(message.descriptors(), descriptors.len());
+        let sent = self.write_all(&message.to_frame(descriptors.len())?).and_then(|()| {
+            let mut chunks = descriptors.chunks(DESCRIPTORS_PER_MESSAGE);
+            chunks.try_for_each(|chunk| self.call(|socket| driver::send_descriptors(socket, chunk)))
+        });
+        sent.map_err(|error| match error.kind() {
+            // The other process may have said why before it went.
+            io::ErrorKind::BrokenPipe => self.receive().err().unwrap_or(error),
+            _ => name_cause(error),
+        })
+    }
+
+    /// The next message, with its descriptors. A `Refuse` comes as an error.
+    pub fn receive(&self) -> io::Result<(Message, Vec<OwnedFd>)> {
+        let (message, count) = Message::read_frame(&mut &*self).map_err(name_cause)?;
+        if let Message::Refuse(why) = message {
+            let why = why.replace(char::is_control, " ");
+            return Err(io::Error::other(format!("the other process refused: {why}")));
+        }
+        let mut descriptors = Vec::new();
+        for _ in 0..count.div_ceil(DESCRIPTORS_PER_MESSAGE) {
+            let received = self.call(driver::receive_descriptors).map_err(name_cause);
+            descriptors.extend(received.map_err(|error| explain("cannot receive sockets", error))?);
+        }
+        if descriptors.len() != count {
+            return Err(invalid("a message came with the wrong number of descriptors"));
+        }
+        Ok((message, descriptors))
+    }
+
+    /// Tells the other process why the restart is off, if it is still listening.
+    pub fn refuse(&mut self, why: impl ToString) {
+        self.set_timeout(LAST_WORD);
+        if let Ok(frame) = Message::Refuse(why.to_string()).to_frame(0) {
+            let _ = self.write_all(&frame);
+        }
+    }
+}
+
+impl Read for &Link {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.call(|_| (&*self.socket).read(buffer))
+    }
+}
+
+/// The error for a message that the protocol does not have at this point.
+pub(super) fn unexpected() -> io::Error {
+    invalid("the other process sent a message out of turn")
+}
+
+/// Says what a socket's error means in a restart.
+fn name_cause(error: io::Error) -> io::Error {
+    use io::ErrorKind::{ConnectionReset, TimedOut, UnexpectedEof, WouldBlock};
+    match error.kind() {
+        WouldBlock => io::Error::new(TimedOut, "the other process did not answer in time"),
+        kind @ (UnexpectedEof | ConnectionReset) => {
+            io::Error::new(kind, "the other process has gone")
+        }
+        _ => error,
+    }
+}

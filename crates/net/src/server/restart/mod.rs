@@ -1,0 +1,122 @@
+//! A restart: a new process takes over a server's listeners and open connections.
+//!
+//! `successor` is the new process's side and `predecessor` the old one's. They talk through a
+//! `link`, in the messages of `format`. `control` listens for the next successor.
+
+mod control;
+mod convert;
+mod format;
+mod link;
+mod parked;
+mod predecessor;
+mod restore;
+mod successor;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use handbell_core::Context;
+
+pub(super) use successor::Startup;
+
+type SaveState = Arc<dyn Fn(&mut Context) -> Vec<u8> + Send + Sync>;
+type RestoreState = Box<dyn FnOnce(&[u8], &mut Context) -> io::Result<()>>;
+
+/// Lets a new process take over a running server, so that its clients notice nothing. Give it to
+/// [`ServerBuilder::restart`](crate::ServerBuilder::restart). A path makes one with the defaults.
+///
+/// When the server starts, it looks for another at the path. If one is there, it takes over that
+/// one's listeners, and every connection whose handler can [`save`](crate::Handler::save) itself.
+/// The old server then shuts down. If anything fails, the start fails and the old server goes on.
+///
+/// ```no_run
+/// use handbell::prelude::*;
+/// use handbell::Restart;
+///
+/// #[derive(Default)]
+/// struct Counter(u8);
+///
+/// impl Handler for Counter {
+///     fn on_message(&mut self, conn: &mut TcpConnection, _: &mut (), input: &mut Input) -> io::Result<()> {
+///         self.0 = self.0.wrapping_add(input.take_all().len() as u8);
+///         conn.send([self.0]);
+///         Ok(())
+///     }
+///
+///     fn save(&self) -> Option<Vec<u8>> {
+///         Some(vec![self.0])
+///     }
+///
+///     fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+///         self.0 = *saved.first().ok_or(io::ErrorKind::InvalidData)?;
+///         Ok(())
+///     }
+/// }
+///
+/// TcpServer::builder()
+///     .listen("127.0.0.1:2007", |_| Counter::default())
+///     .restart(Restart::new("/run/counter/restart.sock"))
+///     .run()?;
+/// # Ok::<(), io::Error>(())
+/// ```
+#[must_use = "it applies only to the server that is given it"]
+pub struct Restart {
+    path: PathBuf,
+    timeout: Duration,
+    shutdown_deadline: Duration,
+    save: Option<SaveState>,
+    restore: Option<RestoreState>,
+}
+
+impl Restart {
+    /// Uses the Unix socket at `path`, which only this user can connect to.
+    pub fn new(path: impl AsRef<Path>) -> Self {
+        Self {
+            path: path.as_ref().to_owned(),
+            timeout: Duration::from_secs(5),
+            shutdown_deadline: Duration::from_secs(10),
+            save: None,
+            restore: None,
+        }
+    }
+
+    /// How long the server stands still for a successor before it gives up and goes on. Raise it if
+    /// there is much state to move. The default is 5 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The deadline of the [shutdown](crate::TcpServer::shutdown) that ends what could not move.
+    /// The default is 10 s.
+    pub fn shutdown_deadline(self, shutdown_deadline: Duration) -> Self {
+        Self { shutdown_deadline, ..self }
+    }
+
+    /// Moves state of the server's own. `save` runs in the old process while none of its callbacks
+    /// can. `restore` gets those bytes in the new one, before any handler is made, and an error from
+    /// it makes the restart fail. Both run on the loop that started the server.
+    pub fn state(
+        self,
+        save: impl Fn(&mut Context) -> Vec<u8> + Send + Sync + 'static,
+        restore: impl FnOnce(&[u8], &mut Context) -> io::Result<()> + 'static,
+    ) -> Self {
+        Self { save: Some(Arc::new(save)), restore: Some(Box::new(restore)), ..self }
+    }
+}
+
+impl<P: AsRef<Path>> From<P> for Restart {
+    fn from(path: P) -> Self {
+        Self::new(path)
+    }
+}
+
+impl fmt::Debug for Restart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Restart")
+            .field("path", &self.path)
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
+    }
+}

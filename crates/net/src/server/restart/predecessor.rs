@@ -1,0 +1,225 @@
+//! The old process's side of a restart. It runs on a thread of its own, and changes nothing that
+//! it cannot undo until the successor has committed.
+
+use std::os::fd::AsFd;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use std::{io, process};
+
+use handbell_core::{Context, LoopHandle, driver};
+
+use super::format::{LateChange, MAX_BODY, Message, OfferedListener, SavedConnection};
+use super::link::{Link, unexpected};
+use super::parked::ParkedLoops;
+use super::{SaveState, convert};
+use crate::reactor::Group;
+use crate::server::listener::{AcceptedBy, Listener};
+use crate::{ConnId, Endpoint, Limits, TcpConnection, TcpServer};
+
+/// How long the posts that are under way get to finish.
+const TIME_FOR_POSTS: Duration = Duration::from_millis(50);
+/// A message of connections is sent once it has this many, or this many bytes.
+const BATCH: (usize, usize) = (1000, 4 << 20);
+
+/// One `listen` call of the server.
+pub(super) struct OwnService {
+    pub endpoint: Option<Endpoint>,
+    pub limits: Arc<Limits>,
+    pub listeners: Vec<Weak<Listener>>,
+}
+
+pub(super) struct Predecessor {
+    pub socket: Arc<Listener>,
+    pub server: TcpServer,
+    pub home: LoopHandle,
+    pub services: Vec<OwnService>,
+    pub save: Option<SaveState>,
+    pub timeout: Duration,
+    pub shutdown_deadline: Duration,
+}
+
+/// The connections that have been sent from each parked loop, in the order of their numbers.
+type Sent = Vec<Vec<ConnId>>;
+
+impl Predecessor {
+    /// Gives the server to the process at the other end of `link`. After an error it goes on here.
+    pub fn hand_over(&self, link: &mut Link) -> io::Result<()> {
+        link.read_greeting()?;
+        let group =
+            self.server.0.group.upgrade().filter(|_| !self.server.0.listeners.are_closing());
+        let group = group.ok_or_else(|| io::Error::other("the server is shutting down"))?;
+        let offered = self.offer(link, &group)?;
+        let Message::Accept { process, listeners, services } = link.receive()?.0 else {
+            return Err(unexpected());
+        };
+
+        link.set_timeout(self.timeout);
+        let mut loops = vec![self.home.clone()];
+        loops.extend(group.all_loops().into_iter().filter(|other| *other != self.home));
+        let parked = ParkedLoops::new(&loops)?;
+        parked.finish_posts(TIME_FOR_POSTS, link.deadline())?;
+        let mut sent = self.send_snapshot(link, &parked, &group, &services)?;
+        let Message::Ready = link.receive()?.0 else { return Err(unexpected()) };
+        if let Err(error) = commit(link, &parked, &mut sent) {
+            for_each_sent(&parked, sent, |conn| conn.resume_handles());
+            return Err(error);
+        }
+
+        let moved: usize = sent.iter().map(Vec::len).sum();
+        let stayed = group.open().saturating_sub(moved);
+        log::info!(
+            "process {process} has taken over: {moved} connections moved, and {stayed} stayed"
+        );
+        let taken = listeners.iter().filter_map(|&index| offered.get(index as usize));
+        taken.chain([&self.socket]).for_each(|listener| listener.set_owned(false));
+        for_each_sent(&parked, sent, |conn| conn.state_mut().let_go());
+        drop(offered);
+        self.server.shutdown(self.shutdown_deadline);
+        Ok(())
+    }
+
+    /// Sends the listeners, and returns them in the same order.
+    fn offer(&self, link: &Link, group: &Group) -> io::Result<Vec<Arc<Listener>>> {
+        let (mut sockets, mut listeners) = (Vec::new(), Vec::new());
+        for (id, service) in (0..).zip(&self.services) {
+            for listener in service.listeners.iter().filter_map(Weak::upgrade) {
+                listeners.push(OfferedListener {
+                    service: id,
+                    endpoint: service.endpoint.as_ref().map(Endpoint::to_string),
+                    shared: listener.accepted_by == AcceptedBy::HomeAndOthers,
+                    file: listener.file.as_ref().map(|file| convert::save_path(file.path())),
+                });
+                sockets.push(listener);
+            }
+        }
+        let offer =
+            Message::Offer { process: process::id(), connections: group.open() as u32, listeners };
+        let descriptors: Vec<_> =
+            [&self.socket].into_iter().chain(&sockets).map(AsFd::as_fd).collect();
+        link.send(&offer, &descriptors)?;
+        Ok(sockets)
+    }
+
+    fn send_snapshot(
+        &self,
+        link: &Link,
+        parked: &ParkedLoops,
+        group: &Arc<Group>,
+        services: &[u16],
+    ) -> io::Result<Sent> {
+        if let Some(save) = self.save.clone() {
+            let state = parked.run(0, move |cx| save(cx)).wait(link.deadline())?;
+            link.send(&Message::State(state.into()), &[])?;
+        }
+        let wanted = (0..).zip(&self.services);
+        let mut writer = ConnectionWriter {
+            link: link.clone(),
+            group: group.clone(),
+            wanted: wanted
+                .map(|(id, it)| services.contains(&id).then(|| it.limits.clone()))
+                .collect(),
+            // Each connection gets its own copy of a shared payload, so those can add up to more.
+            bytes_left: group.budget().limit().saturating_mul(2),
+        };
+        let mut sent = Sent::new();
+        for index in 0..parked.count() {
+            let send = move |cx: &mut Context| writer.send_all(cx).map(|ids| (writer, ids));
+            let ids;
+            (writer, ids) =
+                parked.run(index, send).wait(link.deadline().map(|it| it + TIME_FOR_POSTS))??;
+            sent.push(ids);
+        }
+        link.send(&Message::End, &[])?;
+        Ok(sent)
+    }
+}
+
+/// Sends the connections of one loop after another.
+struct ConnectionWriter {
+    link: Link,
+    group: Arc<Group>,
+    /// The limits of each service whose connections the successor takes.
+    wanted: Vec<Option<Arc<Limits>>>,
+    bytes_left: usize,
+}
+
+impl ConnectionWriter {
+    /// Sends those of this loop that can move, and returns them.
+    fn send_all(&mut self, cx: &mut Context) -> io::Result<Vec<ConnId>> {
+        let (mut ids, mut batch, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut members = self.group.connections(cx).into_iter().peekable();
+        while let Some(id) = members.next() {
+            if let Some(saved) = id.find(cx).and_then(|mut conn| self.save(&mut conn)) {
+                bytes += saved.input.len() + saved.output.len() + saved.handler.len();
+                ids.push(id);
+                batch.push(saved);
+            }
+            if batch.len() >= BATCH.0 || bytes >= BATCH.1 || members.peek().is_none() {
+                let sockets = ids[ids.len() - batch.len()..].iter().filter_map(|id| id.socket(cx));
+                let sockets: Vec<_> = sockets.map(AsFd::as_fd).collect();
+                self.link.send(&Message::Connections(std::mem::take(&mut batch)), &sockets)?;
+                bytes = 0;
+            }
+        }
+        Ok(ids)
+    }
+
+    fn save(&mut self, conn: &mut TcpConnection) -> Option<SavedConnection> {
+        let service = conn.membership()?.service()?;
+        let usual_limits = self.wanted[usize::from(service)].as_ref()?;
+        let snapshot = conn.snapshot(self.bytes_left.min(MAX_BODY / 2))?;
+        self.bytes_left -= snapshot.input.len() + snapshot.output.len();
+        Some(SavedConnection {
+            service,
+            peer: convert::save_address(conn.peer_addr()),
+            proxy_header: None,
+            limits: (snapshot.limits != *usual_limits)
+                .then(|| convert::save_limits(&snapshot.limits)),
+            input: snapshot.input.into(),
+            output: snapshot.output.into(),
+            handler: snapshot.handler.into(),
+        })
+    }
+}
+
+fn for_each_sent(parked: &ParkedLoops, sent: Sent, work: fn(&mut TcpConnection)) {
+    for (index, ids) in sent.into_iter().enumerate() {
+        parked.run(index, move |cx| {
+            ids.into_iter().for_each(|id| id.find(cx).iter_mut().for_each(work));
+        });
+    }
+}
+
+/// Lets the successor take over, and takes out of `sent` the connections that stay after all.
+/// After an error, it is certain that the successor has not used any socket and never will.
+fn commit(link: &Link, parked: &ParkedLoops, sent: &mut Sent) -> io::Result<()> {
+    let (mut changes, mut numbers) = (Vec::new(), 0..);
+    for (index, ids) in sent.iter_mut().enumerate() {
+        let all = ids.clone();
+        let suspend = move |cx: &mut Context| {
+            all.into_iter().map(|id| id.find(cx)?.suspend_handles()).collect::<Vec<_>>()
+        };
+        let mut late =
+            parked.run(index, suspend).wait(link.deadline())?.into_iter().zip(&mut numbers);
+        ids.retain(|_| {
+            let (output, number) = late.next().expect("there is one for each connection");
+            let moves = output.is_some();
+            match output {
+                Some(output) if output.is_empty() => {}
+                Some(output) => changes.push((number, LateChange::MoreOutput(output.into()))),
+                None => changes.push((number, LateChange::Stays)),
+            }
+            moves
+        });
+    }
+    // A timeout could pass just as the successor goes ahead. So the two race for one byte, which
+    // the kernel gives to exactly one of them.
+    let (token, other_end) = driver::stream_pair()?;
+    driver::send(other_end.as_fd(), &[1])?;
+    let answer =
+        link.send(&Message::Commit(changes), &[token.as_fd()]).and_then(|()| link.receive());
+    if super::successor::take_token(token.as_fd()) {
+        return Err(answer.err().unwrap_or_else(unexpected));
+    }
+    Ok(())
+}

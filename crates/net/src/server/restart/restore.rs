@@ -1,0 +1,168 @@
+//! `Restoring`: makes a handler for each connection that arrives, and starts them all at the commit.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Instant;
+
+use handbell_core::driver::{self, explain};
+use handbell_core::{Context, LoopHandle, LoopState};
+use parking_lot::RwLock;
+
+use super::convert;
+use super::format::{LateChange, SavedConnection, invalid};
+use super::parked::Pending;
+use crate::reactor::{self, Detached, Group};
+use crate::server::Incoming;
+use crate::server::accepting::Service;
+use crate::server::bind::ServiceId;
+use crate::{Handler, Payload};
+
+/// A connection that has arrived, on its way to its loop.
+struct Arrived {
+    number: u32,
+    service: Arc<Service>,
+    detached: Detached,
+    saved: SavedConnection,
+}
+
+/// A connection that has its handler, and waits on its loop for the commit.
+struct Staged {
+    number: u32,
+    detached: Detached,
+    handler: Box<dyn Handler>,
+}
+
+/// Dropping it closes our copies of the sockets, which the peers do not notice.
+pub(super) struct Restoring {
+    group: Arc<Group>,
+    /// Which of our services takes the connections of each of the old server's.
+    heirs: Vec<(ServiceId, Arc<Service>)>,
+    staged: LoopState<Vec<Staged>>,
+    staging: Vec<Pending<io::Result<()>>>,
+    count: u32,
+}
+
+impl Restoring {
+    pub fn new(
+        group: &Arc<Group>,
+        loops: &[LoopHandle],
+        heirs: Vec<(ServiceId, Arc<Service>)>,
+    ) -> Self {
+        let staged = LoopState::new(loops, |_, _| Vec::new());
+        Self { group: group.clone(), heirs, staged, staging: Vec::new(), count: 0 }
+    }
+
+    /// Assigns each connection to a loop, and has that loop restore its handler.
+    pub fn add(
+        &mut self,
+        cx: &mut Context,
+        saved: Vec<SavedConnection>,
+        sockets: Vec<OwnedFd>,
+    ) -> io::Result<()> {
+        let mut shares: Vec<Vec<Arrived>> =
+            self.staged.loops().iter().map(|_| Vec::new()).collect();
+        for (saved, socket) in saved.into_iter().zip(sockets) {
+            let heir = self.heirs.iter().find(|(old, _)| old.0 == saved.service);
+            let (_, service) =
+                heir.ok_or_else(|| invalid("a connection came that was not asked for"))?;
+            let peer = convert::restore_address(&saved.peer)?;
+            let index = service.choose_loop(cx, &peer, &self.group, self.count as usize);
+            // These clients were let in already, so the connection limit does not turn them away.
+            let mut membership =
+                self.group.admit(usize::MAX, service.id.0).expect("there is no limit");
+            membership.assign(Some(index));
+            let own_limits = saved.limits.as_ref().map(|it| Arc::new(convert::restore_limits(it)));
+            let limits = own_limits.unwrap_or_else(|| service.limits.clone());
+            let detached =
+                Detached::accepted(socket.into(), peer, limits, Some(membership), cx.now());
+            shares[index].push(Arrived {
+                number: self.count,
+                service: service.clone(),
+                detached,
+                saved,
+            });
+            self.count += 1;
+        }
+        for (target, share) in self.staged.loops().iter().zip(shares) {
+            let staged = self.staged.clone();
+            let (job, pending) = Pending::new(move |cx| {
+                let share: io::Result<Vec<_>> =
+                    share.into_iter().map(|it| it.restore(cx)).collect();
+                staged.with(cx, |staged, _| share.map(|share| staged.extend(share)))
+            });
+            target.run_in_loop(cx, job)?;
+            self.staging.push(pending);
+        }
+        Ok(())
+    }
+
+    /// Waits until every handler has been restored.
+    pub fn wait(&mut self, deadline: Option<Instant>) -> io::Result<()> {
+        self.staging.drain(..).try_for_each(|pending| pending.wait(deadline)?)
+    }
+
+    /// Starts the connections, and returns how many there are.
+    pub fn commit(self, changes: Vec<(u32, LateChange)>) -> usize {
+        let stayed = changes.iter().filter(|(_, change)| *change == LateChange::Stays).count();
+        // No loop may start before all have been told to. Otherwise its first broadcast could reach
+        // another loop ahead of that loop's own connections.
+        let changes = Arc::new(RwLock::new(changes.into_iter().collect::<HashMap<_, _>>()));
+        let all_told = changes.write();
+        for target in self.staged.loops() {
+            let (staged, changes) = (self.staged.clone(), changes.clone());
+            let _ = target.queue_in_loop(move |cx| start_all(cx, &staged, &changes.read()));
+        }
+        drop(all_told);
+        (self.count as usize).saturating_sub(stayed)
+    }
+}
+
+impl Drop for Restoring {
+    fn drop(&mut self) {
+        // After a commit, this comes behind the posts that have taken everything.
+        let _ = self.staged.broadcast(|staged, _| *staged = Vec::new());
+    }
+}
+
+impl Arrived {
+    fn restore(self, cx: &mut Context) -> io::Result<Staged> {
+        let Self { number, service, mut detached, saved } = self;
+        let restored = driver::contain(cx, "a handler factory", |cx| {
+            let mut handler = (service.factory)(&Incoming::new(&detached, &service.server));
+            let buffers =
+                (&saved.input[..], Payload::from(Vec::from(saved.output)), &saved.handler[..]);
+            detached.restore(cx, &mut *handler, buffers).map(|()| handler)
+        });
+        match restored.unwrap_or_else(|| Err(io::Error::other("its handler panicked"))) {
+            Ok(handler) => Ok(Staged { number, detached, handler }),
+            Err(error) => Err(explain(
+                format_args!("cannot restore the connection of {}", detached.peer()),
+                error,
+            )),
+        }
+    }
+}
+
+fn start_all(
+    cx: &mut Context,
+    staged: &LoopState<Vec<Staged>>,
+    changes: &HashMap<u32, LateChange>,
+) {
+    for Staged { number, mut detached, handler } in
+        staged.with(cx, |staged, _| std::mem::take(staged))
+    {
+        match changes.get(&number) {
+            Some(LateChange::Stays) => {
+                driver::contain(cx, "a handler", |_| drop(handler));
+                continue;
+            }
+            Some(LateChange::MoreOutput(output)) => {
+                detached.restore_more_output(Payload::copy_from(output))
+            }
+            None => {}
+        }
+        reactor::attach(cx, detached, Some(handler), None);
+    }
+}
