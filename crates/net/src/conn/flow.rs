@@ -86,6 +86,11 @@ impl Connection {
         due && self.can_deliver()
     }
 
+    /// How many bytes of input are stored.
+    pub fn unread_len(&self) -> usize {
+        self.inbound.unread_len()
+    }
+
     /// Takes the stored input, to show it to the handler and then [`keep`](Self::keep_input) it.
     pub fn take_input(&mut self) -> Option<Box<Unread>> {
         self.inbound.take_for_delivery()

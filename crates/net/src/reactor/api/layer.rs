@@ -54,6 +54,14 @@ pub fn is_shutting_down(conn: &TcpConnection) -> bool {
     conn.state().is_shutting_down()
 }
 
+/// How many bytes have arrived and wait in the connection or the kernel, apart from any that the
+/// running callback has been lent. Under TLS, the kernel's are still encrypted. This makes a system
+/// call.
+#[must_use]
+pub fn waiting_input(conn: &TcpConnection) -> usize {
+    conn.state().unread_len() + conn.kernel_queues().unread
+}
+
 /// The connection's cap on unread input.
 #[must_use]
 pub fn max_input(conn: &TcpConnection) -> usize {
