@@ -3,13 +3,16 @@
 use handbell_core::Context;
 use handbell_core::driver::Key;
 
-use super::{Entry, Reactor, commands, entry, mark_dirty};
+use super::{Entry, Membership, Reactor, commands, entry, mark_dirty};
 use crate::remote::{Demand, MailboxReceiver, Report, Threshold};
 use crate::{CloseKind, CloseReason};
 
 /// Until a turn has allocated this much, the budget hears of it only at the flush. Most output is
 /// gone by then, so most turns never touch the budget's shared counter.
 const HEAVY_TURN: usize = 2 << 20;
+/// Under pressure, this much slack is trimmed at once. An allocator keeps freed blocks resident, so
+/// blocks that were left to fill the budget would come on top of the copies that replace them.
+const LARGE_SLACK: usize = 1 << 20;
 
 /// Counts `bytes` that are being queued or stored, and returns whether to charge them now.
 #[inline]
@@ -50,7 +53,11 @@ pub(super) fn has_something_to_report(entry: &Entry) -> bool {
 pub(super) fn charge_after_flush(cx: &mut Context, key: Key) {
     let now = cx.now();
     let entry = entry(cx, key);
-    if entry.state.slack() > 0 {
+    let slack = entry.state.slack();
+    let is_pressed = |member: &Membership| member.group().budget().is_under_pressure();
+    if slack >= LARGE_SLACK && entry.membership.as_ref().is_some_and(is_pressed) {
+        entry.state.trim();
+    } else if slack > 0 {
         entry.state.trim_soon(now);
     }
     let is_watched = entry.membership.is_some() || entry.mailbox().is_some();

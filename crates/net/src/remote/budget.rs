@@ -88,6 +88,11 @@ impl Budget {
         self.ledger.total().saturating_sub(self.expected.total())
     }
 
+    /// Whether enough is held that large buffers should be trimmed without delay.
+    pub fn is_under_pressure(&self) -> bool {
+        self.ledger.total() > self.limit / 4
+    }
+
     /// Whether far too much is held right now, as when a blocked loop has yet to meet its demands.
     pub fn is_overdrawn(&self) -> bool {
         self.ledger.total() > self.bytes_at(Threshold::Unflushed)
