@@ -21,4 +21,4 @@ mod proto;
 mod server;
 
 pub use proto::{Method, Status};
-pub use server::{BodyStream, Http, LaterReply, Reply, Request};
+pub use server::{BodyStream, Http, Interrupt, LaterReply, Reply, ReplyWatch, Request};

@@ -1,16 +1,16 @@
-//! How long a connection waits for a request, a head and a body.
+//! How long a connection waits for a request, a head, a body, and a reply whose client has ended.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use handbell_net::TcpConnection;
+use handbell_net::layer::{self, Awaited};
 
-use super::control;
 use crate::proto::{Refusal, Status};
 
 /// A body's deadline starts again each time that this many more bytes have arrived.
 const BODY_STEP: u64 = 16 << 10;
 
-/// What the server is waiting for the client to send.
+/// What the server is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Awaiting {
     /// The first byte of the next request.
@@ -19,88 +19,74 @@ pub(crate) enum Awaiting {
     Head,
     /// The rest of a body. The number is how many bytes have arrived.
     Body(u64),
+    /// More of the reply to a client that has ended its output. That client may have gone, and only
+    /// sending can show it, so a quiet route must not hold the connection for ever.
+    Reply,
     /// The client is waiting for the server, so no deadline runs.
     Nothing,
 }
 
-/// What to do when the timer fires.
+/// What to do when the deadline has passed.
 pub(crate) enum TimeoutAction {
-    Wait,
     Close,
     Refuse(Refusal),
 }
 
-/// The three timeouts, and the wait that is being timed now.
+/// The three timeouts, and the wait that is being timed now. The connection keeps the time.
 #[derive(Debug)]
 pub(crate) struct Deadlines {
     pub keep_alive: Duration,
     pub head: Duration,
     pub body: Duration,
-    awaiting: Awaiting,
-    /// When the wait began. If this is `None`, the next call of `wait_for` begins a new wait.
-    since: Option<Instant>,
+    /// `None` if the next call of `wait_for` begins a new wait, whatever it is for.
+    awaiting: Option<Awaiting>,
 }
 
 impl Deadlines {
     pub fn new() -> Self {
         let [keep_alive, head, body] = [60, 10, 30].map(Duration::from_secs);
-        Self { keep_alive, head, body, awaiting: Awaiting::Nothing, since: None }
-    }
-
-    fn timeout(&self) -> Option<Duration> {
-        match self.awaiting {
-            Awaiting::Request => Some(self.keep_alive),
-            Awaiting::Head => Some(self.head),
-            Awaiting::Body(_) => Some(self.body),
-            Awaiting::Nothing => None,
-        }
+        Self { keep_alive, head, body, awaiting: None }
     }
 
     /// A request has arrived, so the next wait is a new one.
     #[inline]
     pub fn restart(&mut self) {
-        self.since = None;
+        self.awaiting = None;
     }
 
-    /// Records what the server waits for now. The timer is set only when that changes, so a series
-    /// of complete requests never touches it. If it then fires early, `check` sets it again.
+    /// Records what the server waits for now. If it was waiting for that already, the deadline
+    /// stands, so a client cannot put it off by sending a byte at a time.
     #[inline]
     pub fn wait_for(&mut self, conn: &mut TcpConnection, awaiting: Awaiting) {
         let awaiting = match awaiting {
             Awaiting::Body(arrived) => Awaiting::Body(arrived - arrived % BODY_STEP),
             other => other,
         };
-        let changed = std::mem::replace(&mut self.awaiting, awaiting) != awaiting;
-        if changed || self.since.is_none() {
-            self.since = Some(conn.context().now());
+        if self.awaiting.replace(awaiting) == Some(awaiting) {
+            return;
         }
-        if let Some(timeout) = self.timeout().filter(|_| changed) {
-            control::set_deadline(conn, timeout);
-        }
+        let (awaited, timeout) = match awaiting {
+            Awaiting::Request => (Awaited::Input, self.keep_alive),
+            Awaiting::Head => (Awaited::Input, self.head),
+            Awaiting::Body(_) => (Awaited::Input, self.body),
+            // `on_idle` does not run while a pipelined request waits, so this stands in for it.
+            Awaiting::Reply => {
+                let idle = layer::idle_timeout(conn).unwrap_or(Duration::MAX);
+                (Awaited::Output, self.keep_alive.min(idle))
+            }
+            Awaiting::Nothing => return layer::clear_deadline(conn),
+        };
+        layer::set_deadline(conn, awaited, timeout);
     }
 
-    /// Decides what to do now that the timer has fired, and sets it again if there is time left.
-    pub fn check(&mut self, conn: &mut TcpConnection) -> TimeoutAction {
-        let Some(timeout) = self.timeout() else { return TimeoutAction::Wait };
-        let now = conn.context().now();
-        // Time in which the server was not reading, or was still sending, is not the client's fault.
-        let sending = self.awaiting == Awaiting::Request && conn.queued_bytes() > 0;
-        if sending || control::is_paused(conn) || conn.is_output_full() {
-            self.since = Some(now);
-        }
-        let left = timeout.saturating_sub(now - self.since.unwrap_or(now));
-        match self.awaiting {
-            _ if !left.is_zero() => {
-                control::set_deadline(conn, left);
-                TimeoutAction::Wait
-            }
-            Awaiting::Request | Awaiting::Nothing => TimeoutAction::Close,
-            Awaiting::Head => {
-                TimeoutAction::Refuse(Refusal(Status::REQUEST_TIMEOUT, "the head came too slowly"))
-            }
-            Awaiting::Body(_) => {
-                TimeoutAction::Refuse(Refusal(Status::REQUEST_TIMEOUT, "the body came too slowly"))
-            }
+    /// What to do now that the deadline has passed, if one was running.
+    pub fn expired(&mut self) -> Option<TimeoutAction> {
+        let too_slow = |why| Some(TimeoutAction::Refuse(Refusal(Status::REQUEST_TIMEOUT, why)));
+        match self.awaiting.take()? {
+            Awaiting::Request | Awaiting::Reply => Some(TimeoutAction::Close),
+            Awaiting::Head => too_slow("the head came too slowly"),
+            Awaiting::Body(_) => too_slow("the body came too slowly"),
+            Awaiting::Nothing => None,
         }
     }
 }

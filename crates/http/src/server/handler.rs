@@ -4,9 +4,8 @@ use std::any::Any;
 use std::time::Duration;
 use std::{fmt, io};
 
-use handbell_net::{Handler, Input, TcpConnection, TimerKey};
+use handbell_net::{CloseReason, Handler, Input, TcpConnection, layer};
 
-use super::control;
 use super::deadlines::{Awaiting, TimeoutAction};
 use super::exchange::Progress;
 use super::later::{Notice, OnDrained};
@@ -22,8 +21,11 @@ const MAX_BODY: usize = 8 << 20;
 
 /// The [`Handler`] for one HTTP connection. It calls your route for each request, in order.
 ///
-/// A route that panics gives 500 and a close. When the server shuts down, a request that has begun
-/// is still answered.
+/// A route that panics gives 500 and a close. When the server shuts down, the requests that have
+/// begun to arrive are still answered.
+///
+/// A handler that wraps this one must pass on the `on_notify` values that are not its own, because
+/// deadlines and later replies arrive that way. Every `TimerKey`, and `pause_read`, are the user's.
 ///
 /// ```
 /// use handbell::http::Http;
@@ -66,8 +68,8 @@ impl<F: FnMut(&Request, Reply)> Http<F> {
         self
     }
 
-    /// A longer body gets 413, unless it is streamed. The default is 8 MiB. Going above that sets
-    /// the connection's cap on unread input to match.
+    /// A longer body gets 413, unless it is streamed. The default is 8 MiB. Going above that
+    /// raises the connection's cap on unread input to match, if it is lower.
     pub fn max_body(mut self, bytes: usize) -> Self {
         self.session.settings.max_body = bytes;
         self
@@ -85,7 +87,8 @@ impl<F: FnMut(&Request, Reply)> Http<F> {
         self
     }
 
-    /// A connection that starts no request for this long is closed. The default is 60 s.
+    /// A connection that starts no request for this long is closed. So is one whose client has
+    /// ended its output, if nothing of the reply is sent for this long. The default is 60 s.
     pub fn keep_alive_timeout(mut self, timeout: Duration) -> Self {
         self.session.deadlines.keep_alive = timeout;
         self
@@ -105,10 +108,49 @@ impl<F> Http<F> {
         HeadBuffer::with(conn.context().now(), |buffer| self.session.refuse(conn, buffer, refusal));
     }
 
-    /// Closes after the reply to the current request, or at once if there is no request.
-    fn close_gracefully(&mut self, conn: &mut TcpConnection) {
-        self.session.exchange.close_after_reply();
+    fn finish_exchange(&mut self, conn: &mut TcpConnection) {
         HeadBuffer::with(conn.context().now(), |buffer| self.session.finish_exchange(conn, buffer));
+    }
+
+    /// Acts on a message from a `LaterReply` or a `BodyStream`.
+    fn continue_reply(&mut self, conn: &mut TcpConnection, notice: Notice) {
+        let session = &mut self.session;
+        HeadBuffer::with(conn.context().now(), |buffer| {
+            match notice {
+                Notice::Reply(answer) => {
+                    session.check_shutdown(conn, &[]);
+                    session.exchange.resume_reply();
+                    session.lend_reply(conn, buffer, answer);
+                }
+                Notice::StreamEnded => session.exchange.end_stream(),
+                Notice::WhenDrained(resume) => self.on_drained = Some(resume),
+            }
+            if !session.exchange.is_reply_pending() {
+                session.exchange.interrupts.end_reply();
+            }
+            session.finish_exchange(conn, buffer);
+        });
+        self.resume_stream(conn);
+        if self.session.is_between_requests() {
+            self.session.deadlines.wait_for(conn, Awaiting::Request);
+            layer::resume_read(conn);
+        }
+    }
+
+    fn on_deadline(&mut self, conn: &mut TcpConnection) {
+        match self.session.deadlines.expired() {
+            Some(TimeoutAction::Close) => self.session.close_as_idle(conn),
+            Some(TimeoutAction::Refuse(refusal)) => self.refuse(conn, refusal),
+            None => {}
+        }
+    }
+
+    fn on_client_ended(&mut self, conn: &mut TcpConnection) {
+        self.session.exchange.interrupts.report_client_ended();
+        // An upload that is still being delivered keeps its own deadline.
+        if self.session.exchange.is_reply_pending() && !self.session.is_mid_request() {
+            self.session.deadlines.wait_for(conn, Awaiting::Reply);
+        }
     }
 
     /// Runs the callback of `BodyStream::when_drained`, if there is one and the output is empty.
@@ -123,9 +165,10 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
         let Settings { max_head, max_body, .. } = self.session.settings;
         let request = max_head.saturating_add(max_body);
-        if request > MAX_HEAD + MAX_BODY {
-            // The default cap on unread input fits only a request of the default size.
-            control::set_max_input(conn, request.saturating_add(MAX_FRAMING + (1 << 20)));
+        let needed = request.saturating_add(MAX_FRAMING + (1 << 20));
+        // The default cap on unread input fits only a request of the default size.
+        if request > MAX_HEAD + MAX_BODY && needed > layer::max_input(conn) {
+            conn.set_limits(conn.limits().max_input(needed));
         }
         self.session.deadlines.wait_for(conn, Awaiting::Request);
         Ok(())
@@ -147,7 +190,8 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
         if self.session.is_mid_request() {
             self.refuse(conn, Refusal::bad("the request ended early"));
         } else {
-            self.close_gracefully(conn);
+            self.session.exchange.close_after_reply();
+            self.finish_exchange(conn);
         }
         Ok(())
     }
@@ -157,38 +201,19 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
         Ok(())
     }
 
-    fn on_timer(&mut self, conn: &mut TcpConnection, _: &mut (), _: TimerKey) -> io::Result<()> {
-        match self.session.deadlines.check(conn) {
-            TimeoutAction::Wait => {}
-            TimeoutAction::Close => conn.close_as_idle(),
-            TimeoutAction::Refuse(refusal) => self.refuse(conn, refusal),
-        }
-        Ok(())
-    }
-
     fn on_notify(
         &mut self,
         conn: &mut TcpConnection,
         _: &mut (),
         value: Box<dyn Any>,
     ) -> io::Result<()> {
-        let Ok(notice) = value.downcast() else { return Ok(()) };
-        HeadBuffer::with(conn.context().now(), |buffer| {
-            match *notice {
-                Notice::Reply(answer) => {
-                    self.session.exchange.resume_reply();
-                    self.session.lend_reply(conn, buffer, answer);
-                }
-                Notice::StreamEnded => self.session.exchange.end_stream(),
-                Notice::WhenDrained(resume) => self.on_drained = Some(resume),
-            }
-            self.session.finish_exchange(conn, buffer);
-        });
-        self.resume_stream(conn);
-        if self.session.exchange.progress() == Progress::Answered && !self.session.is_mid_request()
-        {
-            self.session.deadlines.wait_for(conn, Awaiting::Request);
-            control::resume_after_reply(conn);
+        match value.downcast() {
+            Ok(notice) => self.continue_reply(conn, *notice),
+            Err(other) => match other.downcast_ref() {
+                Some(layer::Notice::Deadline) => self.on_deadline(conn),
+                Some(layer::Notice::PeerEnded) => self.on_client_ended(conn),
+                None => {}
+            },
         }
         Ok(())
     }
@@ -196,7 +221,7 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
     /// A client that waits for its reply, or that is being held back, is not idle.
     fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
         if self.session.is_mid_request() {
-            if !control::is_paused(conn) {
+            if !conn.is_read_paused() {
                 self.refuse(conn, Refusal(Status::REQUEST_TIMEOUT, "the request stalled"));
             }
         } else if self.session.exchange.progress() == Progress::Answered {
@@ -206,8 +231,19 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
     }
 
     fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        self.close_gracefully(conn);
+        self.session.wind_down(conn, &[]);
+        // Unless reading is held up, all that had arrived has been seen, and it began no request.
+        let is_held_up = conn.is_read_paused() || conn.is_output_full();
+        if self.session.is_between_requests() && !is_held_up {
+            self.session.exchange.close_after_reply();
+        }
+        self.finish_exchange(conn);
         Ok(())
+    }
+
+    /// If a wrapper does not forward this, the reply's owner is told when the handler is dropped.
+    fn on_closing(&mut self, _: &mut TcpConnection, _: &mut (), _: &CloseReason) {
+        self.session.exchange.interrupts.report_closed();
     }
 }
 

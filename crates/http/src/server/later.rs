@@ -3,7 +3,7 @@
 use handbell_core::Context;
 use handbell_net::ConnHandle;
 
-use super::Reply;
+use super::{Reply, ReplyWatch};
 
 pub(crate) type OnDrained = Box<dyn FnOnce(&mut Context) + Send>;
 
@@ -32,11 +32,22 @@ pub(crate) enum Notice {
 /// ```
 #[derive(Debug)]
 #[must_use = "a reply that is dropped answers 500"]
-pub struct LaterReply(Option<ConnHandle>);
+pub struct LaterReply {
+    /// `None` once finished.
+    conn: Option<ConnHandle>,
+    watch: ReplyWatch,
+}
 
 impl LaterReply {
-    pub(crate) fn new(conn: ConnHandle) -> Self {
-        Self(Some(conn))
+    pub(crate) fn new(conn: ConnHandle, watch: ReplyWatch) -> Self {
+        Self { conn: Some(conn), watch }
+    }
+
+    /// Reports when the client ends, the connection goes or the server shuts down, so that work
+    /// for this reply can be cancelled.
+    #[must_use]
+    pub fn watch(&self) -> ReplyWatch {
+        self.watch.clone()
     }
 
     /// Runs `answer` with the [`Reply`] on the connection's loop, unless the client has gone.
@@ -45,7 +56,7 @@ impl LaterReply {
     }
 
     fn post(&mut self, answer: Box<dyn FnOnce(Reply) + Send>) {
-        if let Some(conn) = self.0.take() {
+        if let Some(conn) = self.conn.take() {
             let _ = conn.notify(Notice::Reply(answer));
         }
     }

@@ -2,9 +2,9 @@
 //!
 //! `handler` receives the connection's callbacks and passes them to `session`, which reads one
 //! request at a time and calls the route. The route answers through `reply`, `later` or `stream`,
-//! and `exchange` records how far that answer has come.
+//! and `exchange` records how far that answer has come. `watch` tells the answer's owner what
+//! happens to the connection meanwhile.
 
-mod control;
 mod deadlines;
 mod exchange;
 mod handler;
@@ -13,10 +13,13 @@ mod panics;
 mod reply;
 mod request;
 mod session;
+mod shutdown;
 mod stream;
+mod watch;
 
 pub use handler::Http;
 pub use later::LaterReply;
 pub use reply::Reply;
 pub use request::Request;
 pub use stream::BodyStream;
+pub use watch::{Interrupt, ReplyWatch};

@@ -8,6 +8,7 @@ use handbell_core::{Context, WorkerPool};
 use handbell_net::{ContextExt, Handler, Payload, TcpConnection};
 
 use super::exchange::{Exchange, ReplyBody, ReplyPlan};
+use super::later::Notice;
 use super::{BodyStream, LaterReply};
 use crate::proto::Status;
 use crate::proto::body_encoder::BodyEncoder;
@@ -168,7 +169,7 @@ impl<'a> Reply<'a> {
     pub fn payload(mut self, body: impl Into<Payload>) {
         let body = body.into();
         if self.send_head(body.len() as u64) {
-            self.conn.send_shared(&body);
+            self.conn.send_owned(body);
         }
     }
 
@@ -213,12 +214,14 @@ impl<'a> Reply<'a> {
 
     fn start_stream(mut self, length: Option<u64>) -> BodyStream {
         self.send_continue_if_awaited();
-        let Some(plan) = self.finish_head(length) else { return BodyStream::without_body() };
+        let Some(plan) = self.finish_head(length) else {
+            return BodyStream::without_body(self.context());
+        };
         let head = self.head.as_bytes();
         let (encoder, head) = match (plan.body, plan.framing) {
             (ReplyBody::Omitted, _) | (_, ReplyFraming::NoBody) => {
                 self.conn.send(head);
-                return BodyStream::without_body();
+                return BodyStream::without_body(self.context());
             }
             (_, ReplyFraming::Length(length)) => BodyEncoder::sized(length, head),
             (_, ReplyFraming::Chunked) => (BodyEncoder::Chunked, head),
@@ -226,7 +229,8 @@ impl<'a> Reply<'a> {
         };
         self.conn.send(head);
         self.exchange.begin_stream();
-        BodyStream::new(self.conn.handle(), encoder)
+        let watch = self.exchange.interrupts.watch(self.conn.context());
+        BodyStream::new(self.conn.handle(), encoder, watch)
     }
 
     /// Puts the reply off, and forgets any status and headers. The connection's next request waits
@@ -235,11 +239,13 @@ impl<'a> Reply<'a> {
     /// `start` gets the [`LaterReply`], and the connection, through which it can dial or reach the loop.
     pub fn later(mut self, start: impl FnOnce(LaterReply, &mut TcpConnection)) {
         self.exchange.defer_reply();
-        start(LaterReply::new(self.conn.handle()), &mut self.conn);
+        let watch = self.exchange.interrupts.watch(self.conn.context());
+        start(LaterReply::new(self.conn.handle(), watch), &mut self.conn);
     }
 
     /// [`later`](Self::later), for blocking work: runs `job` on one of `workers`, and then `answer`
-    /// with its result. A full queue answers 503, and a job that panics 500.
+    /// with its result. A full queue answers 503, and a job that panics 500. Like `later`, this
+    /// forgets any status and headers, so set them in `answer`.
     pub fn offload<T: Send + 'static>(
         mut self,
         workers: &WorkerPool,
@@ -247,11 +253,13 @@ impl<'a> Reply<'a> {
         answer: impl FnOnce(T, Reply) + Send + 'static,
     ) {
         let conn = self.conn.handle();
-        let submitted = workers.submit(self.conn.context(), job, |outcome, _| {
-            LaterReply::new(conn).finish(|reply| match outcome {
+        let submitted = workers.submit(self.conn.context(), job, move |outcome, _| {
+            let answer = Box::new(|reply: Reply| match outcome {
                 Ok(value) => answer(value, reply),
                 Err(error) => log::error!("cannot answer a request: {error}"),
             });
+            // This fails only if the connection has gone.
+            let _ = conn.notify(Notice::Reply(answer));
         });
         match submitted {
             Ok(()) => self.exchange.defer_reply(),

@@ -2,13 +2,13 @@
 
 use std::mem::{self, MaybeUninit};
 
-use handbell_net::{Input, TcpConnection};
+use handbell_net::{Input, TcpConnection, layer};
 
-use super::control;
 use super::deadlines::{Awaiting, Deadlines};
 use super::exchange::{Exchange, Progress, RequestBody};
 use super::panics::catch_panic;
 use super::request::BodySink;
+use super::shutdown::ShutdownQuota;
 use super::{Reply, Request};
 use crate::proto::body::{BodyScan, Decoder, Step, whole_body};
 use crate::proto::head::{self, Framing, Head};
@@ -48,6 +48,7 @@ pub(crate) struct Session {
     pub deadlines: Deadlines,
     pub exchange: Exchange,
     reading: Reading,
+    quota: ShutdownQuota,
 }
 
 impl Session {
@@ -57,12 +58,18 @@ impl Session {
             deadlines: Deadlines::new(),
             exchange: Exchange::default(),
             reading: Reading::Head(0),
+            quota: ShutdownQuota::default(),
         }
     }
 
     /// Whether part of a request has arrived, and the rest has not.
     pub fn is_mid_request(&self) -> bool {
         !matches!(self.reading, Reading::Head(0))
+    }
+
+    /// Whether every request so far has been read and answered.
+    pub fn is_between_requests(&self) -> bool {
+        self.exchange.progress() == Progress::Answered && !self.is_mid_request()
     }
 
     /// Serves the requests in `input` until it has to wait, and then starts the right deadline.
@@ -84,11 +91,11 @@ impl Session {
                 // The connection offers the remaining input again once its output has drained.
                 Progress::Answered if conn.is_output_full() => Ok(Some(Awaiting::Nothing)),
                 Progress::Answered => self.take_request(conn, input, buffer, route),
-                _ if input.is_empty() => Ok(Some(Awaiting::Nothing)),
+                _ if input.is_empty() => Ok(Some(self.await_reply(conn))),
                 // A pipelined request has to wait for the reply before it.
                 _ => {
-                    control::pause_for_reply(conn);
-                    Ok(Some(Awaiting::Nothing))
+                    layer::pause_read(conn);
+                    Ok(Some(self.await_reply(conn)))
                 }
             };
             match step {
@@ -98,6 +105,38 @@ impl Session {
             }
         };
         self.deadlines.wait_for(conn, awaiting);
+        if self.quota.has_begun() && awaiting == Awaiting::Request {
+            // What looked like another request may have been only empty lines.
+            self.check_shutdown(conn, input.peek());
+            self.finish_exchange(conn, buffer);
+        }
+    }
+
+    /// What to wait for while a reply is deferred or streaming, and its request has been read.
+    fn await_reply(&self, conn: &mut TcpConnection) -> Awaiting {
+        if self.exchange.interrupts.has_client_ended() {
+            return Awaiting::Reply;
+        }
+        layer::watch_peer_end(conn);
+        Awaiting::Nothing
+    }
+
+    /// If the server is shutting down, tells the reply's owner, and makes the current request the
+    /// last unless another had arrived. `rest` is the unconsumed input that the callback was lent.
+    #[inline]
+    pub fn check_shutdown(&mut self, conn: &TcpConnection, rest: &[u8]) {
+        if layer::is_shutting_down(conn) {
+            self.wind_down(conn, rest);
+        }
+    }
+
+    /// [`check_shutdown`](Self::check_shutdown), for a shutdown that is known to have begun.
+    #[cold]
+    pub fn wind_down(&mut self, conn: &TcpConnection, rest: &[u8]) {
+        self.exchange.interrupts.report_shutdown();
+        if !self.quota.has_more(conn, rest) {
+            self.exchange.close_after_reply();
+        }
     }
 
     /// Parses the next request and runs the route, in which case it returns `None`. If the request
@@ -145,6 +184,8 @@ impl Session {
             }
         }
         input.consume(len);
+        self.quota.consume(len);
+        self.check_shutdown(conn, input.peek());
         self.exchange.begin_request(&head, body_state);
         self.run_route(conn, buffer, route, &Request::new(&head, body));
         Ok(None)
@@ -224,6 +265,7 @@ impl Session {
             if self.exchange.progress() == Progress::Deferred && self.exchange.take_continue() {
                 conn.send(CONTINUE);
             }
+            layer::watch_peer_end(conn);
             let decoder = Decoder::new(request.head.framing);
             self.reading = Reading::Streamed { decoder, delivered: 0, sink };
             return;
@@ -263,8 +305,11 @@ impl Session {
         while let Reading::Streamed { decoder, delivered, sink } = &mut self.reading {
             // A pause holds back data, but not the end of the body. Resuming calls the handler
             // only if there is unread input, so an end that was held back might never be reported.
-            let held = !conn.is_open() || control::is_paused(conn) && !decoder.is_finished();
-            match if held { Step::NeedMore } else { decoder.next(input)? } {
+            let held = !conn.is_open() || conn.is_read_paused() && !decoder.is_finished();
+            let before = input.len();
+            let step = if held { Step::NeedMore } else { decoder.next(input)? };
+            self.quota.consume(before - input.len());
+            match step {
                 Step::NeedMore => return Ok(Some(Awaiting::Body(*delivered))),
                 Step::Announced(_) => {}
                 Step::Data(piece) => {
@@ -278,6 +323,7 @@ impl Session {
             catch_panic(conn, |conn| sink.end(conn)).ok_or(PANICKED)?;
         }
         self.exchange.end_request_body();
+        self.check_shutdown(conn, input.peek());
         Ok(None)
     }
 
@@ -313,8 +359,20 @@ impl Session {
         self.close(conn);
     }
 
+    /// Ends a connection on which nothing has happened for too long. A body that ends with the
+    /// connection would look complete after an orderly close, so an unfinished stream is reset.
+    pub fn close_as_idle(&mut self, conn: &mut TcpConnection) {
+        if self.exchange.progress() == Progress::Streaming {
+            conn.abort();
+        } else {
+            conn.close_as_idle();
+        }
+        self.close(conn);
+    }
+
     fn close(&mut self, conn: &mut TcpConnection) {
         self.exchange.close();
+        self.exchange.interrupts.report_closed();
         conn.close();
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use handbell_core::Context;
 use handbell_net::ConnHandle;
 
+use super::ReplyWatch;
 use super::later::Notice;
 use crate::proto::body_encoder::{BodyEncoder, WrongLength};
 
@@ -37,16 +38,25 @@ pub struct BodyStream {
     /// `None` once finished, and for a reply that has no body.
     conn: Option<ConnHandle>,
     encoder: Mutex<BodyEncoder>,
+    watch: ReplyWatch,
 }
 
 impl BodyStream {
-    pub(crate) fn new(conn: ConnHandle, encoder: BodyEncoder) -> Self {
-        Self { conn: Some(conn), encoder: Mutex::new(encoder) }
+    pub(crate) fn new(conn: ConnHandle, encoder: BodyEncoder, watch: ReplyWatch) -> Self {
+        Self { conn: Some(conn), encoder: Mutex::new(encoder), watch }
     }
 
     /// A stream on which every send fails, for a reply whose head is all that there is.
-    pub(crate) fn without_body() -> Self {
-        Self { conn: None, encoder: Mutex::new(BodyEncoder::UntilClose) }
+    pub(crate) fn without_body(cx: &Context) -> Self {
+        let watch = ReplyWatch::closed(cx);
+        Self { conn: None, encoder: Mutex::new(BodyEncoder::UntilClose), watch }
+    }
+
+    /// Reports when the client ends, the connection goes or the server shuts down, so that a quiet
+    /// stream can be finished or forgotten.
+    #[must_use]
+    pub fn watch(&self) -> ReplyWatch {
+        self.watch.clone()
     }
 
     fn conn(&self) -> io::Result<&ConnHandle> {

@@ -130,5 +130,9 @@ fn a_shutdown_closes_idle_connections_and_answers_what_has_begun() {
     in_head.send("TP/1.1\r\nHost: a\r\n\r\n");
     in_body.send(format!("b{}", get("/")));
     held.take().finish(|reply| reply.text("done"));
-    assert_eq!([&in_head, &in_body, &waiting].map(last_status), [200; 3]);
+    assert_eq!([&in_head, &in_body].map(last_status), [200; 2]);
+    let both = replies(&waiting);
+    let found = both.iter().map(|reply| (reply.status, reply.text(), reply.header("Connection")));
+    assert_eq!(Vec::from_iter(found), [(200, "done", None), (200, "/", Some("close"))]);
+    assert!(waiting.saw_eof());
 }

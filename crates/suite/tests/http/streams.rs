@@ -133,7 +133,10 @@ fn a_pause_holds_back_the_pieces_but_not_the_end() {
     assert_eq!(Vec::from_iter(pieces.try_iter()), [b"a"]);
     test.with(|cx| cx.connection(client.id()).unwrap().resume_read());
     assert_eq!(Vec::from_iter(pieces.try_iter()), [b"bc"]);
-    assert_eq!(texts(&client), ["end", "end"]);
+    assert_eq!(texts(&client), ["end"]);
+    // The last piece paused the connection again, and the reply does not undo that.
+    test.with(|cx| cx.connection(client.id()).unwrap().resume_read());
+    assert_eq!(texts(&client), ["end"]);
 }
 
 fn relay(request: &Request, reply: Reply) {

@@ -87,3 +87,20 @@ methods! { status, Status:
 methods! { sized_reply, Reply:
     fn stream_sized['a](this: Reply<'a>, length: u64) -> BodyStream;
 }
+
+implements!(Interrupt: Debug + Hash + Copy + Eq + Send + Sync);
+values! { Interrupt:
+    Shutdown, ClientEnded, Closed
+}
+
+implements!(ReplyWatch: Debug + Clone + Send + Sync);
+methods! { reply_watch, ReplyWatch:
+    fn interrupt(this: &ReplyWatch) -> Option<Interrupt>;
+    fn on_interrupt(this: &ReplyWatch, callback: impl FnMut(Interrupt, &mut Context) + Send + 'static);
+}
+methods! { watched_later_reply, LaterReply:
+    fn watch(this: &LaterReply) -> ReplyWatch;
+}
+methods! { watched_body_stream, BodyStream:
+    fn watch(this: &BodyStream) -> ReplyWatch;
+}

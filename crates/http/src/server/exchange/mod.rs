@@ -1,5 +1,6 @@
 //! `Exchange`: the state of one request and its reply. It does no I/O.
 
+use super::watch::Interrupts;
 use crate::proto::head::{Head, Version};
 use crate::proto::head_buffer::{ConnectionHeader, ReplyFraming};
 use crate::proto::{Method, Status};
@@ -70,12 +71,18 @@ pub(crate) struct Exchange {
     request_body: RequestBody,
     reply_body: ReplyBody,
     persistence: Persistence,
+    pub interrupts: Interrupts,
 }
 
 impl Exchange {
     #[inline]
     pub fn progress(&self) -> Progress {
         self.progress
+    }
+
+    /// Whether a `LaterReply` or a `BodyStream` has yet to finish the reply.
+    pub fn is_reply_pending(&self) -> bool {
+        matches!(self.progress, Progress::Deferred | Progress::Streaming)
     }
 
     /// Whether the request has a streamed body that has not ended.
