@@ -1,17 +1,28 @@
 //! The HTTP server, and the `http` example, as their clients see them.
 
+mod blocked_loop;
+#[path = "../faults/child.rs"]
+#[allow(dead_code, reason = "the fault tests use the rest")]
+mod child;
 mod cuts;
 mod deadlines;
+mod deploys;
 mod example;
 mod failures;
 mod files;
 mod later;
+mod layers;
 mod limits;
+mod memory;
+mod quiet_routes;
 mod refusals;
 mod replies;
 mod requests;
+mod rig;
+mod shutdown;
 mod sized_streams;
 mod streams;
 mod support;
 mod upgrade;
 mod versions;
+mod watches;

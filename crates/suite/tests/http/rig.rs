@@ -1,0 +1,136 @@
+//! A server that a test can block and shut down, a client for it, and a user's wrapper.
+
+use std::any::Any;
+use std::io::{BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use handbell::http::{Interrupt, ReplyWatch};
+use handbell::prelude::*;
+use handbell::{Backend, EventLoop, EventLoopThread, ServerBuilder, TcpServer};
+use suite::PATIENCE;
+
+use crate::support::Response;
+
+/// A server on one loop.
+pub struct Rig {
+    pub server: TcpServer,
+    pub address: SocketAddr,
+    stopped: Receiver<()>,
+    thread: EventLoopThread,
+}
+
+impl Rig {
+    pub fn new<H: Handler + 'static>(
+        backend: Backend,
+        new: impl Fn() -> H + Send + Sync + 'static,
+    ) -> Self {
+        Self::with(backend, |builder| builder, new)
+    }
+
+    pub fn with<H: Handler + 'static>(
+        backend: Backend,
+        configure: impl FnOnce(ServerBuilder) -> ServerBuilder + Send + 'static,
+        new: impl Fn() -> H + Send + Sync + 'static,
+    ) -> Self {
+        let (stop, stopped) = mpsc::channel();
+        let started = EventLoop::builder().backend(backend).spawn("server", |cx| {
+            configure(TcpServer::builder().threads(0))
+                .listen("127.0.0.1:0", move |_| new())
+                .on_stopped(move |_| _ = stop.send(()))
+                .start(cx)
+        });
+        let (thread, server) = started.unwrap();
+        Self { address: server.local_addr().as_inet().unwrap(), server, stopped, thread }
+    }
+
+    /// A new client that has sent `bytes`.
+    pub fn client(&self, bytes: impl AsRef<[u8]>) -> Client {
+        let mut client = Client(BufReader::new(suite::connect(self.address)));
+        client.send(bytes);
+        client
+    }
+
+    /// Blocks the loop until the result is dropped.
+    pub fn block(&self) -> Sender<()> {
+        let ((release, released), (enter, entered)) = (mpsc::channel(), mpsc::channel());
+        let block = move |_: &mut Context| {
+            enter.send(()).unwrap();
+            let _ = released.recv();
+        };
+        self.thread.handle().queue_in_loop(block).unwrap();
+        next(&entered);
+        release
+    }
+
+    #[track_caller]
+    pub fn wait_until_stopped(&self) {
+        next(&self.stopped);
+    }
+}
+
+pub struct Client(pub BufReader<TcpStream>);
+
+impl Client {
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        self.0.get_ref().write_all(bytes.as_ref()).unwrap();
+    }
+
+    pub fn reply(&mut self) -> Response {
+        Response::read(&mut self.0)
+    }
+
+    pub fn half_close(&self) {
+        self.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    }
+
+    pub fn reset(self) {
+        socket2::SockRef::from(self.0.get_ref()).set_linger(Some(Default::default())).unwrap();
+    }
+
+    /// All that comes before the server's end.
+    pub fn rest(mut self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.0.read_to_end(&mut bytes).map(|_| bytes)
+    }
+
+    /// Every reply before the server's end, which must be orderly.
+    pub fn replies(self) -> Vec<Response> {
+        Response::all(&self.rest().unwrap())
+    }
+}
+
+#[track_caller]
+pub fn next<T>(from: &Receiver<T>) -> T {
+    from.recv_timeout(PATIENCE).unwrap()
+}
+
+/// What a callback on `watch` is told. The channel ends when that callback is dropped.
+pub fn interrupts(watch: &ReplyWatch) -> Receiver<Interrupt> {
+    let (sender, told) = mpsc::channel();
+    watch.on_interrupt(move |interrupt, _| _ = sender.send(interrupt));
+    told
+}
+
+/// Forwards every callback but `on_closing`.
+pub struct Wrapper<H>(pub H);
+
+macro_rules! forward {
+    ($($name:ident($($argument:ident: $kind:ty)?)),*) => {$(
+        fn $name(&mut self, conn: &mut TcpConnection, _: &mut (), $($argument: $kind)?) -> io::Result<()> {
+            self.0.$name(conn, &mut (), $($argument)?)
+        }
+    )*};
+}
+
+impl<H: Handler> Handler for Wrapper<H> {
+    forward! {
+        on_open(), on_message(input: &mut Input), on_eof(input: &mut Input), on_high_water(),
+        on_write_complete(), on_timer(key: TimerKey), on_notify(value: Box<dyn Any>), on_idle(),
+        on_shutdown()
+    }
+
+    fn on_close(&mut self, conn: &mut TcpConnection, _: &mut (), reason: &CloseReason) {
+        self.0.on_close(conn, &mut (), reason);
+    }
+}
