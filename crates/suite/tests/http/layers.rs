@@ -63,7 +63,7 @@ fn a_users_pause_outlasts_a_later_reply(backend: Backend) {
 #[test]
 fn the_user_neither_sees_nor_ends_the_pause_for_a_reply() {
     let (test, held) = (TestLoop::new(), Held::default());
-    let client = test.connect_with(Limits::new().max_input(1000), held.http());
+    let client = test.connect(held.http());
     client.send(get("/later") + &get("/"));
     test.with(|cx| {
         let mut conn = cx.connection(client.id()).unwrap();
