@@ -9,9 +9,9 @@ use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
-use super::{HANDSHAKE_TIMEOUT, pem, protocols, session};
+use super::{HANDSHAKE_TIMEOUT, pem, protocols, session, system_roots};
 use crate::transport::CodecFactory;
-use crate::{Connector, TcpConnection};
+use crate::{Connector, Endpoint, TcpConnection};
 
 /// Whom a client trusts, and its TLS settings. The server's certificate is always verified.
 ///
@@ -32,20 +32,12 @@ pub struct ClientTls {
 
 impl ClientTls {
     /// Trusts the system's authorities, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
+    /// What cannot be read is left out, with a warning in the log.
     ///
     /// # Errors
     /// If there are none.
     pub fn from_system_roots() -> io::Result<Self> {
-        let found = rustls_native_certs::load_native_certs();
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(found.certs);
-        if roots.is_empty() {
-            let cause =
-                found.errors.first().map_or("none is installed".into(), ToString::to_string);
-            let message = format!("cannot read the system's root certificates: {cause}");
-            return Err(io::Error::new(io::ErrorKind::NotFound, message));
-        }
-        Ok(Self::trusting(roots))
+        system_roots::load().map(Self::trusting)
     }
 
     /// Trusts only the authorities in the PEM file `ca`.
@@ -60,9 +52,9 @@ impl ClientTls {
     }
 
     fn trusting(roots: RootCertStore) -> Self {
-        let versions = ClientConfig::builder_with_provider(pem::provider())
-            .with_safe_default_protocol_versions();
-        let versions = versions.expect("ring has suites for both versions");
+        let versions =
+            ClientConfig::builder_with_provider(pem::provider()).with_safe_default_protocol_versions();
+        let versions = versions.expect("the provider has suites for both versions");
         let config = Arc::new(versions.with_root_certificates(roots).with_no_client_auth());
         Self { config, handshake_timeout: HANDSHAKE_TIMEOUT }
     }
@@ -89,7 +81,9 @@ impl ClientTls {
         let (config, text) = (self.config.clone(), server_name.to_owned());
         session::codec_factory(self.handshake_timeout, move || {
             let name = ServerName::try_from(text.clone()).map_err(|_| {
-                let message = format!("{text:?} is not a host name or an IP address");
+                // The text may be a URL with a password, which an endpoint does not print.
+                let redacted = Endpoint::from(&text);
+                let message = format!("\"{redacted}\" is not a host name or an IP address");
                 io::Error::new(io::ErrorKind::InvalidInput, message)
             })?;
             ClientConnection::new(config.clone(), name).map(Into::into).map_err(io::Error::other)

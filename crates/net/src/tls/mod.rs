@@ -20,6 +20,7 @@ mod pem;
 mod records;
 mod server;
 mod session;
+mod system_roots;
 
 use std::time::Duration;
 

@@ -1,5 +1,6 @@
 //! TLS for servers and clients, against rustls's own streams, openssl and itself.
 
+mod client_errors;
 mod closing;
 mod custom;
 mod examples;

@@ -54,7 +54,7 @@ pub(super) fn roots(path: &Path) -> io::Result<RootCertStore> {
 }
 
 /// Returns every certificate in the file, of which there is at least one.
-fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
+pub(super) fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
     let certificates = load("certificates", path, |blocks| {
         let mut found = Vec::new();
         for block in blocks {
