@@ -9,6 +9,7 @@ use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
+use super::provider::provider;
 use super::{HANDSHAKE_TIMEOUT, pem, protocols, session, system_roots};
 use crate::transport::CodecFactory;
 use crate::{Connector, Endpoint, TcpConnection};
@@ -53,7 +54,7 @@ impl ClientTls {
 
     fn trusting(roots: RootCertStore) -> Self {
         let versions =
-            ClientConfig::builder_with_provider(pem::provider()).with_safe_default_protocol_versions();
+            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let versions = versions.expect("the provider has suites for both versions");
         let config = Arc::new(versions.with_root_certificates(roots).with_no_client_auth());
         Self { config, handshake_timeout: HANDSHAKE_TIMEOUT }

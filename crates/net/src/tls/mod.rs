@@ -15,9 +15,12 @@
 //! # Ok::<(), io::Error>(())
 //! ```
 
+mod certificates;
 mod client;
 mod pem;
+mod provider;
 mod records;
+mod resumption;
 mod server;
 mod session;
 mod system_roots;

@@ -1,48 +1,43 @@
-//! `ServerTls`: a server's certificate and settings.
+//! `ServerTls`: a server's certificates and settings.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use parking_lot::RwLock;
-use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
-use rustls::sign::CertifiedKey;
-use rustls::{ServerConfig, ServerConnection};
+#[cfg(feature = "rustls-0_23")]
+use rustls::ServerConfig;
+use rustls::ServerConnection;
+use rustls::server::WebPkiClientVerifier;
 
+use super::certificates::CertificateFiles;
+use super::provider::provider;
+use super::resumption::{RotatingConfig, Settings};
 use super::{HANDSHAKE_TIMEOUT, pem, protocols, session};
 use crate::transport::CodecFactory;
 use crate::{Acceptor, TcpConnection};
 
-/// A server's certificate and TLS settings. See the [module's example](super).
+/// A server's certificates and TLS settings. See the [module's example](super).
+///
+/// A session resumes on every loop and acceptor that has this value or a clone of it.
 #[derive(Clone, Debug)]
 #[must_use = "it applies only to the acceptors and connections that are given it"]
 pub struct ServerTls {
-    config: Arc<ServerConfig>,
-    /// `None` for a custom configuration.
-    files: Option<Arc<Files>>,
+    config: Config,
     handshake_timeout: Duration,
 }
 
-#[derive(Debug)]
-struct Files {
-    chain: PathBuf,
-    key: PathBuf,
-    loaded: RwLock<Arc<CertifiedKey>>,
+#[derive(Clone, Debug)]
+enum Config {
+    FromFiles(Arc<RotatingConfig>),
+    #[cfg(feature = "rustls-0_23")]
+    Custom(Arc<ServerConfig>),
 }
 
-impl ResolvesServerCert for Files {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.loaded.read().clone())
+impl From<Settings> for Config {
+    fn from(settings: Settings) -> Self {
+        Self::FromFiles(Arc::new(RotatingConfig::new(settings)))
     }
-}
-
-fn configure(files: Arc<Files>, clients: Arc<dyn ClientCertVerifier>) -> Arc<ServerConfig> {
-    let versions =
-        ServerConfig::builder_with_provider(pem::provider()).with_safe_default_protocol_versions();
-    let versions = versions.expect("ring has suites for both versions");
-    Arc::new(versions.with_client_cert_verifier(clients).with_cert_resolver(files))
 }
 
 impl ServerTls {
@@ -51,35 +46,68 @@ impl ServerTls {
     /// # Errors
     /// If a file cannot be read or the key does not match. The error names the file.
     pub fn from_pem_files(chain: impl AsRef<Path>, key: impl AsRef<Path>) -> io::Result<Self> {
-        let (chain, key) = (chain.as_ref().to_owned(), key.as_ref().to_owned());
-        let files = Arc::new(Files { loaded: pem::identity(&chain, &key)?.into(), chain, key });
-        let config = configure(files.clone(), WebPkiClientVerifier::no_client_auth());
-        Ok(Self { config, files: Some(files), handshake_timeout: HANDSHAKE_TIMEOUT })
+        Self::from_pem_pairs([(chain, key)])
+    }
+
+    /// Reads several chains, each with its key. A client gets the one whose `subjectAltName` has
+    /// the name that it asks for with SNI, or else a wildcard for that name, or else the first.
+    ///
+    /// Of several for one name, a client gets the first that it can verify, with RSA tried last.
+    ///
+    /// ```no_run
+    /// use handbell::tls::ServerTls;
+    ///
+    /// let tls = ServerTls::from_pem_pairs([("www.pem", "www.key"), ("mail.pem", "mail.key")])?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`from_pem_files`](Self::from_pem_files), if there is no pair, or if a certificate could
+    /// never be chosen because it has no DNS name and is not the default.
+    pub fn from_pem_pairs(
+        pairs: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<Path>)>,
+    ) -> io::Result<Self> {
+        let paths =
+            pairs.into_iter().map(|(chain, key)| (chain.as_ref().into(), key.as_ref().into()));
+        let settings = Settings {
+            files: Arc::new(CertificateFiles::load(paths.collect())?),
+            clients: WebPkiClientVerifier::no_client_auth(),
+            alpn: Vec::new(),
+        };
+        Ok(Self { config: settings.into(), handshake_timeout: HANDSHAKE_TIMEOUT })
     }
 
     /// Uses a configuration of your own, for what this type does not offer.
     #[cfg(feature = "rustls-0_23")]
     pub fn from_rustls_0_23(config: Arc<ServerConfig>) -> Self {
-        Self { config, files: None, handshake_timeout: HANDSHAKE_TIMEOUT }
+        Self { config: Config::Custom(config), handshake_timeout: HANDSHAKE_TIMEOUT }
     }
 
     /// The ALPN protocols that the server speaks, best first. A client that offers only others is
     /// refused.
-    pub fn alpn(mut self, names: &[&str]) -> Self {
-        Arc::make_mut(&mut self.config).alpn_protocols = protocols(names);
-        self
+    pub fn alpn(self, names: &[&str]) -> Self {
+        let alpn = protocols(names);
+        let config = match self.config {
+            Config::FromFiles(config) => Settings { alpn, ..config.settings().clone() }.into(),
+            #[cfg(feature = "rustls-0_23")]
+            Config::Custom(mut config) => {
+                Arc::make_mut(&mut config).alpn_protocols = alpn;
+                Config::Custom(config)
+            }
+        };
+        Self { config, ..self }
     }
 
-    /// Admits only clients with a certificate from one of the authorities in the PEM file `ca`.
+    /// Admits only clients with a certificate from one of the authorities in the PEM file `ca`. A
+    /// client that resumes its session must still show its certificate once an hour.
     ///
     /// # Errors
     /// If the file cannot be read, or this is a custom configuration.
     pub fn require_client_certificates(self, ca: impl AsRef<Path>) -> io::Result<Self> {
         let roots = Arc::new(pem::roots(ca.as_ref())?);
-        let clients = WebPkiClientVerifier::builder_with_provider(roots, pem::provider()).build();
-        let mut config = configure(self.files()?.clone(), clients.map_err(io::Error::other)?);
-        Arc::make_mut(&mut config).alpn_protocols = self.config.alpn_protocols.clone();
-        Ok(Self { config, ..self })
+        let clients = WebPkiClientVerifier::builder_with_provider(roots, provider()).build();
+        let clients = clients.map_err(io::Error::other)?;
+        Ok(Self { config: Settings { clients, ..self.settings()?.clone() }.into(), ..self })
     }
 
     /// How long the peer may take over each of its steps in a handshake. The default is 10 s.
@@ -87,25 +115,35 @@ impl ServerTls {
         Self { handshake_timeout, ..self }
     }
 
-    /// Reads the certificate and key again, for all later handshakes of this value and its clones.
+    /// Reads every certificate and key again, for all later connections of this value and its
+    /// clones. If any certificate has changed, earlier sessions no longer resume.
     ///
     /// # Errors
-    /// As [`from_pem_files`](Self::from_pem_files). The old certificate then stays in use.
+    /// As [`from_pem_pairs`](Self::from_pem_pairs). All the old certificates then stay in use.
     pub fn reload(&self) -> io::Result<()> {
-        let files = self.files()?;
-        *files.loaded.write() = pem::identity(&files.chain, &files.key)?;
-        Ok(())
+        self.settings()?.files.reload()
     }
 
-    fn files(&self) -> io::Result<&Arc<Files>> {
-        let message = "a custom TLS configuration manages its own certificates";
-        self.files.as_ref().ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, message))
+    fn settings(&self) -> io::Result<&Settings> {
+        match &self.config {
+            Config::FromFiles(config) => Ok(config.settings()),
+            #[cfg(feature = "rustls-0_23")]
+            Config::Custom(_) => Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "a custom TLS configuration manages its own certificates",
+            )),
+        }
     }
 
     fn codec_factory(&self) -> CodecFactory {
         let config = self.config.clone();
         session::codec_factory(self.handshake_timeout, move || {
-            ServerConnection::new(config.clone()).map(Into::into).map_err(io::Error::other)
+            let config = match &config {
+                Config::FromFiles(config) => config.at(Instant::now())?,
+                #[cfg(feature = "rustls-0_23")]
+                Config::Custom(config) => config.clone(),
+            };
+            ServerConnection::new(config).map(Into::into).map_err(io::Error::other)
         })
     }
 }

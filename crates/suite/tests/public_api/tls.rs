@@ -28,3 +28,7 @@ methods! { tls_info, TlsInfo:
     fn server_name['a](this: TlsInfo<'a>) -> Option<&'a str>;
     fn peer_certificates['a](this: TlsInfo<'a>) -> impl Iterator<Item = &'a [u8]>;
 }
+
+methods! { server_tls_for_many_names, ServerTls:
+    fn from_pem_pairs(pairs: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<Path>)>) -> io::Result<ServerTls>;
+}

@@ -11,26 +11,16 @@ use std::{fs, io};
 use blocks::Block;
 use handbell_core::driver::explain;
 use rustls::RootCertStore;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-/// The cryptography that every configuration uses. It is passed to each one, because installing it
-/// as rustls's default would affect the whole process.
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
-)]
-pub(super) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
+use super::provider;
 
 /// Loads a certificate chain and its key, and checks that they belong together.
 pub(super) fn identity(chain: &Path, key: &Path) -> io::Result<Arc<CertifiedKey>> {
     let certificates = certificates(chain)?;
     let private_key = private_key(key)?;
-    let signer = provider().key_provider.load_private_key(private_key.clone_key());
-    let signer = signer.map_err(|_| {
+    let signer = provider::signing_key(&private_key).map_err(|_| {
         let cause = diagnosis::refused_key(&private_key, key);
         invalid(format!("cannot use the key in {}: {cause}", key.display()))
     })?;
