@@ -49,12 +49,13 @@ pub struct ServerFlags {
 /// The flags of the servers that offer TLS.
 #[derive(Args, Debug)]
 pub struct TlsFlags {
-    /// Serve TLS with this certificate chain. SIGHUP reads it again
+    /// Serve TLS with this certificate chain. May be repeated: SNI chooses one, and the first is the
+    /// default. SIGHUP reads them again
     #[arg(long, value_name = "PEM", requires = "tls_key")]
-    pub tls_cert: Option<PathBuf>,
-    /// The certificate's private key
+    pub tls_cert: Vec<PathBuf>,
+    /// The private key of each --tls-cert, in the same order
     #[arg(long, value_name = "PEM", requires = "tls_cert")]
-    pub tls_key: Option<PathBuf>,
+    pub tls_key: Vec<PathBuf>,
 }
 
 /// Checks the form of an address, so that a mistake is reported at the start.

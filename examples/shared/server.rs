@@ -74,12 +74,20 @@ impl Server {
 
     /// Serves TLS, if the flags ask for it.
     pub fn tls(mut self, flags: TlsFlags, alpn: &[&str]) -> io::Result<Self> {
-        let Some((chain, key)) = flags.tls_cert.zip(flags.tls_key) else { return Ok(self) };
-        let tls = ServerTls::from_pem_files(chain, key)?.alpn(alpn);
+        let (chains, keys) = (flags.tls_cert.len(), flags.tls_key.len());
+        if chains != keys {
+            return Err(io::Error::other(format!(
+                "--tls-cert and --tls-key go in pairs, but got {chains} --tls-cert and {keys} --tls-key"
+            )));
+        }
+        if chains == 0 {
+            return Ok(self);
+        }
+        let tls = ServerTls::from_pem_pairs(flags.tls_cert.iter().zip(&flags.tls_key))?.alpn(alpn);
         self.tls = Some(tls.clone());
         self.event_loop.context().on_signal(Signal::HangUp, move |_| {
             tls.reload()
-                .unwrap_or_else(|error| log::error!("keeping the old certificate: {error}"));
+                .unwrap_or_else(|error| log::error!("keeping the old certificates: {error}"));
         })?;
         Ok(self)
     }

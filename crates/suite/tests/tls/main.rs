@@ -4,6 +4,7 @@ mod client_errors;
 mod closing;
 mod custom;
 mod examples;
+mod examples_with_names;
 mod handshake;
 mod names;
 mod pem_files;
