@@ -8,6 +8,7 @@ use handbell_core::LoopHandle;
 
 use super::listeners::Listeners;
 use super::shutdown;
+use crate::buffer::Ledger;
 use crate::reactor::Group;
 use crate::{Address, ClientBuilder};
 
@@ -17,6 +18,7 @@ pub(super) struct RunningServer {
     pub loops: Vec<LoopHandle>,
     pub listeners: Arc<Listeners>,
     pub group: Weak<Group>,
+    pub ledger: Ledger,
 }
 
 /// A running server. Cheap to clone and send to any thread, and dropping it does nothing: the
@@ -60,6 +62,13 @@ impl TcpServer {
     #[must_use]
     pub fn loops(&self) -> &[LoopHandle] {
         &self.0.loops
+    }
+
+    /// The bytes of memory that count against its
+    /// [buffer budget](crate::ServerBuilder::buffer_budget) now.
+    #[must_use]
+    pub fn buffered_bytes(&self) -> usize {
+        self.0.ledger.total()
     }
 
     /// Accepts the connections that are waiting, and then stops listening. Each handler gets the

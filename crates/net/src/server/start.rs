@@ -130,7 +130,9 @@ fn new_server(
     let listeners = Arc::new(Listeners::default());
     let supervisor = Box::new(Supervisor { listeners: listeners.clone(), running });
     let group = Arc::new(Group::new(&loops, budget, Some(supervisor)));
-    let running = RunningServer { addresses, loops, listeners, group: Arc::downgrade(&group) };
+    let ledger = group.budget().ledger().clone();
+    let running =
+        RunningServer { addresses, loops, listeners, group: Arc::downgrade(&group), ledger };
     (TcpServer(Arc::new(running)), group)
 }
 

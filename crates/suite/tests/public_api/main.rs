@@ -59,6 +59,7 @@ macro_rules! methods {
 mod connections;
 mod event_loop;
 mod http;
+mod moves;
 mod servers;
 mod testing;
 mod tls;
