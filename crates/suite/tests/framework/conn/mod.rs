@@ -7,6 +7,7 @@ mod framing;
 mod handles;
 mod holds;
 mod misuse;
+mod moves;
 mod neighbours;
 mod random_walk;
 mod streams;

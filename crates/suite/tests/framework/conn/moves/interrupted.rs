@@ -1,0 +1,132 @@
+//! Whatever meets a connection on its way, it is not lost silently.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use handbell::prelude::*;
+use handbell::{LoopHandle, Stats};
+use suite::{PATIENCE, wait_until};
+
+use super::{final_reason, home, move_to, obedient, obey, post, with_conn};
+use crate::support::*;
+
+/// A deadline that the test does not live to see.
+const DISTANT: Duration = Duration::from_secs(3600);
+
+/// Leaves the connection waiting in the queue of `target`, until the result is dropped.
+fn begin_move(server: &Server, handle: &ConnHandle, target: LoopHandle) -> mpsc::Sender<()> {
+    let blocked = hold(&target);
+    move_to(handle, target);
+    wait_until("it has left", || server.stats().open() == 0);
+    assert_eq!(server.next_close(), CloseKind::Moved);
+    blocked
+}
+
+/// Calls `move_to`, and stays in that callback until the result is dropped. Then it runs `last`.
+fn stop_after_the_call(
+    handle: &ConnHandle,
+    target: LoopHandle,
+    last: impl FnOnce(&mut TcpConnection) + Send + 'static,
+) -> mpsc::Sender<()> {
+    let ((release, held), (called, call)) = (mpsc::channel(), mpsc::channel());
+    post(handle, move |conn| {
+        called.send(conn.move_to(&target, obedient)).unwrap();
+        let _ = held.recv_timeout(PATIENCE);
+        last(conn);
+    });
+    next(&call).unwrap();
+    release
+}
+
+fn a_shutdown_waits_for_it_and_tells_the_new_handler(setup: Setup) {
+    let (server, target) = (setup.serve(obey), loop_thread(setup.0));
+    let (mut client, handle) = server.accept();
+    client.ping();
+    let blocked = begin_move(&server, &handle, target.handle());
+    client.send("on the way");
+    server.server.shutdown(DISTANT);
+    ask(&server.thread.handle(), |_| ());
+    assert!(server.stopped.try_recv().is_err());
+    drop(blocked);
+    client.expect_last("on the way");
+    client.half_close();
+    assert_eq!(final_reason(&handle).kind(), CloseKind::Shutdown);
+    next(&server.stopped);
+}
+
+fn a_reset_reaches_the_new_handler(setup: Setup) {
+    let (server, target) = (setup.serve(obey), loop_thread(setup.0));
+    let (client, handle) = server.accept();
+    let (blocked, there, (on_close, closed)) =
+        (hold(&target.handle()), target.handle(), mpsc::channel());
+    let report = move |on: On, _: &mut TcpConnection| {
+        if let On::Close(reason) = on {
+            on_close.send(reason.kind()).unwrap();
+        }
+        Ok(())
+    };
+    with_conn(&handle, move |conn| conn.move_to(&there, |_| Script::new(report))).unwrap();
+    assert_eq!(server.next_close(), CloseKind::Moved);
+    client.reset();
+    drop(blocked);
+    assert_eq!(next(&closed), CloseKind::Reset);
+    assert_eq!(closed.recv_timeout(PATIENCE), Err(mpsc::RecvTimeoutError::Disconnected));
+    assert_eq!(Stats::of(&target.handle()).open(), 0);
+}
+
+fn a_target_that_has_quit_is_an_error_and_the_connection_stays(setup: Setup) {
+    let server = setup.serve(obey);
+    let gone = loop_thread(setup.0).handle();
+    let (mut client, handle) = server.accept();
+    let error = with_conn(&handle, move |conn| conn.move_to(&gone, obedient)).unwrap_err();
+    assert!(error.to_string().starts_with("cannot move the connection: "), "{error}");
+    client.ping();
+    assert_eq!(home(&handle), server.thread.handle());
+}
+
+fn a_target_that_quits_after_the_call_closes_it_with_an_error(setup: Setup) {
+    let (server, target) = (setup.serve(obey), loop_thread(setup.0));
+    let (mut client, handle) = server.accept();
+    let stopped = stop_after_the_call(&handle, target.handle(), |conn| conn.send("queued"));
+    target.stop().unwrap();
+    drop(stopped);
+    client.expect_last("queued");
+    client.half_close();
+    let reason = next(&server.closed);
+    assert_eq!((reason.kind(), reason.is_clean()), (CloseKind::Shutdown, false));
+}
+
+fn a_target_that_quits_with_it_on_the_way_resets_it(setup: Setup) {
+    let (server, target) = (setup.serve(obey), loop_thread(setup.0));
+    let (mut client, handle) = server.accept();
+    let blocked = begin_move(&server, &handle, target.handle());
+    target.handle().quit();
+    drop(blocked);
+    client.expect_reset();
+    let reason = final_reason(&handle);
+    assert_eq!((reason.kind(), reason.is_clean()), (CloseKind::Shutdown, false));
+    server.server.shutdown(DISTANT);
+    next(&server.stopped);
+}
+
+fn a_closure_that_panics_resets_only_its_connection(setup: Setup) {
+    let (server, target) = (setup.serve(obey), loop_thread(setup.0));
+    let ((mut client, handle), there) = (server.accept(), target.handle());
+    let make = |cx: &mut Context| Some(obedient(cx)).filter(|_| false).expect("planned");
+    with_conn(&handle, move |conn| conn.move_to(&there, make)).unwrap();
+    client.expect_reset();
+    assert_eq!(final_reason(&handle).kind(), CloseKind::Panicked);
+    let stats = ask(&target.handle(), |cx| Stats::of(&cx.handle()));
+    assert_eq!((stats.panics(), stats.open()), (1, 0));
+    server.server.shutdown(DISTANT);
+    next(&server.stopped);
+}
+
+on_every_setup!(
+    a_shutdown_waits_for_it_and_tells_the_new_handler,
+    a_reset_reaches_the_new_handler,
+    a_target_that_has_quit_is_an_error_and_the_connection_stays,
+    a_target_that_quits_after_the_call_closes_it_with_an_error,
+    a_target_that_quits_with_it_on_the_way_resets_it,
+    a_closure_that_panics_resets_only_its_connection,
+);
