@@ -5,8 +5,9 @@ use std::io;
 use handbell_core::driver::{self, Key};
 use handbell_core::{Context, LoopHandle};
 
-use super::{Detached, Entry, Handler, TcpConnection, attach, call, entry};
+use super::{Detached, Entry, Handler, TcpConnection, attach, call, commands, entry};
 use crate::conn::Pause;
+use crate::remote::Ticket;
 use crate::{CloseKind, CloseReason};
 
 type MakeHandler = Box<dyn FnOnce(&mut Context) -> Box<dyn Handler> + Send>;
@@ -90,6 +91,14 @@ pub(super) fn is_leaving(entry: &Entry) -> bool {
     matches!(next, Some(Successor::Elsewhere(_)))
         && entry.state.is_open()
         && !entry.state.is_handshaking()
+}
+
+/// Carries out the commands that were left for the next loop of a connection which has begun to
+/// close, and so stays here. Their posts have run already.
+pub(super) fn call_off_move(cx: &mut Context, key: Key) {
+    if entry(cx, key).extra.as_ref().is_some_and(|extra| extra.is_moving) {
+        commands::deliver(cx, key, Ticket::ALL);
+    }
 }
 
 pub(super) fn end_preamble(_: &mut Entry) {}

@@ -95,7 +95,10 @@ fn run_event(cx: &mut Context, key: Key, event: Event) {
         Event::HandOver => hand_over::run(cx, key),
         Event::Input => receive::deliver_stored(cx, key),
         Event::Eof => receive::deliver_eof(cx, key),
-        Event::Closing => call::run_on_closing(cx, key),
+        Event::Closing => {
+            call::run_on_closing(cx, key);
+            hand_over::call_off_move(cx, key);
+        }
     }
 }
 

@@ -130,3 +130,27 @@ on_every_setup!(
     a_target_that_quits_with_it_on_the_way_resets_it,
     a_closure_that_panics_resets_only_its_connection,
 );
+
+fn a_move_that_is_called_off_still_delivers_a_holds_reply(setup: Setup) {
+    for target_quits in [true, false] {
+        let (server, target) = (setup.serve(obey), loop_thread(setup.0));
+        let (mut client, handle) = server.accept();
+        let (reply, id) = with_conn(&handle, |conn| (conn.hold(), conn.id()));
+        let (here, there) = (server.thread.handle(), target.handle());
+        // All of these posts run in one turn, before the flush that would move the connection.
+        let blocked = hold(&here);
+        let called = post(&handle, move |conn| conn.move_to(&there, obedient));
+        reply.send("reply").unwrap();
+        drop(reply);
+        let call_off = move |cx: &mut Context| match target_quits {
+            true => target.stop().unwrap(),
+            false => cx.connection(id).unwrap().close(),
+        };
+        here.queue_in_loop(call_off).unwrap();
+        drop(blocked);
+        next(&called).unwrap();
+        client.expect_last("reply");
+    }
+}
+
+on_every_setup!(a_move_that_is_called_off_still_delivers_a_holds_reply);
