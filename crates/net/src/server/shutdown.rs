@@ -17,12 +17,20 @@ const GRACE: Duration = Duration::from_secs(1);
 
 /// Tells every loop of `group` to finish its connections within `deadline`.
 pub(super) fn shut_down(group: &Arc<Group>, deadline: Duration) {
-    for target in group.all_loops() {
-        let group = group.clone();
+    tell_loops(group, &[], deadline);
+}
+
+/// Tells the loops of `group` that are not among those `told` already.
+fn tell_loops(group: &Arc<Group>, told: &[LoopHandle], deadline: Duration) {
+    let loops: Arc<[LoopHandle]> = group.all_loops().into();
+    for target in loops.iter().filter(|target| !told.contains(target)) {
+        let (group, loops) = (group.clone(), loops.clone());
         // A loop that has quit has no connections.
         let _ = target.queue_in_loop(move |cx| {
-            let deadline = driver::clock(cx).checked_add(deadline);
-            group.shut_down(cx, ShutdownPlan { deadline, grace: GRACE });
+            let end = driver::clock(cx).checked_add(deadline);
+            group.shut_down(cx, ShutdownPlan { deadline: end, grace: GRACE });
+            // A connection may have reached a new loop before there was a plan for it to find.
+            tell_loops(&group, &loops, deadline);
         });
     }
 }

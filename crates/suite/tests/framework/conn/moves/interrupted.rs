@@ -154,3 +154,36 @@ fn a_move_that_is_called_off_still_delivers_a_holds_reply(setup: Setup) {
 }
 
 on_every_setup!(a_move_that_is_called_off_still_delivers_a_holds_reply);
+
+fn a_shutdown_finds_it_on_a_loop_that_the_server_had_never_used(setup: Setup) {
+    let (server, target) = (setup.serve(obey), loop_thread(setup.0));
+    let (mut client, handle) = server.accept();
+    client.ping();
+    // The server's loop moves the connection, and then waits until that has arrived before it
+    // hears of the shutdown.
+    let (arrived, arrival) = mpsc::channel();
+    let (there, ((called, call), (release, held))) =
+        (target.handle(), (mpsc::channel(), mpsc::channel::<()>()));
+    post(&handle, move |conn| {
+        let make = move |cx: &mut Context| {
+            cx.defer(move |_| arrived.send(()).unwrap());
+            obedient(cx)
+        };
+        conn.move_to(&there, make).unwrap();
+        let here = conn.context().handle();
+        conn.context().defer(move |_| {
+            here.queue_in_loop(move |_| next(&arrival)).unwrap();
+            called.send(()).unwrap();
+            let _ = held.recv_timeout(PATIENCE);
+        });
+    });
+    next(&call);
+    server.server.shutdown(DISTANT);
+    drop(release);
+    client.expect_last("");
+    client.half_close();
+    next(&server.stopped);
+    assert_eq!(final_reason(&handle).kind(), CloseKind::Shutdown);
+}
+
+on_every_setup!(a_shutdown_finds_it_on_a_loop_that_the_server_had_never_used);
