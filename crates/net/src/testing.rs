@@ -110,9 +110,14 @@ impl Harness {
     fn hang_up(&mut self, client: &TestClient, exit: Exit) {
         let Some(mut socket) = self.peers[client.index].socket.take() else { return };
         let resets = exit == Exit::Reset || socket.read(&mut [0]).is_ok_and(|unread| unread > 0);
-        if resets && let Some(mut conn) = self.event_loop.context().connection(client.id) {
-            // A Unix socket has no reset, so the connection is told of one directly.
-            conn.state_mut().socket_failed(io::ErrorKind::ConnectionReset.into());
+        if resets {
+            // A Unix socket has no reset, so the connection is told of one directly. It is found
+            // by its handle, since a move changes its id.
+            self.group.for_each_connection(self.event_loop.context(), |conn| {
+                if conn.handle() == client.handle {
+                    conn.state_mut().socket_failed(io::ErrorKind::ConnectionReset.into());
+                }
+            });
         }
         let _ = socket.shutdown(Shutdown::Both);
     }
@@ -228,7 +233,7 @@ impl TestClient {
         at(&mut self.harness.borrow_mut().peers[self.index])
     }
 
-    /// The id of the handler's connection.
+    /// The id of the handler's connection. It goes stale if the connection moves.
     #[must_use]
     pub fn id(&self) -> ConnId {
         self.id

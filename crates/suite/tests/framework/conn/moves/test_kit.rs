@@ -29,3 +29,11 @@ fn the_client_goes_on_with_the_new_handler() {
     client.half_close();
     assert_eq!(client.close_reason().unwrap().kind(), CloseKind::Shutdown);
 }
+
+#[test]
+fn a_reset_after_a_move_is_a_reset() {
+    let test = TestLoop::new();
+    let client = joined(&test);
+    client.reset();
+    assert_eq!(client.close_reason().unwrap().kind(), CloseKind::Reset);
+}
