@@ -118,17 +118,19 @@ impl MailboxState {
     }
 
     /// Has the loop look in the mailbox, as far as `ticket`.
-    fn wake(&self, ticket: Ticket) -> Result<(), CloseReason> {
-        let Route { ref home, key: Some(key), deliver } = self.route else { return Ok(()) };
-        let posted = home.queue_in_loop(move |cx| deliver(cx, key, ticket));
-        posted.map_err(|quit| CloseReason::because(CloseKind::Shutdown, quit.into()))
+    fn wake(&self, ticket: Ticket) {
+        let Route { ref home, key: Some(key), deliver } = self.route else { return };
+        // A loop that has quit either closes the mailbox, or moves the connection to a loop that
+        // looks in it. Refusing a command here would leave a hole in the stream of one that moves.
+        let _ = home.queue_in_loop(move |cx| deliver(cx, key, ticket));
     }
 
     /// Reserves the place of the next command, which the caller must then push.
     fn next_ticket(&mut self) -> Result<Ticket, CloseReason> {
         self.check(None)?;
         self.last_ticket.0 += 1;
-        self.wake(self.last_ticket).map(|()| self.last_ticket)
+        self.wake(self.last_ticket);
+        Ok(self.last_ticket)
     }
 
     pub fn usage(&self) -> Usage {
@@ -208,8 +210,7 @@ impl Mailbox {
         }
         let before = state.demand.replace((demand, expected));
         budget.expected().change(before.map_or(0, |(_, bytes)| bytes), expected);
-        // A loop that has quit frees its connections anyway.
-        let _ = state.wake(Ticket::NONE);
+        state.wake(Ticket::NONE);
     }
 
     pub fn close_reason(&self) -> Option<CloseReason> {

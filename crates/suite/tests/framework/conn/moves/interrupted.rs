@@ -187,3 +187,31 @@ fn a_shutdown_finds_it_on_a_loop_that_the_server_had_never_used(setup: Setup) {
 }
 
 on_every_setup!(a_shutdown_finds_it_on_a_loop_that_the_server_had_never_used);
+
+fn sends_are_kept_for_a_connection_that_leaves_a_quitting_loop(setup: Setup) {
+    let (server, quitting) = (setup.serve(obey), loop_thread(setup.0));
+    let (mut client, handle) = server.accept();
+    move_to(&handle, quitting.handle());
+    let reply = with_conn(&handle, |conn| conn.hold());
+    // Once the arrival is over, what is posted in the last turn runs after the queue has closed.
+    ask(&quitting.handle(), |_| ());
+    let ((entered, entry), (release, held)) = (mpsc::channel(), mpsc::channel::<()>());
+    let back = server.thread.handle();
+    post(&handle, move |conn| {
+        conn.context().quit();
+        post(&conn.handle(), move |conn| {
+            entered.send(conn.move_to(&back, obedient)).unwrap();
+            let _ = held.recv_timeout(PATIENCE);
+        });
+    });
+    next(&entry).unwrap();
+    assert!(quitting.handle().queue_in_loop(|_| {}).is_err());
+    reply.send("first ").unwrap();
+    drop((reply, release));
+    quitting.stop().unwrap();
+    handle.send("second").unwrap();
+    handle.close().unwrap();
+    client.expect_last("first second");
+}
+
+on_every_setup!(sends_are_kept_for_a_connection_that_leaves_a_quitting_loop);
