@@ -1,0 +1,61 @@
+//! Mixes the framework's features at random on real sockets, and checks its promises.
+//!
+//! A seed gives a `plan`, which `run` carries out with a `peer` and a chain of `handler`s for each
+//! connection. They write what they do and see in a `journal`, which `promises` then judges.
+//!
+//! To add a feature, give it a setting or a step in `plan`, carry that out in `run` or `handler`,
+//! and say in `promises` which close reasons it explains. A new layer on the wire goes in `peer`.
+//!
+//! `SCENARIO_SECONDS=N` runs fresh seeds for that long. `SCENARIO_SEED=N` replays one seed, and with
+//! both it is replayed for that long, since a seed fixes the steps but not the threads' timing.
+
+mod handler;
+mod journal;
+mod peer;
+mod plan;
+mod promises;
+mod run;
+mod wire;
+
+use std::time::{Duration, Instant};
+use std::{env, panic};
+
+use handbell::Backend;
+use plan::Plan;
+
+/// How many seeds an ordinary run takes.
+const SEEDS: u64 = 120;
+
+fn setting(name: &str) -> Option<u64> {
+    let text = env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a number, not {text:?}")))
+}
+
+fn seeds() -> Box<dyn Iterator<Item = u64>> {
+    match (setting("SCENARIO_SEED"), setting("SCENARIO_SECONDS")) {
+        (None, None) => Box::new(0..SEEDS),
+        (Some(seed), None) => Box::new([seed].into_iter()),
+        (seed, Some(seconds)) => {
+            let end = Instant::now() + Duration::from_secs(seconds);
+            let next = move || seed.unwrap_or_else(|| fastrand::u64(..));
+            Box::new(std::iter::repeat_with(next).take_while(move |_| Instant::now() < end))
+        }
+    }
+}
+
+#[test]
+fn the_promises_hold_when_features_meet() {
+    let has_uring = suite::allows(Backend::Uring);
+    let mut passed = 0;
+    for seed in seeds() {
+        let plan = Plan::new(seed);
+        if plan.settings.backend == Backend::Uring && !has_uring {
+            continue;
+        }
+        if panic::catch_unwind(|| run::run(&plan)).is_err() {
+            panic!("{plan}\nSCENARIO_SEED={seed} failed, after {passed} seeds had passed");
+        }
+        passed += 1;
+    }
+    println!("{passed} seeds passed");
+}

@@ -1,0 +1,239 @@
+//! What one scenario does. It follows from the seed alone.
+
+use std::fmt;
+use std::time::Duration;
+
+use fastrand::Rng;
+use handbell::{Backend, Limits};
+
+use crate::wire::LONGEST;
+
+/// A deadline that no scenario reaches, so that a connection which is stuck fails the test.
+pub const NEVER: Duration = Duration::from_secs(600);
+
+/// `None` leaves a limit out of the scenario's reach.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub backend: Backend,
+    pub threads: usize,
+    pub tls: bool,
+    pub connections: usize,
+    pub send_buffer: Option<usize>,
+    pub budget: Option<usize>,
+    pub high_water: usize,
+    pub pause_at_high_water: bool,
+    pub max_output: Option<usize>,
+    pub max_input: Option<usize>,
+    pub idle: Option<Duration>,
+    pub write_stall: Option<Duration>,
+    pub linger: Option<Duration>,
+    pub hold: Option<Duration>,
+}
+
+/// A way for a handler to send.
+#[derive(Clone, Copy, Debug)]
+pub enum Via {
+    Copy,
+    Owned,
+    Static,
+    Shared,
+    Frame,
+    File,
+}
+
+/// What a handler does with its input.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Reading {
+    #[default]
+    Echo,
+    /// It echoes, but leaves its input while the output is full.
+    EchoUntilFull,
+    Discard,
+    /// It leaves up to this many bytes unread.
+    Leave(usize),
+}
+
+/// Something that a handler does.
+#[derive(Clone, Copy, Debug)]
+pub enum Act {
+    Send(Via, usize),
+    Read(Reading),
+    Pause,
+    Resume,
+    Hold,
+    HandOver,
+    /// The number picks one of the server's loops, or the one outside it.
+    Move(usize),
+    SetTimer(u32, Duration),
+    CancelTimer(u32),
+    Block(Duration),
+    Shutdown,
+    Close,
+    Abort,
+    AbortAfterDrain,
+    Fail,
+    Panic,
+}
+
+/// The callback in which a handler acts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum When {
+    Notify,
+    Open,
+    Message,
+    Timer,
+    WriteComplete,
+    HighWater,
+    Eof,
+    Shutdown,
+}
+
+/// Something that happens to one connection.
+#[derive(Clone, Debug)]
+pub enum ConnStep {
+    Handler(When, Vec<Act>),
+    PeerSends(usize),
+    PeerStalls(bool),
+    PeerHalfCloses,
+    PeerResets,
+    HandleSends(usize),
+    HandleShutsDown,
+    HandleCloses,
+    HandleAborts,
+    /// A new thread sends records of these lengths through the oldest hold, and drops it.
+    Reply(Vec<usize>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Conn(usize, ConnStep),
+    Wait(Duration),
+    BlockLoop(usize, Duration),
+    QuitOutsideLoop,
+    Shutdown(Duration),
+}
+
+pub struct Plan {
+    pub settings: Settings,
+    pub steps: Vec<Step>,
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+/// One of `choices`, once in `times`.
+fn rarely<T: Copy>(rng: &mut Rng, times: u32, choices: &[T]) -> Option<T> {
+    (rng.u32(..times) == 0).then(|| pick(rng, choices))
+}
+
+fn length(rng: &mut Rng) -> usize {
+    let most = pick(rng, &[16, 300, 3000, 70_000, LONGEST]);
+    rng.usize(1..=most)
+}
+
+fn moment(rng: &mut Rng) -> Duration {
+    Duration::from_micros(rng.u64(..4000))
+}
+
+impl Settings {
+    fn new(rng: &mut Rng) -> Self {
+        let short = [3, 10, 40].map(Duration::from_millis);
+        Self {
+            backend: pick(rng, &[Backend::Uring, Backend::Epoll, Backend::Poll, Backend::Select]),
+            threads: rng.usize(..4),
+            tls: rng.bool(),
+            connections: rng.usize(1..=5),
+            send_buffer: (rng.u32(..4) > 0).then_some(64 << 10),
+            budget: rarely(rng, 4, &[100_000, 500_000]),
+            high_water: pick(rng, &[0, 2000, 100_000, 1 << 20]),
+            pause_at_high_water: rng.bool(),
+            max_output: rarely(rng, 6, &[20_000, 400_000]),
+            max_input: rarely(rng, 6, &[1000, 100_000]),
+            idle: rarely(rng, 8, &short),
+            write_stall: rarely(rng, 8, &short),
+            linger: rarely(rng, 4, &short),
+            hold: rarely(rng, 8, &short),
+        }
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits::new()
+            .high_water(self.high_water)
+            .pause_at_high_water(self.pause_at_high_water)
+            .max_output(self.max_output.unwrap_or(1 << 30))
+            .max_input(self.max_input.unwrap_or(1 << 30))
+            .idle_timeout(self.idle)
+            .write_stall_timeout(self.write_stall.unwrap_or(NEVER))
+            .linger_timeout(self.linger.unwrap_or(NEVER))
+            .hold_timeout(self.hold.unwrap_or(NEVER))
+    }
+}
+
+fn act(rng: &mut Rng) -> Act {
+    use Via::{Copy, File, Frame, Owned, Shared, Static};
+    match rng.u32(..100) {
+        0..34 => Act::Send(pick(rng, &[Copy, Owned, Static, Shared, Frame, File]), length(rng)),
+        34..40 => {
+            let leave = Reading::Leave(length(rng));
+            Act::Read(pick(rng, &[Reading::Echo, Reading::EchoUntilFull, Reading::Discard, leave]))
+        }
+        40..46 => Act::Pause,
+        46..52 => Act::Resume,
+        52..61 => Act::Hold,
+        61..67 => Act::HandOver,
+        67..81 => Act::Move(rng.usize(..12)),
+        81..89 => Act::SetTimer(rng.u32(..3), moment(rng)),
+        89..91 => Act::CancelTimer(rng.u32(..3)),
+        91..95 => Act::Block(moment(rng)),
+        95..98 => pick(rng, &[Act::Shutdown, Act::Close, Act::Close]),
+        _ => pick(rng, &[Act::Abort, Act::AbortAfterDrain, Act::Fail, Act::Panic]),
+    }
+}
+
+fn conn_step(rng: &mut Rng) -> ConnStep {
+    use When::{Eof, HighWater, Message, Notify, Open, Shutdown, Timer, WriteComplete};
+    match rng.u32(..200) {
+        0..90 => {
+            let later = [Open, Message, Message, Timer, WriteComplete, HighWater, Eof, Shutdown];
+            let when = rarely(rng, 2, &later).unwrap_or(Notify);
+            ConnStep::Handler(when, (0..rng.u32(1..=4)).map(|_| act(rng)).collect())
+        }
+        90..130 => ConnStep::PeerSends(length(rng)),
+        130..145 => ConnStep::PeerStalls(rng.u32(..3) > 0),
+        145..175 => ConnStep::HandleSends(length(rng)),
+        175..192 => ConnStep::Reply((0..rng.u32(..6)).map(|_| length(rng)).collect()),
+        192..195 => ConnStep::PeerHalfCloses,
+        195..197 => ConnStep::PeerResets,
+        197 => ConnStep::HandleShutsDown,
+        198 => ConnStep::HandleCloses,
+        _ => ConnStep::HandleAborts,
+    }
+}
+
+impl Plan {
+    pub fn new(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let settings = Settings::new(rng);
+        let count = rng.usize(5..40) * settings.connections;
+        let step = |_| match rng.u32(..200) {
+            0..170 => Step::Conn(rng.usize(..settings.connections), conn_step(rng)),
+            170..191 => Step::Wait(moment(rng) / 2),
+            191..199 => Step::BlockLoop(rng.usize(..12), 2 * moment(rng)),
+            _ => Step::QuitOutsideLoop,
+        };
+        let mut steps: Vec<_> = (0..count).map(step).collect();
+        let deadlines = [Duration::ZERO, Duration::from_millis(10), NEVER, NEVER];
+        if let Some(deadline) = rarely(rng, 2, &deadlines) {
+            steps.insert(rng.usize(count / 2..=count), Step::Shutdown(deadline));
+        }
+        Self { settings, steps }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{:?}", self.settings)?;
+        self.steps.iter().enumerate().try_for_each(|(at, step)| writeln!(f, "{at:4} {step:?}"))
+    }
+}

@@ -1,0 +1,229 @@
+//! Carries out a plan against a real server, and then lets every connection finish.
+
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use handbell::prelude::*;
+use handbell::{Acceptor, EventLoopThread, Stats};
+use suite::{PATIENCE, wait_until};
+use tempfile::NamedTempFile;
+
+use crate::handler::{Actor, Order, World};
+use crate::journal::SharedJournal;
+use crate::peer::{Peer, TLS};
+use crate::plan::{Act, ConnStep, NEVER, Plan, Reading, Settings, Step, When};
+use crate::promises;
+use crate::wire::{self, HANDLE_LANE, LONGEST};
+
+struct Conn {
+    peer: Peer,
+    journal: SharedJournal,
+    handle: ConnHandle,
+    repliers: Vec<JoinHandle<()>>,
+}
+
+struct Scenario {
+    world: Arc<World>,
+    server: TcpServer,
+    stopped: mpsc::Receiver<()>,
+    conns: Vec<Conn>,
+    is_shutting_down: bool,
+    outside: EventLoopThread,
+    _accepting: EventLoopThread,
+    _file: NamedTempFile,
+}
+
+pub fn run(plan: &Plan) {
+    let mut scenario = Scenario::start(&plan.settings);
+    for step in &plan.steps {
+        scenario.step(step);
+        scenario.pump();
+    }
+    scenario.finish_connections();
+    for conn in &mut scenario.conns {
+        conn.repliers.drain(..).for_each(|replier| replier.join().unwrap());
+        promises::check(&plan.settings, &conn.journal.lock(), &conn.peer);
+    }
+    scenario.check_nothing_is_left();
+}
+
+impl Scenario {
+    fn start(settings: &Settings) -> Self {
+        // The connections are made one at a time, and each finds its handler's parts here.
+        let next = Arc::new(Mutex::new(None));
+        let (on_stop, stopped) = mpsc::channel();
+        let (parts, given) = (next.clone(), settings.clone());
+        let start = move |cx: &mut Context| {
+            let acceptor = Acceptor::from("127.0.0.1:0");
+            TcpServer::builder()
+                .listen(if given.tls { acceptor.tls(&TLS.0) } else { acceptor }, move |_| {
+                    let (world, journal) = parts.lock().unwrap().take().unwrap();
+                    Actor::new(world, journal, None)
+                })
+                .threads(given.threads)
+                .limits(given.limits())
+                .buffer_budget(given.budget.unwrap_or(1 << 30))
+                .on_stopped(move |_| _ = on_stop.send(()))
+                .start(cx)
+        };
+        let builder = || EventLoop::builder().backend(settings.backend);
+        let (_accepting, server) = builder().spawn("server", start).unwrap();
+        let (outside, ()) = builder().spawn("outside", |_| Ok(())).unwrap();
+        let file = NamedTempFile::new().unwrap();
+        std::fs::write(&file, &*wire::PATTERN).unwrap();
+        let world = Arc::new(World {
+            settings: settings.clone(),
+            loops: [server.loops(), &[outside.handle()]].concat(),
+            file: file.path().into(),
+            payloads: [40, 20_000, LONGEST].map(|len| Payload::copy_from(wire::piece(0, len))),
+        });
+        let connect = |_| {
+            let journal = SharedJournal::default();
+            *next.lock().unwrap() = Some((world.clone(), journal.clone()));
+            let peer = Peer::connect(server.local_addr().as_inet().unwrap(), settings.tls);
+            wait_until("the connection opens", || journal.lock().handle.is_some());
+            let handle = journal.lock().handle.clone().unwrap();
+            Conn { peer, journal, handle, repliers: Vec::new() }
+        };
+        let conns = (0..settings.connections).map(connect).collect();
+        let is_shutting_down = false;
+        Self { world, server, stopped, conns, is_shutting_down, outside, _accepting, _file: file }
+    }
+
+    fn step(&mut self, step: &Step) {
+        match *step {
+            Step::Conn(index, ref step) => self.conns[index].step(step),
+            Step::Wait(time) => {
+                let end = Instant::now() + time;
+                while Instant::now() < end {
+                    self.pump_or_rest();
+                }
+            }
+            Step::BlockLoop(index, time) => {
+                let target = &self.world.loops[index % self.world.loops.len()];
+                // A loop that has quit cannot be blocked.
+                let _ = target.queue_in_loop(move |_| thread::sleep(time));
+            }
+            Step::QuitOutsideLoop => {
+                self.add_cause(CloseKind::Shutdown);
+                self.outside.handle().quit();
+            }
+            Step::Shutdown(deadline) => {
+                self.add_cause(CloseKind::Shutdown);
+                self.is_shutting_down = true;
+                self.server.shutdown(deadline);
+            }
+        }
+    }
+
+    fn add_cause(&self, kind: CloseKind) {
+        self.conns.iter().for_each(|conn| conn.journal.lock().causes.push(kind));
+    }
+
+    fn pump(&mut self) -> bool {
+        self.conns.iter_mut().fold(false, |moved, conn| conn.peer.pump() | moved)
+    }
+
+    fn pump_or_rest(&mut self) {
+        if !self.pump() {
+            thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    /// Takes away every obstacle, after which each connection must end by itself.
+    fn finish_connections(&mut self) {
+        self.conns.iter_mut().for_each(Conn::remove_obstacles);
+        let start = Instant::now();
+        while let Some(index) = self.conns.iter().position(|conn| !conn.is_over()) {
+            if start.elapsed() > PATIENCE {
+                let Conn { peer, journal, .. } = &self.conns[index];
+                panic!("connection {index} is stuck: {:?}, {:?}", peer.end, journal.lock());
+            }
+            // In a shutdown the server must end first, which shows that every handler was told.
+            for conn in &mut self.conns {
+                if !self.is_shutting_down || conn.peer.end.is_some() {
+                    conn.step(&ConnStep::PeerHalfCloses);
+                }
+            }
+            self.pump_or_rest();
+        }
+    }
+
+    fn check_nothing_is_left(self) {
+        let is_empty = |stats: Stats| stats.open() == 0 && stats.queued_bytes() == 0;
+        wait_until("the counts are zero", || self.world.loops.iter().map(Stats::of).all(is_empty));
+        wait_until("the budget's charge is zero", || self.server.buffered_bytes() == 0);
+        self.server.shutdown(NEVER);
+        self.stopped.recv_timeout(PATIENCE).expect("the server never stopped");
+    }
+}
+
+impl Conn {
+    fn step(&mut self, step: &ConnStep) {
+        let mut journal = self.journal.lock();
+        // A handle's errors are not judged here. What arrives at the peer is.
+        match step {
+            ConnStep::Handler(When::Notify, acts) => {
+                let after_records = journal.sent.get(&HANDLE_LANE).copied().unwrap_or(0);
+                _ = self.handle.notify(Order { acts: acts.clone(), after_records });
+            }
+            ConnStep::Handler(when, acts) => journal.waiting.push((*when, acts.clone())),
+            ConnStep::PeerSends(_) | ConnStep::PeerHalfCloses if self.peer.has_ended_output => {}
+            ConnStep::PeerSends(len) => {
+                self.peer.send(wire::piece(journal.peer_sent, *len));
+                journal.peer_sent += len;
+            }
+            ConnStep::PeerStalls(stalled) => self.peer.stalled = *stalled,
+            ConnStep::PeerHalfCloses => {
+                journal.causes.push(CloseKind::PeerClosed);
+                self.peer.half_close();
+            }
+            ConnStep::PeerResets => {
+                journal.causes.push(CloseKind::Reset);
+                self.peer.reset();
+            }
+            ConnStep::HandleSends(len) => {
+                let number = journal.next_record(HANDLE_LANE, *len, false);
+                drop(journal);
+                _ = self.handle.send_owned(wire::record(HANDLE_LANE, number, *len));
+            }
+            ConnStep::HandleShutsDown => {
+                journal.output_may_end = true;
+                _ = self.handle.shutdown();
+            }
+            ConnStep::HandleCloses => {
+                journal.causes.push(CloseKind::Closed);
+                _ = self.handle.close();
+            }
+            ConnStep::HandleAborts => {
+                journal.causes.push(CloseKind::Aborted);
+                _ = self.handle.abort();
+            }
+            ConnStep::Reply(lengths) => {
+                let Some((hold, lane, is_owed)) = journal.holds.pop_front() else { return };
+                let record =
+                    |&len| wire::record(lane, journal.next_record(lane, len, is_owed), len);
+                let records: Vec<_> = lengths.iter().map(record).collect();
+                let reply = move || records.into_iter().for_each(|it| _ = hold.send_owned(it));
+                self.repliers.push(thread::spawn(reply));
+            }
+        }
+    }
+
+    fn remove_obstacles(&mut self) {
+        let mut journal = self.journal.lock();
+        (journal.finishing, journal.reading) = (true, Reading::Discard);
+        let holds = journal.holds.len();
+        drop(journal);
+        (0..holds).for_each(|_| self.step(&ConnStep::Reply(vec![100])));
+        self.step(&ConnStep::Handler(When::Notify, vec![Act::Resume]));
+        self.step(&ConnStep::PeerStalls(false));
+        // This completes any partial message, so that a shutdown need not wait out its grace.
+        self.step(&ConnStep::PeerSends(1));
+    }
+
+    fn is_over(&self) -> bool {
+        self.peer.end.is_some() && self.journal.lock().final_reason().is_some()
+    }
+}
