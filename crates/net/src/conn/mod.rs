@@ -254,6 +254,13 @@ impl Connection {
         self.begin_closing();
     }
 
+    /// Ends a handshake that can never finish, because nothing more will be read.
+    #[cold]
+    fn abandon_handshake(&mut self) {
+        let error = io::Error::new(io::ErrorKind::UnexpectedEof, "the peer left in the handshake");
+        self.fail(CloseReason::because(CloseKind::Tls, error));
+    }
+
     pub fn add_hold(&mut self) {
         self.outbound.add_hold();
     }
@@ -284,6 +291,9 @@ impl Connection {
     /// Ends a connection that has nothing left to do. Returns whether to send FIN now.
     #[inline]
     pub fn advance(&mut self) -> bool {
+        if self.is_handshaking() && self.inbound.end() >= InputEnd::Read {
+            self.abandon_handshake();
+        }
         if self.outbound.stage() < Stage::Sealed {
             return false;
         }

@@ -124,3 +124,32 @@ fn output_past_the_high_water_mark_does_not_hold_up_the_handshake() {
     let server = Side::server(Backend::Auto, None, script);
     assert!(read(&mut connect(&server, &certs, VERSIONS[1]), 2 * MIB) == pattern(2, 2 * MIB));
 }
+
+#[test]
+fn a_handshake_that_starts_after_the_peers_end_fails_at_once() {
+    struct Late(ServerTls);
+
+    impl Handler for Late {
+        fn on_message(
+            &mut self,
+            _: &mut TcpConnection,
+            _: &mut (),
+            _: &mut Input,
+        ) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn on_eof(
+            &mut self,
+            conn: &mut TcpConnection,
+            _: &mut (),
+            _: &mut Input,
+        ) -> io::Result<()> {
+            conn.start_tls_server(&self.0)
+        }
+    }
+
+    let client = handbell::testing::TestLoop::new().connect(Late(localhost().1));
+    client.half_close();
+    assert_eq!(client.close_reason().map(|reason| reason.kind()), Some(CloseKind::Tls));
+}
