@@ -230,7 +230,8 @@ impl Connection {
 
     /// Ends at once, and frees the buffers.
     pub fn end(&mut self, exit: Exit, reason: CloseReason) {
-        let drops_output = self.phase() >= Phase::Open && self.outbound.queue().is_some();
+        let drops_output = self.outbound.stage() == Stage::Broken
+            || (self.phase() >= Phase::Open && self.outbound.queue().is_some());
         let resets = drops_output || self.facts.contains(Facts::RESETS_AT_END);
         self.lifecycle.end(if resets { Exit::Reset } else { exit }, reason);
         self.inbound.discard();
