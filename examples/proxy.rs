@@ -1,5 +1,6 @@
 //! A TCP proxy, with back-pressure and half-close in both directions.
 
+use std::mem;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -9,10 +10,15 @@ use handbell::{Connector, Endpoint};
 use shared::{Server, ServerFlags};
 
 /// One side of a proxied connection. The two sides share a loop.
+#[derive(Default)]
 struct Relay {
     /// Only the client's side has this.
     upstream: Option<Connector>,
     other: Option<ConnId>,
+    /// Whether this side is closing, so that no more input can come than the kernel has already.
+    is_closing: bool,
+    /// What the other side had yet to deliver when this one was last idle.
+    undelivered: u64,
 }
 
 impl Relay {
@@ -28,8 +34,8 @@ impl Relay {
 impl Handler for Relay {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
         if let Some(upstream) = &self.upstream {
-            self.other =
-                Some(conn.connect(upstream, Self { upstream: None, other: Some(conn.id()) }));
+            let relay = Self { other: Some(conn.id()), ..Self::default() };
+            self.other = Some(conn.connect(upstream, relay));
         }
         Ok(())
     }
@@ -44,7 +50,7 @@ impl Handler for Relay {
             other.send(input.take_all());
             other.is_output_full()
         });
-        if full != Some(false) {
+        if full != Some(false) && !self.is_closing {
             conn.pause_read();
         }
         Ok(())
@@ -69,11 +75,23 @@ impl Handler for Relay {
         Ok(())
     }
 
+    /// This side's bytes may still be on their way out of the other. While they are queued there,
+    /// the write-stall deadline watches them. Once the kernel has them all, they must keep moving.
     fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        if self.with_other(conn, |other| other.queued_bytes()).unwrap_or(0) == 0 {
+        let (queued, undelivered) = self
+            .with_other(conn, |other| (other.queued_bytes(), other.unacknowledged_bytes()))
+            .unwrap_or_default();
+        if mem::replace(&mut self.undelivered, undelivered) == undelivered && queued == 0 {
+            self.with_other(conn, |other| other.abort());
             conn.abort();
         }
         Ok(())
+    }
+
+    /// What arrived ahead of a reset is passed on too, and a pause would lose it.
+    fn on_closing(&mut self, conn: &mut TcpConnection, _: &mut (), _: &CloseReason) {
+        self.is_closing = true;
+        conn.resume_read();
     }
 
     fn on_close(&mut self, conn: &mut TcpConnection, _: &mut (), reason: &CloseReason) {
@@ -81,7 +99,7 @@ impl Handler for Relay {
             log::info!("{reason}");
         }
         if reason.kind() != CloseKind::PeerClosed {
-            self.with_other(conn, |other| other.abort());
+            self.with_other(conn, |other| other.abort_after_drain());
         }
     }
 }
@@ -104,6 +122,6 @@ fn main() -> ExitCode {
         let upstream = Connector::new(flags.upstream);
         Server::new(flags.server, "127.0.0.1:2009")?
             .limits(limits)
-            .run(move || Relay { upstream: Some(upstream.clone()), other: None })
+            .run(move || Relay { upstream: Some(upstream.clone()), ..Relay::default() })
     })
 }

@@ -11,6 +11,7 @@ mod kv_as_redis;
 mod kv_in_use;
 mod kv_memory;
 mod proxy;
+mod proxy_draining;
 mod shutdown;
 mod startup;
 mod support;
