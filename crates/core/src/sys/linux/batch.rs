@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{fmt, io};
 
 use nix::libc;
@@ -75,7 +76,10 @@ impl Batch {
                 // The ring still has entries that point into the callers' buffers. It goes first,
                 // because the logger is users' code and may panic.
                 self.ring = None;
-                log::warn!("io_uring failed, so this loop goes on with epoll alone: {error}");
+                // Its panic must not unwind from here either, or the batch's bytes would be lost.
+                let _ = catch_unwind(AssertUnwindSafe(|| {
+                    log::warn!("io_uring failed, so this loop goes on with epoll alone: {error}");
+                }));
             }
         }
         for operation in self.operations.iter_mut().filter(|operation| !operation.is_done()) {
