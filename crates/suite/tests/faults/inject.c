@@ -19,13 +19,20 @@
 /* The test reads these through dlsym, to see that the faults really happened. */
 long injected_faults, wall_clock_shift;
 
+/* The test sets these, to fail so many accepts on the server's thread with this error. */
+long accepts_to_fail, accept_error;
+
 #define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+
+static int on_server_thread(void) {
+    char thread[16];
+    prctl(PR_GET_NAME, thread);
+    return strcmp(thread, "server") == 0;
+}
 
 /* Fails every third call on the server's thread, with each of `errors` in turn. */
 static int fails(unsigned *calls, const int *errors, unsigned count) {
-    char thread[16];
-    prctl(PR_GET_NAME, thread);
-    if (!getenv("INJECT_ERRORS") || strcmp(thread, "server") != 0 || ++*calls % 3 != 0)
+    if (!getenv("INJECT_ERRORS") || !on_server_thread() || ++*calls % 3 != 0)
         return 0;
     injected_faults++;
     errno = errors[*calls / 3 % count];
@@ -42,12 +49,21 @@ static int fails(unsigned *calls, const int *errors, unsigned count) {
 FAULTY(ssize_t, recv, (int s, void *b, size_t n, int f), (s, b, n, f), EINTR, ENOMEM, EAGAIN)
 FAULTY(ssize_t, send, (int s, const void *b, size_t n, int f), (s, b, n, f), EINTR, ENOBUFS, ENOMEM)
 FAULTY(ssize_t, sendmsg, (int s, const struct msghdr *m, int f), (s, m, f), ENOBUFS, EINTR, ENOMEM)
-FAULTY(int, accept4, (int s, __SOCKADDR_ARG a, socklen_t *n, int f), (s, a, n, f),
-       ECONNABORTED, EINTR, ENOBUFS, ENOMEM)
 FAULTY(int, epoll_wait, (int e, struct epoll_event *v, int n, int t), (e, v, n, t), EINTR)
 FAULTY(int, poll, (struct pollfd *v, nfds_t n, int t), (v, n, t), EINTR, ENOMEM)
 FAULTY(int, select, (int n, fd_set *r, fd_set *w, fd_set *x, struct timeval *t), (n, r, w, x, t),
        EINTR, ENOMEM)
+
+int accept4(int s, __SOCKADDR_ARG a, socklen_t *n, int f) {
+    static unsigned calls;
+    static const int errors[] = {ECONNABORTED, EINTR, ENOBUFS, ENOMEM};
+    if (accepts_to_fail > 0 && on_server_thread()) {
+        accepts_to_fail--;
+        errno = accept_error;
+        return -1;
+    }
+    return fails(&calls, errors, sizeof errors / sizeof *errors) ? -1 : REAL(accept4)(s, a, n, f);
+}
 
 /* io_uring_enter is interrupted, and takes only half of a batch. INJECT_SUBMIT then fails it. */
 long syscall(long number, ...) {

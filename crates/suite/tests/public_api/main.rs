@@ -57,6 +57,7 @@ macro_rules! methods {
 }
 
 mod connections;
+mod draining;
 mod event_loop;
 mod http;
 mod moves;

@@ -7,6 +7,7 @@ mod examples;
 mod examples_with_names;
 mod handshake;
 mod names;
+mod limits;
 mod pem_files;
 mod pem_layout;
 mod pem_repairs;

@@ -1,11 +1,14 @@
 //! What one connection promises.
 
 mod back_pressure;
+mod blocked_loop;
 mod closing;
 mod deadlines;
+mod draining;
 mod framing;
 mod handles;
 mod holds;
+mod layers;
 mod misuse;
 mod moves;
 mod neighbours;

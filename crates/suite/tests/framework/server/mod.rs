@@ -5,3 +5,5 @@ mod clients;
 mod hard_cases;
 mod listening;
 mod shutdown;
+mod system;
+mod unfinished_work;
