@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use crate::error::explain;
+pub use crate::event_loop::is_running_a_loop;
 pub use crate::handle::LoopId;
 use crate::health::Health;
 pub use crate::health::{Counter, LogLimit};

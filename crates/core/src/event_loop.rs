@@ -248,6 +248,11 @@ thread_local! {
     static RUNNING: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Whether the calling thread is inside a turn of some loop.
+pub fn is_running_a_loop() -> bool {
+    RUNNING.get()
+}
+
 /// Marks this thread as running a loop.
 struct Running;
 

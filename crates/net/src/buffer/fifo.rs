@@ -68,6 +68,15 @@ impl Fifo {
         self.append(bytes);
     }
 
+    /// Moves the bytes to pages of their own, though they are still few.
+    pub fn leave_allocator(&mut self) {
+        if let Store::Small(_) = self.store {
+            let (mut pages, end) = (Pages::new(2 * self.len()), self.len());
+            pages[..end].copy_from_slice(self);
+            *self = Self { store: Store::Large { pages, end, touched: end }, start: 0 };
+        }
+    }
+
     fn move_to_front(&mut self) {
         match &mut self.store {
             _ if self.start == 0 => {}

@@ -26,13 +26,19 @@ pub(super) fn deliver(cx: &mut Context, key: Key, last: Ticket) {
 
 fn run(conn: &mut TcpConnection, command: Command) {
     match command {
-        Command::Send(sender, _) if !conn.state().accepts(sender) => {
+        Command::Send(sender, _) | Command::SendCopy(sender, _)
+            if !conn.state().accepts(sender) =>
+        {
             memory::mailbox(conn.cx, conn.key).refuse(sender);
         }
         Command::Send(_, payload) if payload.unsent().is_empty() => {}
         // The mailbox has charged the budget for it already.
         Command::Send(sender, payload) => {
             conn.queue(sender, 0, |output, _| output.push_payload(payload));
+        }
+        Command::SendCopy(_, bytes) if bytes.is_empty() => {}
+        Command::SendCopy(sender, bytes) => {
+            conn.queue(sender, 0, |output, _| output.push_copy(&bytes))
         }
         // After a close, that send would have been dropped anyway.
         Command::OverCap(sender) if !conn.state().accepts(sender) => {}

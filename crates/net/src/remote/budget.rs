@@ -5,9 +5,10 @@
 
 use std::cmp::Reverse;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use handbell_core::LoopHandle;
-use handbell_core::driver::Key;
+use handbell_core::driver::{self, Key};
 use parking_lot::Mutex;
 use slab::Slab;
 
@@ -20,6 +21,8 @@ use crate::buffer::{Ledger, Usage};
 const HEADROOM_DIVISOR: usize = 32;
 /// See [`Threshold::Unflushed`].
 const LEAST_ALLOWANCE: usize = 4 << 20;
+/// How long one send from a thread waits for an overdrawn budget.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
 /// The total at which the budget is enforced.
 #[derive(Clone, Copy, PartialEq)]
@@ -96,6 +99,18 @@ impl Budget {
     /// Whether far too much is held right now, as when a blocked loop has yet to meet its demands.
     pub fn is_overdrawn(&self) -> bool {
         self.ledger.total() > self.bytes_at(Threshold::Unflushed)
+    }
+
+    /// Holds back a thread that sends faster than the loops can free what has been evicted. The only
+    /// other way to keep the bound would be to evict connections that are not the largest.
+    pub(super) fn wait_while_overdrawn(&self) {
+        for _ in 0..LONGEST_WAIT.as_millis() {
+            // A loop must never block. Its connections are held back by their waiting posts.
+            if !self.is_overdrawn() || driver::is_running_a_loop() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// If the total is past `threshold`, makes demands that bring it under the limit. Returns where

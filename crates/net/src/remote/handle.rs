@@ -12,6 +12,9 @@ use crate::buffer::frame_length;
 use crate::conn::Sender;
 use crate::{CloseReason, Payload};
 
+/// A send up to this size passes through the mailbox's own buffer. A larger one is copied only once.
+const LARGEST_COPY: usize = 16 << 10;
+
 /// Reaches one connection from any thread. Cheap to clone, and dropping it does nothing.
 ///
 /// One thread's calls take effect in order. They travel through the loop's queue, so they come
@@ -67,14 +70,22 @@ impl ConnHandle {
     /// Queues a copy of `bytes`. From now on they count against the cap on output and the server's
     /// budget, so a thread that sends in bulk should pace itself with
     /// [`wait_until_drained`](Self::wait_until_drained).
+    ///
+    /// While the server is far past its budget, and its loops have yet to free what they must, this
+    /// can wait for up to 100 ms. It never waits on a loop's thread.
     pub fn send(&self, bytes: impl AsRef<[u8]>) -> Result<(), ConnClosed> {
-        self.send_owned(Payload::copy_from(bytes.as_ref()))
+        let bytes = bytes.as_ref();
+        if bytes.len() > LARGEST_COPY {
+            return self.send_owned(Payload::copy_from(bytes));
+        }
+        self.mailbox.send_copy(self.sender(), bytes).map_err(ConnClosed)
     }
 
     /// [`send`](Self::send), behind a length as in
     /// [`TcpConnection::send_frame`](crate::TcpConnection::send_frame).
     pub fn send_frame(&self, body: impl AsRef<[u8]>) -> Result<(), ConnClosed> {
-        self.send_owned([&frame_length(body.as_ref()), body.as_ref()].concat())
+        let frame = [&frame_length(body.as_ref()), body.as_ref()].concat();
+        if frame.len() > LARGEST_COPY { self.send_owned(frame) } else { self.send(frame) }
     }
 
     /// [`send`](Self::send), for a `Vec`, a `String` or a shared [`Payload`], without a copy.

@@ -4,50 +4,23 @@
 //! keep their order even when the connection moves to another loop. Each has a post of its own, so
 //! they also keep their place among a thread's other posts.
 
-use std::any::Any;
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use handbell_core::driver::Key;
 use handbell_core::{Context, LoopHandle};
 use parking_lot::{Condvar, Mutex};
 
-use super::{Budget, Threshold};
-use crate::buffer::{PIECE_OVERHEAD, QueuedPayload, Usage};
+use super::queue::CommandQueue;
+use super::{Budget, Command, Threshold, Ticket};
+use crate::buffer::{QueuedPayload, Usage};
 use crate::conn::Sender;
 use crate::{CloseKind, CloseReason, Payload};
-
-/// The memory of a send beyond its bytes: its command, its post, and the allocator's rounding.
-const SEND_OVERHEAD: usize = 192;
-
-/// What a handle asks of its connection.
-pub(crate) enum Command {
-    Send(Sender, QueuedPayload),
-    /// This sender's send was refused, because output is past its cap.
-    OverCap(Sender),
-    Shutdown,
-    Close,
-    Abort,
-    Notify(Box<dyn Any + Send>),
-    ReleaseHold,
-}
 
 /// What the budget asks of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub(crate) enum Demand {
     Trim,
     Evict,
-}
-
-/// Numbers a mailbox's commands in order.
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-pub(crate) struct Ticket(u64);
-
-impl Ticket {
-    /// Comes before every command.
-    pub const NONE: Self = Self(0);
-    /// Comes after every command.
-    pub const ALL: Self = Self(u64::MAX);
 }
 
 /// Where a connection is, and how to have its loop look in the mailbox.
@@ -80,10 +53,7 @@ pub(super) struct Mailbox {
 
 pub(super) struct MailboxState {
     pub route: Route,
-    pub commands: VecDeque<(Ticket, Command)>,
-    last_ticket: Ticket,
-    /// The weight and the memory of the sends among `commands`.
-    pub in_flight: (usize, Usage),
+    pub commands: CommandQueue,
     pub report: Report,
     /// What the budget has asked for, and how much it expects that to give back.
     pub demand: Option<(Demand, usize)>,
@@ -95,12 +65,6 @@ pub(super) struct MailboxState {
     pub reason: Option<CloseReason>,
     /// A restart is about to commit, so nothing more may be accepted.
     pub suspended: bool,
-}
-
-/// The weight and the memory of a send while it is in a mailbox.
-pub(super) fn cost(payload: &QueuedPayload) -> (usize, Usage) {
-    let overhead = Usage { own: SEND_OVERHEAD, shared: 0 };
-    (payload.unsent().len() + PIECE_OVERHEAD, payload.usage() + overhead)
 }
 
 impl MailboxState {
@@ -125,16 +89,8 @@ impl MailboxState {
         let _ = home.queue_in_loop(move |cx| deliver(cx, key, ticket));
     }
 
-    /// Reserves the place of the next command, which the caller must then push.
-    fn next_ticket(&mut self) -> Result<Ticket, CloseReason> {
-        self.check(None)?;
-        self.last_ticket.0 += 1;
-        self.wake(self.last_ticket);
-        Ok(self.last_ticket)
-    }
-
     pub fn usage(&self) -> Usage {
-        self.report.usage + self.in_flight.1
+        self.report.usage + self.commands.usage()
     }
 }
 
@@ -142,9 +98,7 @@ impl Mailbox {
     pub fn new(route: Route, budget: Option<Arc<Budget>>) -> Self {
         let state = MailboxState {
             route,
-            commands: VecDeque::new(),
-            last_ticket: Ticket::NONE,
-            in_flight: Default::default(),
+            commands: CommandQueue::default(),
             report: Report::default(),
             demand: None,
             refusals: [None, None],
@@ -165,28 +119,43 @@ impl Mailbox {
     pub fn post(&self, command: Command) -> Result<(), CloseReason> {
         // A refused command is dropped after this guard, since it may hold a handle to this mailbox.
         let mut state = self.state.lock();
-        let ticket = state.next_ticket()?;
-        state.commands.push_back((ticket, command));
+        state.check(None)?;
+        let ticket = state.commands.push(command);
+        state.wake(ticket);
         Ok(())
     }
 
     pub fn send(&self, sender: Sender, payload: Payload) -> Result<(), CloseReason> {
         let payload = QueuedPayload::new(payload, self.budget.as_deref().map(Budget::ledger));
+        self.queue_send(sender, |commands| commands.push(Command::Send(sender, payload)))
+    }
+
+    pub fn send_copy(&self, sender: Sender, bytes: &[u8]) -> Result<(), CloseReason> {
+        self.queue_send(sender, |commands| commands.push_copy(sender, bytes))
+    }
+
+    /// Runs `push`, unless the send is refused.
+    fn queue_send(
+        &self,
+        sender: Sender,
+        push: impl FnOnce(&mut CommandQueue) -> Ticket,
+    ) -> Result<(), CloseReason> {
         let mut state = self.state.lock();
         state.check(Some(sender))?;
-        let ticket = state.next_ticket()?;
-        if state.in_flight.0 + state.report.backlog > state.report.max_output {
-            state.commands.push_back((ticket, Command::OverCap(sender)));
+        if state.commands.weight() + state.report.backlog > state.report.max_output {
+            let ticket = state.commands.push(Command::OverCap(sender));
+            state.wake(ticket);
             state.refusals[sender as usize] = Some(CloseReason::new(CloseKind::OutputLimit));
             return state.check(Some(sender));
         }
-        let (weight, usage) = cost(&payload);
-        state.in_flight = (state.in_flight.0 + weight, state.in_flight.1 + usage);
-        state.commands.push_back((ticket, Command::Send(sender, payload)));
-        self.charge(0, usage.own);
+        let before = state.usage().own;
+        let ticket = push(&mut state.commands);
+        self.charge(before, state.usage().own);
+        state.wake(ticket);
         drop(state);
         if let Some(budget) = &self.budget {
             budget.enforce(Threshold::Unflushed);
+            budget.wait_while_overdrawn();
         }
         Ok(())
     }
@@ -199,11 +168,10 @@ impl Mailbox {
         }
         if demand == Demand::Evict {
             // The loop may be slow to answer, and this much can be freed without it.
-            state.commands.retain(|(_, command)| !matches!(command, Command::Send(..)));
-            state.commands.shrink_to_fit();
-            let (_, freed) = std::mem::take(&mut state.in_flight);
-            self.charge(freed.own, 0);
-            expected = expected.saturating_sub(freed.own);
+            let (before, queued) = (state.usage().own, state.commands.usage().own);
+            state.commands.drop_sends();
+            self.charge(before, state.usage().own);
+            expected = expected.saturating_sub(queued);
             for refusal in &mut state.refusals {
                 refusal.get_or_insert(CloseReason::new(CloseKind::BufferBudget));
             }
@@ -221,7 +189,7 @@ impl Mailbox {
     pub fn wait_until_drained(&self, sender: Sender) -> Result<(), CloseReason> {
         let mut state = self.state.lock();
         assert!(!state.route.home.is_in_loop_thread(), "a loop cannot wait for its own connection");
-        while state.reason.is_none() && (state.in_flight.0 > 0 || !state.report.drained) {
+        while state.reason.is_none() && (state.commands.weight() > 0 || !state.report.drained) {
             self.changed.wait(&mut state);
         }
         state.check(Some(sender))

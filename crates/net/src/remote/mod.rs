@@ -4,10 +4,12 @@ mod budget;
 mod handle;
 mod hold;
 mod mailbox;
+mod queue;
 mod receiver;
 
 pub(crate) use budget::{Budget, Threshold};
 pub use handle::{ConnClosed, ConnHandle};
 pub use hold::Hold;
-pub(crate) use mailbox::{Command, Demand, Report, Route, Ticket};
+pub(crate) use mailbox::{Demand, Report, Route};
+pub(crate) use queue::{Command, Ticket};
 pub(crate) use receiver::MailboxReceiver;

@@ -4,13 +4,10 @@ use std::mem;
 use std::sync::Arc;
 
 use super::budget::HolderId;
-use super::mailbox::{Mailbox, cost};
+use super::mailbox::Mailbox;
 use super::{Budget, Command, ConnHandle, Demand, Report, Route, Ticket};
 use crate::conn::Sender;
 use crate::{CloseKind, CloseReason};
-
-/// An empty mailbox keeps room for this many commands.
-const KEPT_CAPACITY: usize = 16;
 
 /// A connection gets one with its first handle, or when it first holds memory that a budget counts.
 pub(crate) struct MailboxReceiver {
@@ -47,23 +44,15 @@ impl MailboxReceiver {
         if let Some((demand, _)) = state.demand {
             return Err(demand);
         }
-        if state.commands.front().is_none_or(|&(ticket, _)| ticket > last) {
-            return Ok(None);
-        }
-        let command = state.commands.pop_front().map(|(_, command)| command);
-        if state.commands.capacity() > KEPT_CAPACITY.max(4 * state.commands.len()) {
-            let room = KEPT_CAPACITY.max(2 * state.commands.len());
-            state.commands.shrink_to(room);
-        }
-        if let Some(Command::Send(_, payload)) = &command {
+        let before = state.usage().own;
+        let command = state.commands.pop(last);
+        if let Some(send) = command.as_ref().filter(|command| command.weight() > 0) {
             // The send goes on counting, as the connection's own, until the next report.
-            let (weight, usage) = cost(payload);
-            state.in_flight.0 -= weight;
-            state.in_flight.1 -= usage;
-            state.report.backlog += weight;
-            state.report.usage += usage;
+            state.report.backlog += send.weight();
+            state.report.usage += send.usage();
             state.report.drained = false;
             self.published = None;
+            self.mailbox.charge(before, state.usage().own);
         }
         Ok(command)
     }
@@ -106,11 +95,7 @@ impl MailboxReceiver {
     #[cfg(feature = "restart")]
     pub fn suspend(&mut self) -> Option<Vec<u8>> {
         let mut state = self.mailbox.state.lock();
-        let mut sent = Vec::new();
-        for (_, command) in &state.commands {
-            let Command::Send(_, payload) = command else { return None };
-            sent.extend_from_slice(payload.unsent());
-        }
+        let sent = state.commands.bytes_if_only_sends()?;
         // An eviction has dropped sends already.
         state.suspended = state.demand.is_none_or(|(demand, _)| demand != Demand::Evict);
         state.suspended.then_some(sent)
@@ -134,7 +119,7 @@ impl MailboxReceiver {
         let mut state = self.mailbox.state.lock();
         state.reason.get_or_insert_with(|| reason.clone());
         self.mailbox.charge(state.usage().own, 0);
-        (state.report, state.in_flight) = Default::default();
+        state.report = Report::default();
         self.forget_expected(state.demand.take().map_or(0, |(_, expected)| expected));
         let commands = mem::take(&mut state.commands);
         drop(state);
