@@ -109,7 +109,7 @@ fn one_request_to_kv_cannot_take_more_than_its_budget() {
     client.expect_reset();
     let peak = kv.usage().peak_resident;
     println!("kv reached {} MiB", peak / MIB);
-    assert!(peak < 1536 * MIB, "{peak} bytes");
+    assert!(peak < 256 * MIB, "{peak} bytes");
 
     let mut next = Client::new(suite::connect(address), Transport::Plain);
     next.send("EXISTS k\r\n");
