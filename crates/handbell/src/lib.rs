@@ -26,6 +26,7 @@
 //! | Cross threads | [`ConnHandle`], [`Hold`], [`LoopHandle`], [`WorkerPool`] |
 //! | Use timers, signals and other descriptors | [`Context`], [`Channel`], [`UdpChannel`] |
 //! | Bound memory and time | [`Limits`], [`CloseKind`] |
+//! | Run behind a balancer, and limit each peer | [`ProxyProtocol`], [`PeerLimits`], [`Throttle`] |
 //! | Test a handler | [`testing`] |
 //!
 //! The feature `tls` adds the module `tls`, and `http` the module `http`. `restart` adds `Restart`,
@@ -49,7 +50,8 @@ pub use handbell_net::tls;
 pub use handbell_net::{
     Acceptor, Address, Assignment, ClientBuilder, CloseKind, CloseReason, ConnClosed, ConnHandle,
     ConnId, Connector, ContextExt, Datagram, Endpoint, EventLoopThreadPool, Handler, Hold,
-    Incoming, Input, Limits, Payload, ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer,
+    Incoming, Input, IpNetwork, Limits, Payload, PeerLimits, ProxyHeader, ProxyProtocol,
+    ProxyVersion, Rate, ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer, Throttle,
     TimerKey, UdpChannel, WhenFull, WithState, testing,
 };
 

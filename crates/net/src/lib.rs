@@ -9,6 +9,7 @@ mod buffer;
 mod client;
 mod conn;
 mod limits;
+mod rate;
 mod reactor;
 mod reason;
 mod remote;
@@ -21,17 +22,21 @@ pub mod tls;
 mod transport;
 mod udp;
 
-pub use address::{Address, Endpoint};
+pub use address::{Address, Endpoint, IpNetwork};
 pub use buffer::{Input, Payload};
 pub use client::{ClientBuilder, Connector, ContextExt, TcpClient};
 pub use conn::TimerKey;
 pub use limits::Limits;
+pub use rate::{Rate, Throttle};
 pub use reactor::{ConnId, Handler, TcpConnection, WithState, layer};
 pub use reason::{CloseKind, CloseReason};
 pub use remote::{ConnClosed, ConnHandle, Hold};
 #[cfg(feature = "restart")]
 pub use server::Restart;
-pub use server::{Acceptor, Assignment, Incoming, ServerBuilder, TcpServer, WhenFull};
+pub use server::{
+    Acceptor, Assignment, Incoming, PeerLimits, ProxyProtocol, ServerBuilder, TcpServer, WhenFull,
+};
 pub use stats::Stats;
 pub use thread_pool::EventLoopThreadPool;
+pub use transport::{ProxyHeader, ProxyVersion};
 pub use udp::{Datagram, UdpChannel};

@@ -96,8 +96,8 @@ impl Stats {
         open: u64,
         /// Connections that a server has given to this loop.
         accepted: u64,
-        /// Connections that this loop turned away: at the connection limit, or because its back
-        /// end could not watch them.
+        /// Connections that this loop turned away: at a limit on connections, by the server's
+        /// filter, for want of a PROXY header, or because its back end could not watch them.
         refused: u64,
         /// Bytes read from stream sockets, before decryption.
         bytes_received: u64,

@@ -1,6 +1,7 @@
 //! `Address`: a socket's address, as the kernel reports it. `Endpoint` is how users name one.
 
 mod endpoint;
+mod network;
 mod syntax;
 
 use std::ffi::OsStr;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 pub use endpoint::Endpoint;
+pub use network::IpNetwork;
 use socket2::SockAddr;
 
 /// The address of a socket: IPv4, IPv6 or Unix.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::transport::CodecFactory;
-use crate::{Endpoint, Limits};
+use crate::{Address, Endpoint, Limits, Payload, ProxyVersion};
 
 /// Whom to dial, and how. Anything that makes an [`Endpoint`] makes one with the defaults.
 ///
@@ -21,6 +21,8 @@ pub struct Connector {
     pub(super) endpoint: Endpoint,
     pub(super) timeout: Duration,
     pub(super) limits: Arc<Limits>,
+    /// What each connection sends first.
+    pub(super) preamble: Payload,
     pub(crate) codec: Option<CodecFactory>,
 }
 
@@ -28,12 +30,29 @@ impl Connector {
     /// Dials `endpoint`. A name is looked up off the loop, and its addresses are tried in turn.
     pub fn new(endpoint: impl Into<Endpoint>) -> Self {
         let timeout = Duration::from_secs(10);
-        Self { endpoint: endpoint.into(), timeout, limits: Arc::default(), codec: None }
+        Self {
+            endpoint: endpoint.into(),
+            timeout,
+            limits: Arc::default(),
+            preamble: Payload::default(),
+            codec: None,
+        }
     }
 
     /// How long the look-up, and then each address, may take. The default is 10 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Begins each connection, ahead of any TLS, with a PROXY header for a client at `source` that
+    /// has connected to `destination`. If either is not an IP address, the header names neither.
+    pub fn proxy_header(
+        self,
+        version: ProxyVersion,
+        source: &Address,
+        destination: &Address,
+    ) -> Self {
+        Self { preamble: version.encode(source, destination).into(), ..self }
     }
 
     /// The limits of each connection.

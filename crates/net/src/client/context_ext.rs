@@ -67,7 +67,7 @@ impl ContextExt for Context {
         }
         // The socket's send buffer may be full, so this does not wait for it to be writable.
         let id = conn.id();
-        self.defer(move |cx| id.find(cx).into_iter().for_each(|mut conn| conn.connected(None)));
+        self.defer(move |cx| id.find(cx).into_iter().for_each(|mut conn| conn.connected(None, 0)));
         Ok(id)
     }
 }

@@ -33,6 +33,9 @@ pub(super) fn dial(
 ) -> ConnId {
     let settings = (Role::Dialled, connector.limits.clone());
     let conn = &mut start_connecting(cx, handler, settings, membership, owner);
+    if !connector.preamble.is_empty() {
+        conn.send_preamble(&connector.preamble);
+    }
     let known = connector.endpoint.known().cloned();
     let dial = Dial { connector, untried: known.into_iter().collect() };
     if conn.is_connecting() {
@@ -125,7 +128,7 @@ impl Dial {
             _ => Err(io::ErrorKind::TimedOut.into()),
         };
         match outcome {
-            Ok(()) => conn.connected(self.connector.codec.as_ref()),
+            Ok(()) => conn.connected(self.connector.codec.as_ref(), self.connector.preamble.len()),
             Err(error) => self.try_next(conn, error),
         }
     }

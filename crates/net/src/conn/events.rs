@@ -81,6 +81,11 @@ impl Connection {
         self.outbound.take_write_complete()
     }
 
+    /// Makes what has been queued so far count as the connection's own, and not the handler's.
+    pub fn forget_write_complete(&mut self) {
+        self.outbound.forget_write_complete();
+    }
+
     fn poll_switch(&mut self) -> Option<Event> {
         if self.is_paused(Pause::NEW_TRANSPORT) && !self.is_closed() {
             return Some(Event::NewTransport);

@@ -151,6 +151,7 @@ impl Connection {
         if self.deadlines.take_own(OwnDeadline::BudgetRetry, now) {
             self.resume(Pause::BUDGET);
         }
+        self.end_due_waits_for_rate(now);
         if self.deadlines.take_own(OwnDeadline::ShutdownNotice, now) {
             self.stop_serving();
         }
@@ -211,8 +212,7 @@ impl Connection {
 
     /// Returns whether an attempt to connect has timed out.
     fn judge_setup(&mut self) -> bool {
-        // The peer's last step may have just been read, with our answer still to be written.
-        if self.is_paused(Pause::HANDSHAKE_QUEUE) {
+        if self.is_handshake_held_back() {
             self.deadlines.restart_peer(PeerDeadline::Setup);
             return false;
         }

@@ -35,6 +35,12 @@ impl Connection {
         }
     }
 
+    /// Whether a read needs no permission from the handshake queue or a throttle.
+    #[inline(always)]
+    pub fn reads_freely(&self) -> bool {
+        !self.facts.intersects(Facts::HANDSHAKING | Facts::READ_THROTTLED)
+    }
+
     /// Records that `bytes` were read from the socket.
     #[inline]
     pub fn received(&mut self, bytes: usize) {
@@ -186,9 +192,13 @@ impl Connection {
 
     #[inline]
     pub fn can_write(&self) -> bool {
-        self.phase() > Phase::Connecting
-            && self.outbound.stage() <= Stage::Sealed
-            && !self.outbound.is_kernel_full()
+        self.phase() > Phase::Connecting && self.outbound.can_write(false)
+    }
+
+    /// Whether it can write, and has no throttle to ask first.
+    #[inline(always)]
+    pub fn can_write_freely(&self) -> bool {
+        self.phase() > Phase::Connecting && self.outbound.can_write(true)
     }
 
     /// Takes the outcome of offering the kernel so many bytes, and returns how many it took.
@@ -272,7 +282,7 @@ impl Connection {
             && match self.phase() {
                 Phase::Connecting | Phase::Closed => false,
                 // Nothing can be delivered or written until the handshake has been read.
-                _ if self.is_handshaking() => !self.is_paused(Pause::HANDSHAKE_QUEUE),
+                _ if self.is_handshaking() => !self.is_paused(Pause::OF_HANDSHAKE),
                 Phase::Open => self.inbound.pauses().is_empty() && !self.is_backed_up(),
                 // A peer that is stuck in a write would never come to read our last output.
                 Phase::Handshaking | Phase::Closing => true,

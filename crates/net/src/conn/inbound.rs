@@ -21,6 +21,8 @@ bitflags::bitflags! {
         const HANDSHAKE_QUEUE = 1 << 5;
         /// The server's buffers are far past their budget, until another loop frees some.
         const BUDGET = 1 << 6;
+        /// A throttle allows no more for now.
+        const RATE = 1 << 7;
     }
 }
 
@@ -28,7 +30,9 @@ impl Pause {
     /// The reasons that belong to the present handler, and end with it.
     pub const OF_HANDLER: Self = Self::USER.union(Self::PROTOCOL);
     /// The reasons that stop only the socket. Input that was read already is still delivered.
-    const SOCKET_ONLY: Self = Self::HANDSHAKE_QUEUE.union(Self::BUDGET);
+    const SOCKET_ONLY: Self = Self::HANDSHAKE_QUEUE.union(Self::BUDGET).union(Self::RATE);
+    /// The reasons for which even a handshake is not read.
+    pub const OF_HANDSHAKE: Self = Self::HANDSHAKE_QUEUE.union(Self::RATE);
 }
 
 /// How far the end of the peer's output has come.

@@ -12,6 +12,7 @@ mod flow;
 mod inbound;
 mod lifecycle;
 mod outbound;
+mod rates;
 mod shutdown;
 #[cfg(feature = "restart")]
 mod snapshot;
@@ -35,6 +36,7 @@ use lifecycle::Lifecycle;
 pub(crate) use lifecycle::{Exit, Phase};
 pub(crate) use outbound::Sender;
 use outbound::{Outbound, Stage};
+pub(crate) use rates::Direction;
 use shutdown::Shutdown;
 pub(crate) use shutdown::ShutdownPlan;
 
@@ -67,6 +69,8 @@ bitflags::bitflags! {
         const TRUNCATED = 1 << 7;
         /// The present handler was restored from another process.
         const RESTORED = 1 << 8;
+        /// It has a throttle, which says how much each read may take.
+        const READ_THROTTLED = 1 << 9;
     }
 }
 
@@ -172,6 +176,14 @@ impl Connection {
         self.lifecycle.advance(if closed { Phase::Closing } else { Phase::Open });
         self.facts.set(Facts::OWES_CLOSING, !closed);
         !closed
+    }
+
+    /// Records that a preamble has been read. The connection is then as it was when accepted, but
+    /// for the input behind the preamble.
+    pub fn end_preamble(&mut self) {
+        self.facts -= Facts::HANDSHAKING;
+        self.inbound.resume(Pause::NEW_TRANSPORT | Pause::HANDSHAKE_QUEUE);
+        self.deadlines.clear_peer(PeerDeadline::Setup);
     }
 
     /// Forgets what belonged to the old handler: its pauses, its timers and what it has been told.

@@ -37,6 +37,10 @@ bitflags::bitflags! {
         const OWES_WRITE_COMPLETE = 1 << 2;
         /// The output can no longer be written in full.
         const LOST = 1 << 3;
+        /// It has a throttle, which says how much each write may take.
+        const THROTTLED = 1 << 4;
+        /// That throttle allows no more for now.
+        const WAITS_FOR_RATE = 1 << 5;
     }
 }
 
@@ -91,6 +95,25 @@ impl Outbound {
     #[inline(always)]
     pub fn is_steady(&self) -> bool {
         self.stage == Stage::Open && self.backlog == 0 && !self.is_above_mark()
+    }
+
+    /// Whether a write could go ahead. With `freely`, it must also need no throttle's permission.
+    #[inline(always)]
+    pub fn can_write(&self, freely: bool) -> bool {
+        let throttle = if freely { Flags::THROTTLED } else { Flags::WAITS_FOR_RATE };
+        self.stage <= Stage::Sealed && !self.flags.intersects(Flags::KERNEL_FULL | throttle)
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        self.flags.contains(Flags::THROTTLED)
+    }
+
+    pub fn set_throttled(&mut self, throttled: bool) {
+        self.flags.set(Flags::THROTTLED, throttled);
+    }
+
+    pub fn set_waiting_for_rate(&mut self, waiting: bool) {
+        self.flags.set(Flags::WAITS_FOR_RATE, waiting);
     }
 
     pub fn is_lost(&self) -> bool {
@@ -171,6 +194,10 @@ impl Outbound {
             self.flags -= Flags::OWES_WRITE_COMPLETE;
         }
         complete
+    }
+
+    pub fn forget_write_complete(&mut self) {
+        self.flags -= Flags::OWES_WRITE_COMPLETE;
     }
 
     pub fn has_holds(&self) -> bool {

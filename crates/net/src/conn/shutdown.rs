@@ -83,7 +83,7 @@ impl Connection {
     }
 
     pub(super) fn end_grace(&mut self) {
-        if self.is_paused(Pause::HANDSHAKE_QUEUE) {
+        if self.is_handshake_held_back() {
             self.deadlines.restart_peer(PeerDeadline::Grace);
         } else if self.phase() == Phase::Handshaking {
             self.stop_serving();

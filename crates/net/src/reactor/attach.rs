@@ -7,13 +7,15 @@ use handbell_core::driver::{self, Key};
 use handbell_core::{Context, LoopHandle};
 use socket2::Socket;
 
+use super::entry::{Carried, Extra};
 use super::hand_over::Successor;
 use super::{ConnId, Entry, Handler, Membership, PRESENT, Reactor, TcpConnection};
 use super::{call, commands, entry, timers};
-use crate::conn::{Connection, Exit, Pause, Phase, Role};
+use crate::conn::{Connection, Direction, Exit, Pause, Phase, Role};
+use crate::rate::SetBy;
 use crate::remote::{MailboxReceiver, Ticket};
 use crate::transport::{CodecFactory, Transport};
-use crate::{Address, CloseKind, CloseReason, Limits};
+use crate::{Address, CloseKind, CloseReason, Limits, ProxyHeader, Throttle};
 
 /// A connection that is on no loop and has no handler. It is `Send`.
 pub(crate) struct Detached {
@@ -23,6 +25,7 @@ pub(crate) struct Detached {
     pub(super) peer: Address,
     pub(super) membership: Option<Membership>,
     pub(super) mailbox: Option<MailboxReceiver>,
+    carried: Option<Box<Carried>>,
 }
 
 impl Detached {
@@ -51,11 +54,42 @@ impl Detached {
             peer: Address::UNNAMED,
             membership,
             mailbox: None,
+            carried: None,
         }
     }
 
     pub fn peer(&self) -> &Address {
         &self.peer
+    }
+
+    pub fn socket(&self) -> Option<&Socket> {
+        self.socket.as_ref()
+    }
+
+    pub fn proxy_header(&self) -> Option<&ProxyHeader> {
+        self.carried.as_ref()?.proxy_header.as_ref()
+    }
+
+    /// Makes the client that `header` names the peer.
+    pub fn set_proxy_header(&mut self, header: ProxyHeader) {
+        self.peer = header.source().clone();
+        self.carried.get_or_insert_default().proxy_header = Some(header);
+    }
+
+    /// Keeps `slot` for as long as the connection lives, and applies its peer's read and write rates.
+    pub fn set_peer_limits(&mut self, slot: Box<dyn Send>, throttles: [Option<Throttle>; 2]) {
+        let carried = self.carried.get_or_insert_default();
+        carried.peer_slot = Some(slot);
+        for (direction, throttle) in [Direction::Read, Direction::Write].into_iter().zip(throttles)
+        {
+            self.state.set_throttled(direction, throttle.is_some());
+            carried.throttles[direction as usize].set(SetBy::PeerLimits, throttle);
+        }
+    }
+
+    /// Counts the connection in the load of its server's `index`th loop.
+    pub fn assign(&mut self, index: usize) {
+        self.membership.iter_mut().for_each(|membership| membership.assign(Some(index)));
     }
 
     /// Resets the connection, because it can get no loop or no handler.
@@ -75,7 +109,7 @@ pub(super) fn insert(
     detached: Detached,
     handler: Option<Box<dyn Handler>>,
 ) -> Key {
-    let Detached { state, transport, socket, peer, membership, mailbox } = detached;
+    let Detached { state, transport, socket, peer, membership, mailbox, carried } = detached;
     let (reactor, io) = Reactor::with_io(cx);
     reactor.counters.open.add(1);
     reactor.counters.change_queued(0, state.backlog());
@@ -88,7 +122,7 @@ pub(super) fn insert(
         peer,
         membership,
         meter: None,
-        extra: None,
+        extra: carried.map(|it| Box::new(Extra { carried: Some(it), ..Extra::default() })),
         dirty: false,
     });
     reactor.table.mark_dirty(key);
@@ -109,20 +143,21 @@ pub(crate) fn attach(
     handler: Option<Box<dyn Handler>>,
     codec: Option<&CodecFactory>,
 ) -> ConnId {
-    let (now, is_new) = (cx.now(), detached.state.phase() == Phase::Connecting);
+    let (now, has_handler) = (cx.now(), handler.is_some());
     let key = insert(cx, detached, handler);
     let (reactor, io) = Reactor::with_io(cx);
     let entry = &mut reactor.table.entries[key];
     let socket = entry.socket.expect("it is connected");
     if let Err(error) = io.watch(socket, Some(driver::Ready::READ)) {
-        reactor.counters.refused.add(1);
+        // One that was to send a preamble is counted by whoever waits for that.
+        reactor.counters.refused.add(has_handler.into());
         if reactor.refusals.allows(now) {
             log::warn!("refusing connections that cannot be watched: {error}");
         }
         entry.state.fail(CloseReason::because(CloseKind::Io, error));
     } else if entry.state.phase() < Phase::Open {
-        reactor.counters.accepted.add(is_new.into());
-        TcpConnection { cx, key }.connected(codec);
+        reactor.counters.accepted.add(has_handler.into());
+        TcpConnection { cx, key }.connected(codec, 0);
     } else {
         call::run_on_open(cx, key);
         commands::deliver(cx, key, Ticket::ALL);
@@ -130,19 +165,19 @@ pub(crate) fn attach(
     TcpConnection { cx, key }.id()
 }
 
-/// Takes a connection whose handler has gone off this loop, to send it to `target`.
+/// Takes a connection that has no handler off this loop, to send it to `target`.
 pub(super) fn detach(cx: &mut Context, key: Key, target: &LoopHandle) -> Detached {
     timers::disarm(cx, key);
     let (reactor, io) = Reactor::with_io(cx);
     let mut entry = reactor.table.entries.remove(key).expect(PRESENT);
     reactor.counters.forget(entry.state.backlog());
-    let mut mailbox = entry.extra.take().and_then(|extra| extra.mailbox);
+    let Extra { mut mailbox, carried, .. } = entry.extra.take().map(|it| *it).unwrap_or_default();
     mailbox.iter_mut().for_each(|it| it.set_route(commands::route(target.clone(), None)));
     let Entry { mut state, transport, socket, peer, membership, .. } = entry;
     // The posts that it waits for would resume it on this loop.
     state.resume(Pause::POSTS);
     let socket = socket.map(|socket| io.remove_socket(socket));
-    Detached { state, transport, socket, peer, membership, mailbox }
+    Detached { state, transport, socket, peer, membership, mailbox, carried }
 }
 
 /// Closes the socket of a connection that is over, runs `on_close`, and frees its slot.
@@ -160,7 +195,8 @@ pub(super) fn close(cx: &mut Context, key: Key) {
     }
     log::debug!("{}: {reason}", closed.peer);
     reactor.counters.forget(closed.state.backlog());
-    reactor.counters.closes[reason.kind() as usize].add(1);
+    let after_preamble = closed.extra.as_mut().and_then(|extra| extra.after_preamble.take());
+    reactor.counters.closes[reason.kind() as usize].add(after_preamble.is_none().into());
     let undelivered = closed.mailbox().map(|mailbox| mailbox.close(&reason));
 
     if let Some(handler) = closed.handler.take() {
@@ -176,6 +212,9 @@ pub(super) fn close(cx: &mut Context, key: Key) {
 
     let mut entry = Reactor::of(cx).table.entries.remove(key).expect(PRESENT);
     let owner = entry.extra.as_mut().and_then(|extra| extra.owner.take());
+    if let Some(then) = after_preamble {
+        driver::contain(cx, "a handler factory", |cx| then(cx, Err((&entry.peer, &reason))));
+    }
     // This drops users' values, and perhaps a server's last handler factory.
     driver::contain(cx, "a handler", |_| drop((entry, undelivered)));
     if let Some(owner) = owner {

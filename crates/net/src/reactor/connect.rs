@@ -10,8 +10,8 @@ use handbell_core::driver::Key;
 use socket2::Socket;
 
 use super::{Detached, Handler, Membership, Owner, Reactor, TcpConnection};
-use super::{attach, call, entry, hand_over};
-use crate::conn::{Phase, Role};
+use super::{attach, call, entry};
+use crate::conn::{Pause, Phase, Role, Sender};
 use crate::transport::CodecFactory;
 use crate::{Address, Limits};
 
@@ -67,11 +67,19 @@ impl TcpConnection<'_> {
         timeout.into_iter().for_each(|timeout| entry.state.set_connect_timeout(timeout));
     }
 
+    /// Queues `preamble`, before anything else is sent. The handler is not told when it is written.
+    pub(crate) fn send_preamble(&mut self, preamble: &[u8]) {
+        self.queue(Sender::Ordinary, preamble.len(), |output, _| output.push_copy(preamble));
+        self.state_mut().forget_write_complete();
+    }
+
     /// Opens a connection whose socket is connected, after the handshake of `codec` if it has one.
+    /// The first `preamble` bytes of the output go ahead of that handshake, as they are.
+    ///
     /// This runs `on_open`, so no call that a user makes may lead straight here.
-    pub(crate) fn connected(&mut self, codec: Option<&CodecFactory>) {
+    pub(crate) fn connected(&mut self, codec: Option<&CodecFactory>, preamble: usize) {
         match codec {
-            Some(factory) => self.start_transport(factory),
+            Some(factory) => self.start_transport(factory, preamble as u64),
             None => establish(self.cx, self.key),
         }
     }
@@ -88,7 +96,8 @@ pub(super) fn establish(cx: &mut Context, key: Key) {
     let now = cx.now();
     let entry = entry(cx, key);
     if entry.handler.is_none() {
-        return hand_over::end_preamble(entry);
+        // It has read a preamble. The next flush takes it off this loop.
+        return entry.state.pause(Pause::NEW_TRANSPORT);
     }
     if entry.state.established() {
         entry.owner().inspect(|owner| owner.opened(now));

@@ -9,12 +9,14 @@ use handbell_core::driver::{PostMeter, SocketId};
 
 use super::connect::OnAttempt;
 use super::hand_over::Successor;
+use super::preamble::AfterPreamble;
 use super::timers::Timer;
 use super::{Handler, Membership};
-use crate::Address;
 use crate::conn::Connection;
+use crate::rate::Throttles;
 use crate::remote::MailboxReceiver;
 use crate::transport::Transport;
+use crate::{Address, ProxyHeader};
 
 /// A client that follows its connection.
 pub(crate) trait Owner {
@@ -46,6 +48,8 @@ pub(super) struct Entry {
 pub(super) struct Extra {
     pub timer: Timer,
     pub mailbox: Option<MailboxReceiver>,
+    pub carried: Option<Box<Carried>>,
+    pub after_preamble: Option<AfterPreamble>,
     pub on_attempt: Option<OnAttempt>,
     pub owner: Option<Rc<dyn Owner>>,
     /// Those that take the connection over, in turn.
@@ -54,6 +58,17 @@ pub(super) struct Extra {
     pub is_moving: bool,
     /// The `on_close` of a handler that has handed over is running.
     pub is_changing_handler: bool,
+}
+
+/// What few connections have, and take along when they move to another loop.
+#[derive(Default)]
+pub(super) struct Carried {
+    pub proxy_header: Option<ProxyHeader>,
+    /// Those of each [`Direction`](crate::conn::Direction).
+    pub throttles: [Throttles; 2],
+    /// It counts the connection against its peer until it is dropped. That comes after the
+    /// throttles have given back what they had reserved.
+    pub peer_slot: Option<Box<dyn Send>>,
 }
 
 impl Entry {

@@ -101,8 +101,6 @@ pub(super) fn call_off_move(cx: &mut Context, key: Key) {
     }
 }
 
-pub(super) fn end_preamble(_: &mut Entry) {}
-
 /// Lets the next successor take over.
 pub(super) fn run(cx: &mut Context, key: Key) {
     match entry(cx, key).extra().successors.pop_front().expect("it is paused for one") {

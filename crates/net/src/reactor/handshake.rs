@@ -8,8 +8,7 @@ use std::time::Duration;
 use handbell_core::Context;
 use handbell_core::driver::{self, Key};
 
-use super::{PRESENT, Reactor, TcpConnection, entry, mark_dirty, receive};
-use crate::buffer::Output;
+use super::{PRESENT, Reactor, TcpConnection, entry, mark_dirty, preamble, receive};
 use crate::conn::Pause;
 use crate::transport::{CodecFactory, Transport};
 use crate::{CloseKind, CloseReason};
@@ -18,17 +17,16 @@ use crate::{CloseKind, CloseReason};
 const TIME_PER_TURN: Duration = Duration::from_millis(2);
 
 impl TcpConnection<'_> {
-    /// Puts a codec under the connection. What is queued already on an open connection still goes
-    /// out as it is, and input that is unread belongs to the codec.
-    pub(crate) fn start_transport(&mut self, factory: &CodecFactory) {
+    /// Puts a codec under the connection. The first `clear_output` bytes of the output still go
+    /// out as they are, and input that is unread belongs to the codec.
+    pub(super) fn start_transport(&mut self, factory: &CodecFactory, clear_output: u64) {
         // A codec can call into users' code, such as a rustls configuration.
         let made = driver::contain(self.cx, "a TLS callback", |_| (factory.make)());
         let entry = self.entry_mut();
         match made.unwrap_or_else(|| Err(CloseReason::new(CloseKind::Panicked))) {
             _ if entry.state.is_closed() => {}
             Ok(codec) => {
-                let sent_before = entry.state.output().filter(|_| entry.state.is_open());
-                entry.transport = Transport::new(codec, sent_before.map_or(0, Output::len));
+                entry.transport = Transport::new(codec, clear_output);
                 // The input may be out with the handler, so it is taken after the callback.
                 if entry.state.is_open() || entry.state.holds_buffers() {
                     entry.state.pause(Pause::NEW_TRANSPORT);
@@ -54,7 +52,7 @@ impl TcpConnection<'_> {
         } else if self.entry().extra.as_ref().is_some_and(|extra| extra.is_changing_handler) {
             "the connection has been handed over"
         } else {
-            self.start_transport(factory);
+            self.start_transport(factory, self.queued_bytes());
             return Ok(());
         };
         Err(std::io::Error::new(
@@ -64,8 +62,22 @@ impl TcpConnection<'_> {
     }
 }
 
+/// Acts on a change of transport: a preamble has ended, or a codec has started.
+pub(super) fn change_transport(cx: &mut Context, key: Key) {
+    if preamble::finish(cx, key) {
+        return;
+    }
+    let state = &mut entry(cx, key).state;
+    if state.unread_len() > 0 {
+        // That input may be the costly first step of a handshake.
+        enqueue(Reactor::of(cx), key);
+    } else {
+        state.resume(Pause::NEW_TRANSPORT);
+    }
+}
+
 /// Gives a new transport the input that arrived before it started.
-pub(super) fn take_early_input(cx: &mut Context, key: Key) {
+fn take_early_input(cx: &mut Context, key: Key) {
     let state = &mut mark_dirty(cx, key).expect(PRESENT).state;
     state.resume(Pause::NEW_TRANSPORT);
     if let Some(early) = state.take_input_as_wire() {
@@ -85,9 +97,12 @@ pub(super) fn enqueue(reactor: &mut Reactor, key: Key) {
 pub(super) fn serve_queue(cx: &mut Context) {
     let until = driver::clock(cx) + TIME_PER_TURN;
     while let Some(key) = Reactor::of(cx).handshakes.pop_front() {
-        if mark_dirty(cx, key).is_some() {
-            entry(cx, key).state.resume(Pause::HANDSHAKE_QUEUE);
+        let Some(entry) = mark_dirty(cx, key) else { continue };
+        entry.state.resume(Pause::HANDSHAKE_QUEUE);
+        if !entry.state.is_paused(Pause::NEW_TRANSPORT) {
             receive::receive_now(cx, key);
+        } else if entry.handler.is_some() {
+            take_early_input(cx, key);
         }
         if driver::clock(cx) >= until {
             break;

@@ -16,10 +16,12 @@ mod hand_over;
 mod handler;
 mod handshake;
 mod memory;
+mod preamble;
 mod receive;
 mod settle;
 #[cfg(feature = "restart")]
 mod snapshot;
+mod throttle;
 mod timers;
 mod wrappers;
 mod write;
@@ -42,6 +44,7 @@ use entry::Entry;
 pub(crate) use entry::Owner;
 pub(crate) use group::{Group, GroupListener, Membership};
 pub use handler::Handler;
+pub(crate) use preamble::read_preamble;
 pub use wrappers::WithState;
 
 /// Only `settle` removes a connection, and no callback can run that.

@@ -8,9 +8,9 @@ use handbell_core::driver::{self, Batch, Key, Ready, SocketId, Token};
 
 use super::call::Call;
 use super::{Attempt, Entry, Handler, Reactor, TcpConnection};
-use super::{connect, entry, handshake, mark_dirty, memory};
+use super::{connect, entry, handshake, mark_dirty, memory, throttle};
 use crate::buffer::Unread;
-use crate::conn::{Pause, Phase};
+use crate::conn::{Direction, Exit, Pause, Phase};
 use crate::stats::Counters;
 use crate::{CloseKind, CloseReason, Input};
 
@@ -86,10 +86,10 @@ fn receive_together(cx: &mut Context, events: &[(Token, Ready)], lendable: bool)
 /// Tells a connection of its event. If it is to be read now, this gives its socket.
 #[inline(always)]
 fn socket_to_read(entry: &mut Entry, ready: Ready) -> Option<SocketId> {
-    if entry.state.ready(ready) && !entry.state.is_handshaking() { entry.socket } else { None }
+    if entry.state.ready(ready) && entry.state.reads_freely() { entry.socket } else { None }
 }
 
-/// Acts on an event that does not lead to a receive now.
+/// Acts on an event that does not lead straight to a receive.
 #[inline(never)]
 fn take_other_event(cx: &mut Context, key: Key, ready: Ready) {
     let (reactor, io) = Reactor::with_io(cx);
@@ -97,8 +97,10 @@ fn take_other_event(cx: &mut Context, key: Key, ready: Ready) {
     if entry.state.phase() == Phase::Connecting {
         connect::end_attempt(cx, key, Attempt::Ended);
     } else if entry.state.wants_read() {
-        if entry.state.is_handshaking() && ready != Ready::WRITE {
-            handshake::enqueue(reactor, key);
+        match (ready == Ready::WRITE, entry.state.is_handshaking()) {
+            (true, _) => {}
+            (false, true) => handshake::enqueue(reactor, key),
+            (false, false) => receive_now(cx, key),
         }
     } else if ready.intersects(Ready::HANG_UP | Ready::ERROR)
         && let Some(Ok(Some(error))) = entry.socket.map(|socket| io.sockets()[socket].take_error())
@@ -108,13 +110,16 @@ fn take_other_event(cx: &mut Context, key: Key, ready: Ready) {
     }
 }
 
-/// Reads a connection without an event, if it wants to be read.
+/// Reads a connection outside any batch, if it wants to be read and its throttles allow it.
 pub(super) fn receive_now(cx: &mut Context, key: Key) {
+    let wanted = mark_dirty(cx, key).filter(|entry| entry.state.wants_read());
+    let Some(socket) = wanted.and_then(|entry| entry.socket) else { return };
+    let Some(most) = throttle::read_allowance(cx, key) else { return };
     let (reactor, io) = Reactor::with_io(cx);
-    let Some(entry) = reactor.table.mark_dirty(key) else { return };
-    let Some(socket) = entry.socket.filter(|_| entry.state.wants_read()) else { return };
+    let entry = &mut reactor.table.entries[key];
     let mut slots = reactor.arena.take(false);
-    let outcome = driver::receive(io.sockets()[socket].as_fd(), slots.spare());
+    let outcome = driver::receive(io.sockets()[socket].as_fd(), &mut slots.spare()[..most]);
+    throttle::spend(entry, Direction::Read, *outcome.as_ref().unwrap_or(&0));
     take_outcome(entry, &reactor.counters, outcome, slots.spare()).run(cx, key);
     Reactor::of(cx).arena.put_back(slots);
 }
@@ -231,6 +236,10 @@ pub(super) fn store_and_deliver(cx: &mut Context, key: Key, wire: &[u8]) {
 /// Drops the plain output, and queues what the codec has to say about its failure.
 fn fail_transport(reactor: &mut Reactor, key: Key, reason: CloseReason) {
     let entry = &mut reactor.table.entries[key];
+    if entry.handler.is_none() {
+        // A preamble has no answer, so there is nothing to linger for.
+        return entry.state.end(Exit::Orderly, reason);
+    }
     entry.state.transport_failed(reason);
     entry.state.encode(&mut reactor.outputs, |output| entry.transport.drain(output));
 }

@@ -10,8 +10,8 @@ use handbell_core::driver::{Key, Ready};
 use super::call::{self, Call};
 use super::layer::Notice;
 use super::{PRESENT, Reactor, attach, entry, hand_over, handshake};
-use super::{memory, receive, timers, write};
-use crate::conn::{Event, Round};
+use super::{memory, receive, throttle, timers, write};
+use crate::conn::{Direction, Event, Round};
 use crate::{CloseKind, CloseReason};
 
 /// Settles the `index`th dirty connection. `flushed_at` is the time at which this turn's writes
@@ -46,6 +46,9 @@ pub(super) fn settle(cx: &mut Context, index: usize, flushed_at: &mut Option<Ins
 
 #[inline(never)]
 fn settle_in_full(cx: &mut Context, key: Key, flushed_at: &mut Option<Instant>) {
+    if entry(cx, key).state.is_throttled(Direction::Write) {
+        throttle::write(cx, key);
+    }
     let mut round = Round::default();
     loop {
         // An event may have taken the connection to another loop.
@@ -91,7 +94,7 @@ fn run_event(cx: &mut Context, key: Key, event: Event) {
         Event::WriteComplete => run(|handler, conn| handler.on_write_complete(conn, &mut ())),
         Event::Shutdown => run(|handler, conn| handler.on_shutdown(conn, &mut ())),
         Event::PeerEnded => call::run_on_notify(cx, key, Box::new(Notice::PeerEnded)),
-        Event::NewTransport => handshake::take_early_input(cx, key),
+        Event::NewTransport => handshake::change_transport(cx, key),
         Event::HandOver => hand_over::run(cx, key),
         Event::Input => receive::deliver_stored(cx, key),
         Event::Eof => receive::deliver_eof(cx, key),

@@ -1,16 +1,16 @@
 //! The first half of the flush: one write for each connection that has output.
 
-use std::iter;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::{io, iter};
 
-use handbell_core::driver::{self, Io};
+use handbell_core::driver::{self, Io, Key};
 
 use super::{Entry, Reactor};
-use crate::buffer::{Output, Pool};
+use crate::buffer::{FileRange, Output, Pool};
 use crate::stats::Counters;
 
-/// The most of a file that one connection is sent in one turn.
-const FILE_CHUNK: usize = 1 << 20;
+/// The most that one connection is sent in one turn from a file, or under a throttle.
+pub(super) const MOST_PER_TURN: usize = 1 << 20;
 
 #[inline(always)]
 pub(super) fn write_all(reactor: &mut Reactor, io: &mut Io) {
@@ -49,7 +49,7 @@ enum Write<'a> {
 
 #[inline(always)]
 fn next_write<'a>(entry: &'a Entry, arena: &'a [u8]) -> Write<'a> {
-    match entry.state.output().filter(|_| entry.state.can_write()) {
+    match entry.state.output().filter(|_| entry.state.can_write_freely()) {
         None => Write::Nothing,
         Some(output) if entry.transport.is_plain() => match output.as_one_slice(arena) {
             Some(bytes) => Write::One(bytes),
@@ -83,6 +83,44 @@ fn write_together(reactor: &mut Reactor, io: &mut Io) {
         counters.sent.add(entry.state.written(offered, outcome, outputs) as u64);
         finish(entry, io, arena, outputs, counters);
     }
+}
+
+/// Makes one write of up to `most` bytes for a connection that has some, and returns their number.
+pub(super) fn write_at_most(reactor: &mut Reactor, io: &mut Io, key: Key, most: usize) -> usize {
+    let Reactor { table, arena, outputs, scratch, counters, .. } = reactor;
+    let entry = &mut table.entries[key];
+    let (batch, sockets) = io.batch();
+    let socket = sockets[entry.socket.expect("it is connected")].as_fd();
+    let output = entry.state.output().expect("it has output");
+    let (offered, outcome) = match (output.wire(), output.file()) {
+        ([], Some(file)) => send_file(socket, file, most),
+        ([], None) => {
+            let (mut sends, mut left) = (batch.sends(), most);
+            let slices = output.slices(arena).map_while(|slice| {
+                let part = &slice[..slice.len().min(left)];
+                left -= part.len();
+                (!part.is_empty()).then_some(part)
+            });
+            let offered = sends.push(socket, slices);
+            sends.submit(&mut scratch.outcomes);
+            (offered, scratch.outcomes.pop().expect("one send was made"))
+        }
+        (wire, _) => (wire.len().min(most), driver::send(socket, &wire[..wire.len().min(most)])),
+    };
+    let written = entry.state.written(offered, outcome, outputs);
+    counters.sent.add(written as u64);
+    finish(entry, io, arena, outputs, counters);
+    written
+}
+
+/// Offers the kernel up to `most` bytes of a file. Returns how many that was, and the outcome.
+fn send_file(socket: BorrowedFd<'_>, file: &FileRange, most: usize) -> (usize, io::Result<usize>) {
+    let len = file.next_len(most);
+    (
+        len,
+        driver::send_file(socket, &file.file, file.range.start, len)
+            .and_then(|sent| file.check(sent)),
+    )
 }
 
 /// Has the transport make wire bytes, and end its stream if the output is complete.
@@ -138,12 +176,9 @@ fn finish_with_backlog(
     let state = &mut entry.state;
     if let Some(file) = state.output().and_then(Output::file)
         && let Some(socket) =
-            entry.socket.filter(|_| entry.transport.is_plain() && state.can_write())
+            entry.socket.filter(|_| entry.transport.is_plain() && state.can_write_freely())
     {
-        let len = file.next_len(FILE_CHUNK);
-        let sent =
-            driver::send_file(io.sockets()[socket].as_fd(), &file.file, file.range.start, len);
-        let sent = sent.and_then(|sent| file.check(sent));
+        let (len, sent) = send_file(io.sockets()[socket].as_fd(), file, MOST_PER_TURN);
         counters.sent.add(state.written(len, sent, outputs) as u64);
     }
     let before = state.backlog();

@@ -1,22 +1,16 @@
-//! Takes connections from a listening socket, and gives each to a loop.
+//! Takes connections from a listening socket, for as long as the server has room for them.
 
-use std::io::{self, Read};
-use std::net::Shutdown;
-use std::os::fd::AsFd;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use handbell_core::driver::{self, LogLimit, explain};
 use handbell_core::{Channel, ChannelId, Context, Interest, Trigger};
-use socket2::Socket;
 
-use super::bind::ServiceId;
 use super::listener::{AcceptedBy, Listener};
-use super::{Assignment, Incoming, TcpServer};
-use crate::reactor::{self, Detached, Group, Membership};
-use crate::stats::Counters;
-use crate::transport::CodecFactory;
-use crate::{Address, CloseKind, CloseReason, Handler, Limits, Payload};
+use super::service::{Refusal, Service};
+use crate::reactor::{Group, Membership};
+use crate::{Address, Payload};
 
 /// The most connections that one socket yields in one turn.
 const BATCH: usize = 64;
@@ -43,38 +37,9 @@ pub enum WhenFull {
     Wait,
 }
 
-pub(super) type Factory = dyn Fn(&Incoming) -> Box<dyn Handler> + Send + Sync;
-
-/// What all the sockets of one `listen` call have in common.
-pub(super) struct Service {
-    pub id: ServiceId,
-    pub server: TcpServer,
-    pub factory: Box<Factory>,
-    pub codec: Option<CodecFactory>,
-    pub limits: Arc<Limits>,
-    pub max_connections: usize,
-    pub when_full: WhenFull,
-    pub assignment: Assignment,
-}
-
-impl Service {
-    /// The index of the loop for `peer`. `turn` counts the connections that have been assigned.
-    pub fn choose_loop(
-        &self,
-        cx: &mut Context,
-        peer: &Address,
-        group: &Group,
-        turn: usize,
-    ) -> usize {
-        driver::contain(cx, "an assignment", |_| self.assignment.choose(peer, group, turn))
-            .unwrap_or(0)
-    }
-}
-
 struct Accepting {
     service: Arc<Service>,
     group: Arc<Group>,
-    turn: usize,
     warnings: LogLimit,
 }
 
@@ -91,7 +56,7 @@ pub(super) fn start(
         Trigger::Level
     };
     let listeners = service.server.0.listeners.clone();
-    let mut accepting = Accepting { service, group, turn: 0, warnings: LogLimit::default() };
+    let mut accepting = Accepting { service, group, warnings: LogLimit::default() };
     let channel = Channel::new(listener)
         .trigger(trigger)
         .register(cx, move |listener, event, cx| accepting.run(cx, listener, event.channel()))
@@ -135,20 +100,22 @@ impl Accepting {
     fn accept_up_to(&mut self, most: usize, cx: &mut Context, listener: &Listener) -> Stop {
         for _ in 0..most {
             let mut membership = None;
-            if self.service.when_full == WhenFull::Wait {
+            if self.service.rules.when_full == WhenFull::Wait {
                 membership = self.admit().or_else(|| self.admit_or_await_vacancy());
                 if membership.is_none() {
                     return Stop::Full;
                 }
             }
             match driver::accept(&listener.socket) {
-                Ok((socket, peer)) => match membership.or_else(|| self.admit()) {
-                    Some(membership) => {
-                        let peer = Address::from_kernel(&peer);
-                        self.assign(cx, socket, peer, membership, listener.accepted_by);
+                Ok((socket, peer)) => {
+                    let peer = Address::from_kernel(&peer);
+                    if let Some(membership) = membership.or_else(|| self.admit()) {
+                        self.service.accept(cx, (socket, peer), membership, listener.accepted_by);
+                    } else {
+                        let why = format_args!("{} are open", self.service.rules.max_connections);
+                        self.service.refuse(cx, Some(&socket), &peer, Refusal::Full, &why);
                     }
-                    None => self.refuse(cx, &socket),
-                },
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(error) if driver::is_failed_connection(&error) => {}
                 Err(error) => return Stop::Failed(error),
@@ -158,56 +125,13 @@ impl Accepting {
     }
 
     fn admit(&self) -> Option<Membership> {
-        self.group.admit(self.service.max_connections, self.service.id.0)
+        self.group.admit(self.service.rules.max_connections, self.service.id.0)
     }
 
     /// Asks to be resumed, and then looks again, since a connection may have gone in between.
     fn admit_or_await_vacancy(&self) -> Option<Membership> {
         self.service.server.0.listeners.await_vacancy();
         self.admit()
-    }
-
-    fn refuse(&mut self, cx: &Context, mut socket: &Socket) {
-        driver::published::<Counters>(&cx.handle()).refused.add(1);
-        if self.warnings.allows(cx.now()) {
-            log::warn!("refusing connections: {} are open", self.service.max_connections);
-        }
-        if let (WhenFull::Refuse(message), None) = (&self.service.when_full, &self.service.codec) {
-            let _ = driver::send(socket.as_fd(), message);
-        }
-        // Closing with input unread would reset, and the peer might lose the message.
-        let _ = socket.shutdown(Shutdown::Write);
-        let _ = socket.read(&mut [0; 16 << 10]);
-    }
-
-    fn assign(
-        &mut self,
-        cx: &mut Context,
-        socket: Socket,
-        peer: Address,
-        mut membership: Membership,
-        accepted_by: AcceptedBy,
-    ) {
-        let index = match accepted_by {
-            AcceptedBy::Loop(index) => index,
-            _ => self.service.choose_loop(cx, &peer, &self.group, self.turn),
-        };
-        self.turn = self.turn.wrapping_add(1);
-        membership.assign(Some(index));
-
-        let service = self.service.clone();
-        // If that loop has quit, the socket is closed, and the server is about to stop.
-        let _ = self.group.event_loop(index).run_in_loop(cx, move |cx| {
-            let limits = service.limits.clone();
-            let detached = Detached::accepted(socket, peer, limits, Some(membership), cx.now());
-            let incoming = Incoming::new(&detached, &service.server);
-            match driver::contain(cx, "a handler factory", |_| (service.factory)(&incoming)) {
-                Some(handler) => {
-                    _ = reactor::attach(cx, detached, Some(handler), service.codec.as_ref())
-                }
-                None => detached.abort(&CloseReason::new(CloseKind::Panicked)),
-            }
-        });
     }
 }
 

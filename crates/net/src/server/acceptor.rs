@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use socket2::Socket;
 
 use crate::transport::CodecFactory;
-use crate::{Address, Endpoint};
+use crate::{Address, Endpoint, ProxyProtocol};
 
 /// Where and how a server listens. Anything that makes an [`Endpoint`] makes one with the defaults.
 ///
@@ -24,6 +24,7 @@ pub struct Acceptor {
     pub(super) reuse_port: bool,
     /// `None` if the user has not chosen, so that the server's other addresses decide.
     pub(super) only_v6: Option<bool>,
+    pub(super) proxy_protocol: Option<ProxyProtocol>,
     pub(crate) codec: Option<CodecFactory>,
 }
 
@@ -50,7 +51,14 @@ impl Acceptor {
 
     fn with(source: Source) -> Self {
         // The kernel reduces a backlog that is too large to its own maximum.
-        Self { source, backlog: i32::MAX, reuse_port: false, only_v6: None, codec: None }
+        Self {
+            source,
+            backlog: i32::MAX,
+            reuse_port: false,
+            only_v6: None,
+            proxy_protocol: None,
+            codec: None,
+        }
     }
 
     /// How many connections may wait to be accepted. The default is the system's maximum,
@@ -90,6 +98,7 @@ impl fmt::Debug for Acceptor {
             .field("source", &self.source)
             .field("reuse_port", &self.reuse_port)
             .field("only_v6", &self.only_v6)
+            .field("proxy_protocol", &self.proxy_protocol)
             .field("tls", &self.codec.is_some())
             .finish_non_exhaustive()
     }

@@ -47,7 +47,7 @@ impl Assignment {
         Self(Some(Arc::new(choose)))
     }
 
-    /// `turn` counts the connections that this acceptor has assigned.
+    /// `turn` counts the connections that have been assigned.
     pub(super) fn choose(&self, peer: &Address, group: &Group, turn: usize) -> usize {
         let loads = group.loads();
         let loops = loads.len();

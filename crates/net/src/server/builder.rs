@@ -5,10 +5,10 @@ use std::{fmt, io};
 
 use handbell_core::{Context, EventLoop, LoopHandle, LoopState};
 
-use super::accepting::Factory;
 use super::restart::Restart;
-use super::{Acceptor, Assignment, Incoming, TcpServer, WhenFull};
-use crate::{EventLoopThreadPool, Handler, Limits, Payload};
+use super::service::{Factory, Filter};
+use super::{Acceptor, Assignment, Incoming, PeerLimits, TcpServer, WhenFull};
+use crate::{Address, EventLoopThreadPool, Handler, Limits, Payload};
 
 #[derive(Debug)]
 pub(super) enum Loops {
@@ -47,6 +47,8 @@ pub struct ServerBuilder {
     pub(super) max_connections: usize,
     pub(super) when_full: WhenFull,
     pub(super) assignment: Assignment,
+    pub(super) filter: Option<Box<Filter>>,
+    pub(super) peer_limits: PeerLimits,
     pub(super) signal_deadline: Option<Duration>,
     pub(super) on_started: Vec<OnStarted>,
     pub(super) on_stopped: Vec<Callback>,
@@ -64,6 +66,8 @@ impl TcpServer {
             max_connections: usize::MAX,
             when_full: WhenFull::Refuse(Payload::default()),
             assignment: Assignment::default(),
+            filter: None,
+            peer_limits: PeerLimits::default(),
             signal_deadline: None,
             on_started: Vec::new(),
             on_stopped: Vec::new(),
@@ -135,6 +139,19 @@ impl ServerBuilder {
     /// process's descriptors limit them.
     pub fn max_connections(self, max_connections: usize, when_full: WhenFull) -> Self {
         Self { max_connections, when_full, ..self }
+    }
+
+    /// Asks `filter` whether to admit each peer, before it has a handler or a TLS handshake. One
+    /// that is refused is closed, and counts in [`Stats::refused`](crate::Stats::refused). `filter`
+    /// runs on the accepting loop, so it must be quick. If it panics, the peer is refused.
+    pub fn admit(self, filter: impl Fn(&Address) -> bool + Send + Sync + 'static) -> Self {
+        Self { filter: Some(Box::new(filter)), ..self }
+    }
+
+    /// Limits the connections and the rates of each peer, across all loops. A connection past the
+    /// limit is refused, with any message from [`WhenFull::Refuse`].
+    pub fn peer_limits(self, peer_limits: PeerLimits) -> Self {
+        Self { peer_limits, ..self }
     }
 
     /// Calls [`TcpServer::shutdown`] on `SIGINT` or `SIGTERM`. A second signal ends the process

@@ -1,7 +1,7 @@
 //! `Incoming`: what a handler factory is told.
 
 use crate::reactor::Detached;
-use crate::{Address, TcpServer};
+use crate::{Address, ProxyHeader, TcpServer};
 
 /// A connection that is about to get its handler.
 ///
@@ -20,18 +20,25 @@ use crate::{Address, TcpServer};
 #[derive(Debug)]
 pub struct Incoming<'a> {
     peer: &'a Address,
+    proxy_header: Option<&'a ProxyHeader>,
     server: &'a TcpServer,
 }
 
 impl<'a> Incoming<'a> {
     pub(super) fn new(connection: &'a Detached, server: &'a TcpServer) -> Self {
-        Self { peer: connection.peer(), server }
+        Self { peer: connection.peer(), proxy_header: connection.proxy_header(), server }
     }
 
-    /// Who is connecting.
+    /// Who is connecting. Behind a PROXY header, this is the client that the header names.
     #[must_use]
     pub fn peer_addr(&self) -> &Address {
         self.peer
+    }
+
+    /// See [`TcpConnection::proxy_header`](crate::TcpConnection::proxy_header).
+    #[must_use]
+    pub fn proxy_header(&self) -> Option<&ProxyHeader> {
+        self.proxy_header
     }
 
     /// The server that accepted it.

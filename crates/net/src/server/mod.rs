@@ -1,5 +1,6 @@
 //! Servers. `builder` and `acceptor` describe one, and `start` starts it. `bind` makes its listening
-//! sockets, and `accepting` takes connections from them. `handle` is the running server, `shutdown`
+//! sockets, and `accepting` takes connections from them. `service` admits each one, within
+//! the limits of `peers`, and gives it a loop and a handler. `handle` is the running server, `shutdown`
 //! stops it, and `restart` gives it to another process.
 
 mod accepting;
@@ -11,8 +12,11 @@ mod handle;
 mod incoming;
 mod listener;
 mod listeners;
+mod peers;
+mod proxy_protocol;
 #[cfg_attr(not(feature = "restart"), path = "no_restart.rs")]
 mod restart;
+mod service;
 mod shutdown;
 mod start;
 
@@ -22,5 +26,7 @@ pub use assignment::Assignment;
 pub use builder::ServerBuilder;
 pub use handle::TcpServer;
 pub use incoming::Incoming;
+pub use peers::PeerLimits;
+pub use proxy_protocol::ProxyProtocol;
 #[cfg(feature = "restart")]
 pub use restart::Restart;

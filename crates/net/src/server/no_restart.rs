@@ -6,9 +6,9 @@ use std::sync::Arc;
 use handbell_core::Context;
 
 use super::TcpServer;
-use super::accepting::Service;
 use super::bind::{Bound, Offered};
 use super::listener::Listener;
+use super::service::Service;
 use crate::Endpoint;
 use crate::reactor::Group;
 

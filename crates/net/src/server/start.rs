@@ -9,13 +9,15 @@ use std::{io, process};
 use handbell_core::driver::{self, DropGuard};
 use handbell_core::{ChannelId, Context, Signal};
 
-use super::accepting::{self, Service};
+use super::accepting;
 use super::bind::{Bound, ServiceId};
 use super::builder::{Callback, Loops};
 use super::handle::RunningServer;
 use super::listener::{AcceptedBy, Listener};
 use super::listeners::Listeners;
+use super::peers::PeerTable;
 use super::restart::Startup;
+use super::service::{ServerRules, Service};
 use super::shutdown::Supervisor;
 use super::{ServerBuilder, TcpServer};
 use crate::reactor::Group;
@@ -47,7 +49,7 @@ impl ServerBuilder {
         let only_v6 = self.acceptors.iter().any(|(acceptor, _)| acceptor.is_numeric_ipv4());
         let (mut sockets, mut settings) = (Vec::new(), Vec::new());
         for (mut acceptor, factory) in self.acceptors {
-            settings.push((factory, acceptor.codec.take()));
+            settings.push((factory, acceptor.codec.take(), acceptor.proxy_protocol.take()));
             let bound = Bound::new(acceptor, only_v6, &mut offered);
             sockets.push(bound.inspect_err(|error| startup.refuse(error))?);
         }
@@ -56,17 +58,24 @@ impl ServerBuilder {
         let at_end = AtEnd::default();
         let (server, group) =
             new_server(cx, pool, addresses(&sockets), self.buffer_budget, &at_end);
-        let limits = Arc::new(self.limits);
-        let services = (0..).zip(settings).map(|(id, (factory, codec))| {
+        let rules = Arc::new(ServerRules {
+            limits: Arc::new(self.limits),
+            max_connections: self.max_connections,
+            when_full: self.when_full,
+            assignment: self.assignment,
+            filter: self.filter,
+            peers: PeerTable::new(self.peer_limits, cx.handle()),
+            warnings: Default::default(),
+        });
+        let services = (0..).zip(settings).map(|(id, (factory, codec, proxy_protocol))| {
             Arc::new(Service {
                 id: ServiceId(id),
                 server: server.clone(),
                 factory: factory(server.loops()),
                 codec,
-                limits: limits.clone(),
-                max_connections: self.max_connections,
-                when_full: self.when_full.clone(),
-                assignment: self.assignment.clone(),
+                proxy_protocol,
+                rules: rules.clone(),
+                assigned: 0.into(),
             })
         });
         let mut services: Vec<_> = services.zip(sockets).collect();

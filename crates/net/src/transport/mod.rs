@@ -4,6 +4,7 @@
 //! The rest of the crate is the same whichever codecs are built in.
 
 mod encode;
+mod proxy;
 
 use std::any::Any;
 use std::io;
@@ -12,27 +13,44 @@ use std::time::Duration;
 
 use crate::CloseReason;
 use crate::buffer::{Fifo, Output};
+pub(crate) use proxy::ProxyReader;
+pub use proxy::{ProxyHeader, ProxyVersion};
 
 /// Turns wire bytes into plain bytes and back. It begins with a handshake, during which the
-/// connection has no callbacks, and may have no handler either.
+/// connection has no callbacks. The defaults suit a preamble, which is only a handshake that the
+/// peer sends, and is read before there is a handler.
 pub(crate) trait Codec: Any + Send {
     /// Takes all of `wire`, and appends what it decodes to `plain`.
     fn decode(&mut self, wire: &[u8], plain: &mut Fifo) -> io::Result<()>;
-    /// Takes all of `plain`. This is called only after the handshake.
-    fn encode(&mut self, plain: &[u8]) -> io::Result<()>;
-    /// Ends the stream properly. Nothing is encoded after this.
-    fn finish(&mut self);
-    /// Whether it has wire bytes to give, of its own or from `encode`.
-    fn has_output(&self) -> bool;
-    /// Moves those bytes to `wire`.
-    fn drain(&mut self, wire: &mut Fifo);
+
     fn is_handshaking(&self) -> bool;
-    /// Whether the peer has ended its stream properly.
-    fn peer_has_finished(&self) -> bool;
+
     /// The memory that it holds for input, beyond what it would keep when idle.
     fn memory(&self) -> usize;
+
     /// The reason to give when one of its calls has failed.
     fn failure(&self, error: io::Error) -> CloseReason;
+
+    /// Takes all of `plain`. This is called only after the handshake.
+    fn encode(&mut self, _plain: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Ends the stream properly. Nothing is encoded after this.
+    fn finish(&mut self) {}
+
+    /// Whether it has wire bytes to give, of its own or from `encode`.
+    fn has_output(&self) -> bool {
+        false
+    }
+
+    /// Moves those bytes to `wire`.
+    fn drain(&mut self, _wire: &mut Fifo) {}
+
+    /// Whether the peer has ended its stream properly.
+    fn peer_has_finished(&self) -> bool {
+        false
+    }
 }
 
 /// Makes the codec for each connection of an acceptor or a connector.
@@ -76,6 +94,11 @@ impl Transport {
 
     pub fn codec(&self) -> Option<&dyn Codec> {
         self.0.as_ref().map(|encoded| &*encoded.codec)
+    }
+
+    /// Takes the codec away, which makes the transport plain.
+    pub fn take_codec(&mut self) -> Option<Box<dyn Codec>> {
+        self.0.take().map(|encoded| encoded.codec)
     }
 
     /// Appends the plain bytes in `wire` to `plain`.

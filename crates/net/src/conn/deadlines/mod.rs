@@ -32,6 +32,9 @@ pub(super) enum OwnDeadline {
     Trim,
     /// Read again after a pause for the budget.
     BudgetRetry,
+    /// Read, or write, again after a wait for a throttle.
+    ReadRate,
+    WriteRate,
     /// Tell the handler of a shutdown, even if input is still waiting.
     ShutdownNotice,
     /// End the connection, because the shutdown can wait no longer.
@@ -41,7 +44,7 @@ pub(super) enum OwnDeadline {
 #[derive(Default)]
 struct Slots {
     peer: [Option<Wait>; 3],
-    own: [Option<Instant>; 4],
+    own: [Option<Instant>; 6],
     drain: Option<Drain>,
     keyed: KeyedTimers,
     /// What the kernel held when the idle deadline, and the protocol's, were last judged.

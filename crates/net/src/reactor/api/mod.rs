@@ -15,7 +15,7 @@ use handbell_core::driver::{self, Io, Key, LoopId};
 
 use super::{Entry, Membership, PRESENT, Reactor, call, mark_dirty, memory};
 use crate::conn::{Connection, Pause};
-use crate::{Address, CloseKind, CloseReason, ConnHandle, Hold, Limits};
+use crate::{Address, CloseKind, CloseReason, ConnHandle, Hold, Limits, ProxyHeader};
 
 /// A connection, lent to a callback on its loop. It may run over TCP or a Unix socket, with or
 /// without TLS.
@@ -69,7 +69,7 @@ pub struct TcpConnection<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ConnId {
     owner: LoopId,
-    key: Key,
+    pub(super) key: Key,
 }
 
 impl ConnId {
@@ -136,9 +136,17 @@ impl TcpConnection<'_> {
     }
 
     /// The other end. While dialling, this is the address being tried, if one is known yet.
+    /// Behind a PROXY header, it is the client that the header names.
     #[must_use]
     pub fn peer_addr(&self) -> &Address {
         &self.entry().peer
+    }
+
+    /// The PROXY header that the connection began with, if its acceptor
+    /// [requires one](crate::Acceptor::proxy_protocol).
+    #[must_use]
+    pub fn proxy_header(&self) -> Option<&ProxyHeader> {
+        self.entry().extra.as_ref()?.carried.as_ref()?.proxy_header.as_ref()
     }
 
     /// Whether it is established, and neither closing nor closed.

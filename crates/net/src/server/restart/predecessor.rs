@@ -14,7 +14,7 @@ use super::parked::ParkedLoops;
 use super::{SaveState, convert};
 use crate::reactor::Group;
 use crate::server::listener::{AcceptedBy, Listener};
-use crate::{ConnId, Endpoint, Limits, TcpConnection, TcpServer};
+use crate::{ConnId, Endpoint, Limits, ProxyHeader, TcpConnection, TcpServer};
 
 /// How long the posts that are under way get to finish.
 const TIME_FOR_POSTS: Duration = Duration::from_millis(50);
@@ -169,10 +169,11 @@ impl ConnectionWriter {
         let usual_limits = self.wanted[usize::from(service)].as_ref()?;
         let snapshot = conn.snapshot(self.bytes_left.min(MAX_BODY / 2))?;
         self.bytes_left -= snapshot.input.len() + snapshot.output.len();
+        let header = conn.proxy_header();
         Some(SavedConnection {
             service,
-            peer: convert::save_address(conn.peer_addr()),
-            proxy_header: None,
+            peer: convert::save_address(header.map_or(conn.peer_addr(), ProxyHeader::socket_peer)),
+            proxy_header: header.map(|header| header.as_bytes().to_vec().into()),
             limits: (snapshot.limits != *usual_limits)
                 .then(|| convert::save_limits(&snapshot.limits)),
             input: snapshot.input.into(),

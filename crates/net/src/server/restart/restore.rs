@@ -15,9 +15,10 @@ use super::format::{LateChange, SavedConnection, invalid};
 use super::parked::Pending;
 use crate::reactor::{self, Detached, Group};
 use crate::server::Incoming;
-use crate::server::accepting::Service;
 use crate::server::bind::ServiceId;
-use crate::{Handler, Payload};
+use crate::server::peers::Arrival;
+use crate::server::service::Service;
+use crate::{Handler, Payload, ProxyHeader};
 
 /// A connection that has arrived, on its way to its loop.
 struct Arrived {
@@ -68,15 +69,21 @@ impl Restoring {
             let (_, service) =
                 heir.ok_or_else(|| invalid("a connection came that was not asked for"))?;
             let peer = convert::restore_address(&saved.peer)?;
-            let index = service.choose_loop(cx, &peer, &self.group, self.count as usize);
-            // These clients were let in already, so the connection limit does not turn them away.
-            let mut membership =
-                self.group.admit(usize::MAX, service.id.0).expect("there is no limit");
-            membership.assign(Some(index));
+            // These clients were let in already, so no limit or filter turns them away.
+            let membership = self.group.admit(usize::MAX, service.id.0);
             let own_limits = saved.limits.as_ref().map(|it| Arc::new(convert::restore_limits(it)));
-            let limits = own_limits.unwrap_or_else(|| service.limits.clone());
-            let detached =
-                Detached::accepted(socket.into(), peer, limits, Some(membership), cx.now());
+            let limits = own_limits.unwrap_or_else(|| service.rules.limits.clone());
+            let mut detached =
+                Detached::accepted(socket.into(), peer, limits, membership, cx.now());
+            if let Some(bytes) = &saved.proxy_header {
+                let header = ProxyHeader::parse(bytes, detached.peer(), usize::MAX)?;
+                detached.set_proxy_header(
+                    header.ok_or_else(|| invalid("a PROXY header is cut short"))?,
+                );
+            }
+            service.count_peer(&mut detached, Arrival::Restored);
+            let index = service.choose_loop(cx, detached.peer(), &self.group);
+            detached.assign(index);
             shares[index].push(Arrived {
                 number: self.count,
                 service: service.clone(),

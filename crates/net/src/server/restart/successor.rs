@@ -17,9 +17,9 @@ use super::predecessor::{OwnService, Predecessor};
 use super::restore::Restoring;
 use super::{Restart, control, convert};
 use crate::reactor::Group;
-use crate::server::accepting::Service;
 use crate::server::bind::{Bound, Offered, ServiceId};
 use crate::server::listener::{AcceptedBy, Listener, SocketFile};
+use crate::server::service::Service;
 use crate::{Address, Endpoint, TcpServer};
 
 /// A restart's part in the start of a server. It does nothing for a server that has no `Restart`.
@@ -102,7 +102,7 @@ impl Startup {
             let listeners = sockets.iter().map(Arc::downgrade).collect();
             restartable.services.push(OwnService {
                 endpoint,
-                limits: service.limits.clone(),
+                limits: service.rules.limits.clone(),
                 listeners,
             });
         }

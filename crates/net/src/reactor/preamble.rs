@@ -1,0 +1,39 @@
+//! Reads what a peer sends ahead of its stream, such as a PROXY header. That happens before the
+//! connection has a handler or its final loop, since the preamble may decide both.
+
+use handbell_core::Context;
+use handbell_core::driver::Key;
+
+use super::{ConnId, Detached, attach, entry};
+use crate::transport::{Codec, CodecFactory};
+use crate::{Address, CloseReason};
+
+/// Gets the connection and the codec that has read its preamble, or else why there was none.
+pub(super) type AfterPreamble =
+    Box<dyn FnOnce(&mut Context, Result<(Detached, Box<dyn Codec>), (&Address, &CloseReason)>)>;
+
+/// Puts a connection on this loop until `codec` has finished its handshake. Then the connection
+/// leaves the loop again, with the bytes behind the preamble as its unread input, and `then` gets it.
+pub(crate) fn read_preamble(
+    cx: &mut Context,
+    detached: Detached,
+    codec: &CodecFactory,
+    then: impl FnOnce(&mut Context, Result<(Detached, Box<dyn Codec>), (&Address, &CloseReason)>)
+    + 'static,
+) {
+    let ConnId { key, .. } = attach::attach(cx, detached, None, Some(codec));
+    entry(cx, key).extra().after_preamble = Some(Box::new(then));
+}
+
+/// Takes the connection off the loop, if it has been reading a preamble. Returns whether it has.
+pub(super) fn finish(cx: &mut Context, key: Key) -> bool {
+    let entry = entry(cx, key);
+    let Some(then) = entry.extra.as_mut().and_then(|extra| extra.after_preamble.take()) else {
+        return false;
+    };
+    entry.state.end_preamble();
+    let codec = entry.transport.take_codec().expect("it has read the preamble");
+    let detached = attach::detach(cx, key, &cx.handle());
+    then(cx, Ok((detached, codec)));
+    true
+}
