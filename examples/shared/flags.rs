@@ -44,6 +44,10 @@ pub struct ServerFlags {
     /// Keep polling this long after each event (1000 if not given), trading a core for latency
     #[arg(long, value_name = "MICROSECONDS", allow_negative_numbers = true, num_args = 0..=1, default_missing_value = "1000")]
     pub busy_poll: Option<u32>,
+    /// Take over from the server that has this Unix socket, and let the next take over through it.
+    /// SIGUSR2 starts the next
+    #[arg(long, value_name = "PATH")]
+    pub restart_socket: Option<PathBuf>,
 }
 
 /// The flags of the servers that offer TLS.

@@ -1,6 +1,7 @@
 //! What the examples share, so that each reads as its handler and little else.
 
 mod flags;
+mod restart;
 mod server;
 
 use std::io;
@@ -9,6 +10,9 @@ use std::process::ExitCode;
 pub use flags::{Framing, MAX_FRAME, MAX_LINE, ServerFlags, TlsFlags, endpoint};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use server::Server;
+
+/// Warnings, and the outcome of a restart.
+const DEFAULT_LOG: &str = "warn,handbell_net::server::restart=info";
 
 /// Parses the flags, prepares the process, and reports any error in one line.
 pub fn main<F: clap::Parser>(run: fn(F) -> io::Result<()>) -> ExitCode {
@@ -23,7 +27,7 @@ pub fn main<F: clap::Parser>(run: fn(F) -> io::Result<()>) -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    env_logger::init_from_env(env_logger::Env::new().default_filter_or("warn"));
+    env_logger::init_from_env(env_logger::Env::new().default_filter_or(DEFAULT_LOG));
     let files = Resource::RLIMIT_NOFILE;
     if let Err(error) = getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)) {
         log::warn!("cannot raise the limit on descriptors: {error}");

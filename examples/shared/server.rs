@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use handbell::prelude::*;
 use handbell::tls::ServerTls;
-use handbell::{Acceptor, LoopHandle, ServerBuilder, Signal, WhenFull};
+use handbell::{Acceptor, LoopHandle, Restart, ServerBuilder, Signal, WhenFull};
 use listenfd::ListenFd;
 
+use crate::restart::Launcher;
 use crate::{ServerFlags, TlsFlags};
 
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(10);
@@ -27,6 +28,7 @@ pub struct Server {
     limits: Limits,
     refusal: Payload,
     tls: Option<ServerTls>,
+    restart: Option<Restart>,
 }
 
 impl Server {
@@ -47,6 +49,7 @@ impl Server {
         )?;
         let builder = TcpServer::builder().pool(&pool);
         Ok(Self {
+            restart: flags.restart_socket.as_ref().map(Restart::new),
             flags,
             acceptors,
             event_loop,
@@ -107,7 +110,16 @@ impl Server {
         Self { refusal: message.into(), ..self }
     }
 
-    /// Listens, says so, and serves until SIGINT or SIGTERM.
+    /// Sets how the server's own state moves in a restart. See [`Restart::state`].
+    pub fn restart_state(
+        self,
+        save: impl Fn(&mut Context) -> Vec<u8> + Send + Sync + 'static,
+        restore: impl FnOnce(&[u8], &mut Context) -> io::Result<()> + 'static,
+    ) -> Self {
+        Self { restart: self.restart.map(|restart| restart.state(save, restore)), ..self }
+    }
+
+    /// Listens, says so, and serves until SIGINT, SIGTERM or a restart.
     pub fn run<H: Handler + 'static>(
         mut self,
         factory: impl Fn() -> H + Send + Sync + 'static,
@@ -126,10 +138,21 @@ impl Server {
                 (self.tls.iter().fold(acceptor, Acceptor::tls), factory.clone());
             builder = builder.listen(acceptor, move |_| factory());
         }
-        for address in builder.start(self.event_loop.context())?.local_addrs() {
+        let launcher = Launcher::new(self.event_loop.context(), self.restart.is_some())?;
+        if let Some(restart) = self.restart {
+            builder = builder.restart(restart.shutdown_deadline(SHUTDOWN_DEADLINE));
+        }
+        let addresses = builder.start(self.event_loop.context())?.local_addrs().to_vec();
+        if self.flags.listen.is_empty() {
+            launcher.borrow_mut().pass_listeners(&addresses);
+        }
+        launcher.borrow().announce_ready();
+        for address in addresses {
             writeln!(io::stdout(), "listening on {address}")?;
         }
-        self.event_loop.run()
+        self.event_loop.run()?;
+        launcher.borrow_mut().wait_for_successor();
+        Ok(())
     }
 }
 
