@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use handbell::prelude::*;
-use handbell::{Connector, Endpoint};
+use handbell::{Connector, Endpoint, ProxyVersion};
 use shared::{Server, ServerFlags};
 
 /// One side of a proxied connection. The two sides share a loop.
@@ -14,6 +14,8 @@ use shared::{Server, ServerFlags};
 struct Relay {
     /// Only the client's side has this.
     upstream: Option<Connector>,
+    /// Whether to tell the upstream who the client is.
+    sends_header: bool,
     other: Option<ConnId>,
     /// Whether this side is closing, so that no more input can come than the kernel has already.
     is_closing: bool,
@@ -33,7 +35,14 @@ impl Relay {
 
 impl Handler for Relay {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        if let Some(upstream) = &self.upstream {
+        if let Some(mut upstream) = self.upstream.clone() {
+            if self.sends_header {
+                // Behind a balancer, what the client dialled is in the header that came with it.
+                let passed_on =
+                    conn.proxy_header().and_then(|header| header.destination().cloned());
+                let destination = passed_on.map_or_else(|| conn.local_addr(), Ok)?;
+                upstream = upstream.proxy_header(ProxyVersion::V1, conn.peer_addr(), &destination);
+            }
             let relay = Self { other: Some(conn.id()), ..Self::default() };
             self.other = Some(conn.connect(upstream, relay));
         }
@@ -111,6 +120,9 @@ struct Flags {
     /// The server to forward to: HOST:PORT or unix:PATH
     #[arg(long, value_name = "ADDR", value_parser = shared::endpoint)]
     upstream: Endpoint,
+    /// Begin each upstream connection with a PROXY header, of version 1
+    #[arg(long)]
+    send_proxy: bool,
     #[command(flatten)]
     server: ServerFlags,
 }
@@ -119,9 +131,11 @@ fn main() -> ExitCode {
     shared::main(|flags: Flags| {
         // Each side is paused for the other's output. A pause for its own could deadlock.
         let limits = Limits::new().pause_at_high_water(false);
-        let upstream = Connector::new(flags.upstream);
-        Server::new(flags.server, "127.0.0.1:2009")?
-            .limits(limits)
-            .run(move || Relay { upstream: Some(upstream.clone()), ..Relay::default() })
+        let (upstream, sends_header) = (Connector::new(flags.upstream), flags.send_proxy);
+        Server::new(flags.server, "127.0.0.1:2009")?.limits(limits).run(move || Relay {
+            upstream: Some(upstream.clone()),
+            sends_header,
+            ..Relay::default()
+        })
     })
 }

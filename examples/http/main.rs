@@ -32,12 +32,16 @@ impl Site {
                     .header("Content-Type", "application/json")
                     .body(r#"{"message":"Hello, World!"}"#);
             }
+            ("/peer", _) if reads => {
+                let peer = reply.connection().peer_addr().to_string();
+                reply.text(peer);
+            }
             ("/metrics", _) if reads => {
                 reply
                     .header("Content-Type", metrics::CONTENT_TYPE)
                     .payload(metrics::render(&self.loops));
             }
-            ("/plaintext" | "/json" | "/metrics", _) => {
+            ("/plaintext" | "/json" | "/peer" | "/metrics", _) => {
                 reply.header("Allow", "GET, HEAD").error(Status::METHOD_NOT_ALLOWED);
             }
             (path, Some(files)) if reads && files::is_mounted(path) => files.serve(request, reply),
@@ -51,7 +55,7 @@ fn echo(request: &Request, reply: Reply) {
     reply.header("Content-Type", "application/octet-stream").body(request.body());
 }
 
-/// Serves /, /plaintext, /json, /echo and /metrics. Listens on 127.0.0.1:8080 by default
+/// Serves /, /plaintext, /json, /echo, /peer and /metrics. Listens on 127.0.0.1:8080 by default
 #[derive(Parser)]
 #[command(name = "http")]
 struct Flags {

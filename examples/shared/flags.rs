@@ -1,13 +1,13 @@
 //! The flags that several examples take, and the message for a bad one.
 
 use std::io;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, ValueEnum};
-use handbell::{Backend, Endpoint};
+use handbell::{Backend, Endpoint, IpNetwork, PeerLimits, ProxyProtocol, Rate};
 
 /// The longest chat line, in bytes.
 pub const MAX_LINE: usize = 4096;
@@ -38,6 +38,18 @@ pub struct ServerFlags {
     /// Refuse connections past this many
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub max_conns: Option<NonZeroUsize>,
+    /// Refuse a peer's connections past this many. An IPv6 peer is its /64
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub max_conns_per_peer: Option<NonZeroUsize>,
+    /// Read at most this many bytes each second from one peer, over all its connections
+    #[arg(long, value_name = "BYTES", allow_negative_numbers = true)]
+    pub rate_limit: Option<NonZeroU64>,
+    /// Require each connection to begin with a PROXY header, of version 1 or 2
+    #[arg(long)]
+    pub proxy_protocol: bool,
+    /// Who may send a PROXY header, in place of loopback and Unix sockets. May be repeated
+    #[arg(long, value_name = "CIDR", requires = "proxy_protocol")]
+    pub proxy_from: Vec<IpNetwork>,
     /// Close a connection on which nothing moves, either way, for this long
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = seconds)]
     pub idle_timeout: Option<Duration>,
@@ -48,6 +60,19 @@ pub struct ServerFlags {
     /// SIGUSR2 starts the next
     #[arg(long, value_name = "PATH")]
     pub restart_socket: Option<PathBuf>,
+}
+
+impl ServerFlags {
+    pub(crate) fn peer_limits(&self) -> PeerLimits {
+        let most = self.max_conns_per_peer.map_or(usize::MAX, NonZeroUsize::get);
+        let rate = self.rate_limit.map(|bytes| Rate::per_second(bytes.get()));
+        rate.into_iter().fold(PeerLimits::new().max_connections(most), PeerLimits::read_rate)
+    }
+
+    pub(crate) fn proxy_protocol(&self) -> Option<ProxyProtocol> {
+        let trusted = self.proxy_from.iter().copied();
+        self.proxy_protocol.then(|| trusted.fold(ProxyProtocol::new(), ProxyProtocol::trust))
+    }
 }
 
 /// The flags of the servers that offer TLS.

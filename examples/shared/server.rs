@@ -105,7 +105,7 @@ impl Server {
         Self { builder: self.builder.buffer_budget(bytes), ..self }
     }
 
-    /// Sets what a client is told when `--max-conns` turns it away.
+    /// Sets what a client is told when a limit on connections turns it away.
     pub fn refusal(self, message: &'static str) -> Self {
         Self { refusal: message.into(), ..self }
     }
@@ -129,11 +129,14 @@ impl Server {
             .builder
             .limits(self.limits.idle_timeout(self.flags.idle_timeout))
             .max_connections(most, WhenFull::Refuse(self.refusal))
+            .peer_limits(self.flags.peer_limits())
             .shutdown_on_signals(SHUTDOWN_DEADLINE)
             .on_stopped(|cx| cx.quit());
 
         let factory = Arc::new(factory);
         for acceptor in self.acceptors {
+            let acceptor =
+                self.flags.proxy_protocol().into_iter().fold(acceptor, Acceptor::proxy_protocol);
             let (acceptor, factory) =
                 (self.tls.iter().fold(acceptor, Acceptor::tls), factory.clone());
             builder = builder.listen(acceptor, move |_| factory());

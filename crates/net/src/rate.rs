@@ -143,8 +143,9 @@ impl Throttles {
     }
 
     pub fn spend(&mut self, bytes: usize) {
-        for mut reservation in self.0.iter_mut().flatten().filter_map(|(_, it)| it.take()) {
-            reservation.unused -= bytes;
+        for (_, reservation) in self.0.iter_mut().flatten() {
+            reservation.iter_mut().for_each(|it| it.unused -= bytes);
+            *reservation = None;
         }
     }
 }

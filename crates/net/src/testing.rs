@@ -113,11 +113,13 @@ impl Harness {
         if resets {
             // A Unix socket has no reset, so the connection is told of one directly. It is found
             // by its handle, since a move changes its id.
-            self.group.for_each_connection(self.event_loop.context(), |conn| {
+            let cx = self.event_loop.context();
+            for id in self.group.connections(cx) {
+                let Some(mut conn) = cx.connection(id) else { continue };
                 if conn.handle() == client.handle {
                     conn.state_mut().socket_failed(io::ErrorKind::ConnectionReset.into());
                 }
-            });
+            }
         }
         let _ = socket.shutdown(Shutdown::Both);
     }
