@@ -277,11 +277,11 @@ impl Model {
                 0 => Err(ErrorKind::WouldBlock.into()),
                 room => Ok(room.min(offered)),
             };
-            let written = self.conn.written(offered, outcome);
+            let written = self.conn.written(offered, outcome, &mut self.outputs);
             self.kernel.unsent += written;
             self.kernel.written += if is_plain { written } else { 0 };
         }
-        self.conn.flushed(&PATTERN, &mut self.outputs);
+        self.conn.flushed(&PATTERN);
     }
 
     fn settle(&mut self) {
