@@ -25,7 +25,7 @@ pub use os::{
 };
 pub(crate) use os::{Poller, Waker};
 pub use os::{ReplyPath, receive_datagram, record_destinations, send_reply};
-pub use os::{bind_private, check_same_user};
+pub use os::{bind_private, check_same_user, release_freed_memory};
 pub use posix::{
     DESCRIPTORS_PER_MESSAGE, receive_descriptors, reserve_descriptors, send_descriptors,
 };

@@ -60,8 +60,13 @@ pub(super) fn charge_after_flush(cx: &mut Context, key: Key) {
     } else if slack > 0 {
         entry.state.trim_soon(now);
     }
-    let is_watched = entry.membership.is_some() || entry.mailbox().is_some();
-    if is_watched && publish(cx, key, 0, None) && enforce(cx, key, Threshold::Flushed) {
+    if entry.membership.is_none() && entry.mailbox().is_none() {
+        return;
+    }
+    // Output that was charged before the flush has not grown, but now meets the lower threshold.
+    let holds_memory = entry.state.holds_buffers() || entry.transport.memory() > 0;
+    let has_grown = publish(cx, key, 0, None);
+    if holds_memory && enforce(cx, key, Threshold::Flushed) && has_grown {
         // Until some other loop has met its demands, more input could only add to the excess.
         mark_dirty(cx, key).into_iter().for_each(|entry| entry.state.pause_for_budget(now));
     }

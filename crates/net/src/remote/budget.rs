@@ -4,6 +4,7 @@
 //! total past the limit can choose the largest holders at once, without waiting for their loops.
 
 use std::cmp::Reverse;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ use crate::buffer::{Ledger, Usage};
 const HEADROOM_DIVISOR: usize = 32;
 /// See [`Threshold::Unflushed`].
 const LEAST_ALLOWANCE: usize = 4 << 20;
+/// The allocator is not asked to give memory back for less growth than this.
+const LEAST_RELEASE: usize = 2 << 20;
 /// How long one send from a thread waits for an overdrawn budget.
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
@@ -41,6 +44,9 @@ pub(crate) struct Budget {
     /// The bytes that demands are expected to give back, once their loops get to them.
     expected: Ledger,
     holders: Mutex<Slab<Weak<Mailbox>>>,
+    /// See [`note_growth`](Self::note_growth).
+    last_total: AtomicUsize,
+    growth: AtomicUsize,
 }
 
 /// One connection, as a scan found it.
@@ -53,8 +59,8 @@ struct Holder {
 
 impl Budget {
     pub fn new(limit: usize) -> Self {
-        let (ledger, expected) = Default::default();
-        Self { limit, ledger, expected, holders: Mutex::default() }
+        let (ledger, expected, last_total, growth) = Default::default();
+        Self { limit, ledger, expected, holders: Mutex::default(), last_total, growth }
     }
 
     #[cfg(feature = "restart")]
@@ -117,7 +123,23 @@ impl Budget {
     /// those connections are, so that a loop can meet the demands on its own at once.
     #[inline]
     pub fn enforce(&self, threshold: Threshold) -> Vec<(LoopHandle, Key)> {
+        if self.ledger.total() <= self.limit / 2 {
+            return Vec::new();
+        }
+        self.note_growth();
         if self.remaining() > self.bytes_at(threshold) { self.scan(threshold) } else { Vec::new() }
+    }
+
+    /// Buffers that were freed, or that outgrew the allocator, would stay resident on top of those
+    /// that replace them. So each time that a well-filled budget has grown by an eighth, the
+    /// allocator is asked to let go of them.
+    fn note_growth(&self) {
+        let total = self.ledger.total();
+        let growth = total.saturating_sub(self.last_total.swap(total, Relaxed));
+        if self.growth.fetch_add(growth, Relaxed) > (self.limit / 8).max(LEAST_RELEASE) {
+            self.growth.store(0, Relaxed);
+            driver::release_freed_memory();
+        }
     }
 
     #[cold]

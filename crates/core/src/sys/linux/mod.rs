@@ -1,6 +1,7 @@
 //! The contract of `sys`, as Linux meets it.
 
 mod affinity;
+mod allocator;
 mod batch;
 mod credentials;
 mod datagram;
@@ -11,6 +12,7 @@ mod ring;
 mod socket;
 
 pub use affinity::pin_thread;
+pub use allocator::release_freed_memory;
 pub use batch::Batch;
 pub use credentials::{bind_private, check_same_user};
 pub use datagram::{ReplyPath, receive_datagram, record_destinations, send_reply};
