@@ -24,6 +24,9 @@ const MAX_BODY: usize = 8 << 20;
 /// A route that panics gives 500 and a close. When the server shuts down, the requests that have
 /// begun to arrive are still answered.
 ///
+/// In a restart, a connection moves unless it owes a reply or is streaming a request's body. It gets
+/// a new route there, so whatever the old route had captured for that connection is lost.
+///
 /// A handler that wraps this one must pass on the `on_notify` values that are not its own, because
 /// deadlines and later replies arrive that way. Every `TimerKey`, and `pause_read`, are the user's.
 ///
@@ -244,6 +247,14 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
     /// If a wrapper does not forward this, the reply's owner is told when the handler is dropped.
     fn on_closing(&mut self, _: &mut TcpConnection, _: &mut (), _: &CloseReason) {
         self.session.exchange.interrupts.report_closed();
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        self.session.save().filter(|_| self.on_drained.is_none())
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+        self.session.restore(saved)
     }
 }
 

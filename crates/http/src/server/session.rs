@@ -1,5 +1,6 @@
 //! `Session`: takes requests from a connection's input one at a time, and has each one answered.
 
+use std::io;
 use std::mem::{self, MaybeUninit};
 
 use handbell_net::{Input, TcpConnection, layer};
@@ -18,6 +19,9 @@ use crate::proto::{Refusal, Status};
 /// The default limit on headers. Up to this many are parsed on the stack.
 pub(crate) const MAX_HEADERS: usize = 100;
 const PANICKED: Refusal = Refusal(Status::INTERNAL_SERVER_ERROR, "the body could not be handled");
+/// What a session saves while it waits for the rest of a buffered body. At any other time it saves
+/// no bytes. A later release must go on reading both.
+const SAVED_IN_BODY: &[u8] = &[1];
 
 pub(crate) type Route<'a> = &'a mut dyn FnMut(&Request, Reply);
 
@@ -38,6 +42,9 @@ enum Reading {
     /// A body that the route gets whole. The request stays in the connection's input until it is
     /// complete, so that the server's limits on memory count it.
     Buffered(BodyScan),
+    /// A body that the process before this one was buffering. That process has sent any
+    /// `100 Continue`, and this one has yet to parse the head.
+    Restored,
     /// A body that goes to `sink` piece by piece. `delivered` counts its bytes so far.
     Streamed { decoder: Decoder, delivered: u64, sink: Box<dyn BodySink> },
 }
@@ -70,6 +77,32 @@ impl Session {
     /// Whether every request so far has been read and answered.
     pub fn is_between_requests(&self) -> bool {
         self.exchange.progress() == Progress::Answered && !self.is_mid_request()
+    }
+
+    /// What another process needs beside the unread input. `None` if the connection must stay,
+    /// because the user's code has part of the exchange or the connection is about to close.
+    pub fn save(&self) -> Option<Vec<u8>> {
+        if self.exchange.progress() != Progress::Answered || self.exchange.should_close(false) {
+            return None;
+        }
+        match self.reading {
+            Reading::Head(_) => Some(Vec::new()),
+            Reading::Buffered(_) | Reading::Restored => Some(SAVED_IN_BODY.into()),
+            Reading::Streamed { .. } => None,
+        }
+    }
+
+    /// Takes what [`save`](Self::save) gave.
+    pub fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+        self.reading = match saved {
+            [] => Reading::Head(0),
+            SAVED_IN_BODY => Reading::Restored,
+            _ => {
+                let message = "the saved state is not one that this version of Http knows";
+                return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+            }
+        };
+        Ok(())
     }
 
     /// Serves the requests in `input` until it has to wait, and then starts the right deadline.
@@ -211,14 +244,14 @@ impl Session {
                 let whole = scan.advance(input.peek(), self.settings.max_body)?;
                 (!whole).then_some(Awaiting::Body(input.len() as u64))
             }
-            Reading::Streamed { .. } => None,
+            Reading::Restored | Reading::Streamed { .. } => None,
         })
     }
 
     /// Asks the user whether to stream this body. A body that is being buffered stays so.
     fn is_streamed(&mut self, conn: &mut TcpConnection, head: &Head) -> Result<bool, Refusal> {
         match (&self.settings.stream_filter, &self.reading) {
-            (None, _) | (_, Reading::Buffered(_)) => Ok(false),
+            (None, _) | (_, Reading::Buffered(_) | Reading::Restored) => Ok(false),
             (Some(pick), _) => {
                 catch_panic(conn, |_| pick(&Request::new(head, &[]))).ok_or(PANICKED)
             }
@@ -240,8 +273,8 @@ impl Session {
         if scan.advance(bytes, self.settings.max_body)? {
             return Ok(Some(scan.request_len()));
         }
-        self.reading = Reading::Buffered(scan);
-        if head.expects_continue {
+        let before = mem::replace(&mut self.reading, Reading::Buffered(scan));
+        if head.expects_continue && !matches!(before, Reading::Restored) {
             conn.send(CONTINUE);
         }
         Ok(None)

@@ -18,6 +18,7 @@ mod quiet_routes;
 mod refusals;
 mod replies;
 mod requests;
+mod restarts;
 mod rig;
 mod shutdown;
 mod sized_streams;
