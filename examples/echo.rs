@@ -18,6 +18,11 @@ impl Handler for Echo {
         conn.send(input.take_all());
         Ok(())
     }
+
+    /// There is nothing to save, since a restart moves the unread input and the queued output.
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(Vec::new())
+    }
 }
 
 /// Parses each message, and sends each back by itself. They still leave in one write.
@@ -44,6 +49,10 @@ impl Handler for EchoMessages {
             }
         }
         Ok(())
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(Vec::new())
     }
 }
 

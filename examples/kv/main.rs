@@ -4,6 +4,7 @@
 mod commands;
 mod reply;
 mod request;
+mod saved;
 mod store;
 
 use std::process::ExitCode;
@@ -35,9 +36,11 @@ struct Client {
 }
 
 impl Handler<Database> for Client {
-    fn on_open(&mut self, _: &mut TcpConnection, database: &mut Database) -> io::Result<()> {
-        database.last_client_id += 1;
-        self.session.id = database.last_client_id;
+    fn on_open(&mut self, conn: &mut TcpConnection, database: &mut Database) -> io::Result<()> {
+        if !conn.is_restored() {
+            database.last_client_id += 1;
+            self.session.id = database.last_client_id;
+        }
         Ok(())
     }
 
@@ -61,6 +64,16 @@ impl Handler<Database> for Client {
             }
         }
         schedule_sweep(database, conn.context(), &self.database);
+        Ok(())
+    }
+
+    /// Half a request is still in the input, so the new parser only has to read it again.
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(saved::encode(&self.session))
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+        self.session = saved::decode(saved)?;
         Ok(())
     }
 }
@@ -104,6 +117,17 @@ fn main() -> ExitCode {
             .limits(limits)
             .refusal("-ERR max number of clients reached\r\n");
         let database = LoopState::new(server.loops(), |_, _| Database::default());
+        let (old, new) = (database.clone(), database.clone());
+        let server = server.restart_state(
+            move |cx| old.with(cx, |database, _| database.save()),
+            move |saved, cx| {
+                new.with(cx, |database, cx| {
+                    database.restore(saved)?;
+                    schedule_sweep(database, cx, &new);
+                    Ok(())
+                })
+            },
+        );
         server.run(move || {
             let session = Session { id: 0, protocol: Protocol::Resp2 };
             Client { parser: RequestParser::default(), session, database: database.clone() }

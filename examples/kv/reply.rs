@@ -1,14 +1,16 @@
 //! Writes Redis's replies, in the version of the protocol that the client chose.
 
 use handbell::prelude::*;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Protocol {
     Resp2 = 2,
     Resp3 = 3,
 }
 
 /// What `HELLO` reports and sets for one client.
+#[derive(Serialize, Deserialize)]
 pub struct Session {
     pub id: u64,
     pub protocol: Protocol,

@@ -28,20 +28,33 @@ pub struct Store {
     pub now: Time,
 }
 
+fn wall_clock() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}
+
 impl Default for Store {
     fn default() -> Self {
-        let now =
-            Time(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64));
+        Self::new(0, 0)
+    }
+}
+
+impl Store {
+    /// An empty store with room for `keys`, and with this [`clock_offset`](Self::clock_offset).
+    pub fn new(keys: usize, clock_offset: i64) -> Self {
+        let now = Time(wall_clock() + clock_offset);
         Self {
-            entries: HashMap::new(),
+            entries: HashMap::with_capacity(keys),
             by_expiry: BTreeSet::new(),
             started: (Instant::now(), now),
             now,
         }
     }
-}
 
-impl Store {
+    /// How many milliseconds the store's clock is ahead of the wall clock, which may have jumped.
+    pub fn clock_offset(&self) -> i64 {
+        self.started.1.0 + self.started.0.elapsed().as_millis() as i64 - wall_clock()
+    }
+
     pub fn set_clock(&mut self, now: Instant) {
         self.now = Time(self.started.1.0 + (now - self.started.0).as_millis() as i64);
     }
@@ -53,6 +66,10 @@ impl Store {
 
     pub fn expiring(&self) -> usize {
         self.by_expiry.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Entry)> {
+        self.entries.iter().map(|(key, entry)| (&**key, entry))
     }
 
     pub fn get(&mut self, key: &[u8]) -> Option<&Entry> {

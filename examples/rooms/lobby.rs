@@ -1,0 +1,72 @@
+//! A client that has yet to choose a room. It may be on any loop.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+
+use handbell::prelude::*;
+
+use crate::member::{Member, Rooms};
+use crate::{dismiss, next_line};
+
+/// In bytes.
+const MAX_NAME: usize = 32;
+
+pub struct Lobby(pub LoopState<Rooms>);
+
+impl Lobby {
+    /// Moves the connection to the room's loop. The input that is still unread goes with it.
+    fn join(&self, conn: &mut TcpConnection, room: String) -> io::Result<()> {
+        let mut hasher = DefaultHasher::new();
+        room.hash(&mut hasher);
+        let (rooms, loops) = (self.0.clone(), self.0.loops());
+        let home = &loops[hasher.finish() as usize % loops.len()];
+        conn.move_to(home, move |_| Member::new(room).with_state(&rooms))
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    let allowed = |c: char| c.is_alphanumeric() || "_-.".contains(c);
+    (1..=MAX_NAME).contains(&text.len()) && text.chars().all(allowed)
+}
+
+impl Handler for Lobby {
+    fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        if !conn.is_restored() {
+            conn.send("* welcome: send JOIN NAME to enter a room\n");
+        }
+        Ok(())
+    }
+
+    fn on_message(
+        &mut self,
+        conn: &mut TcpConnection,
+        _: &mut (),
+        input: &mut Input,
+    ) -> io::Result<()> {
+        while let Some(line) = next_line(conn, input)? {
+            let (word, name) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
+            match (word.to_ascii_lowercase().as_str(), name.trim()) {
+                ("", _) => {}
+                ("join", name) if is_name(name) => return self.join(conn, name.to_lowercase()),
+                ("join", _) => writeln!(
+                    conn,
+                    "* a name is 1 to {MAX_NAME} bytes of letters, digits, dots, dashes or underscores"
+                )?,
+                _ => conn.send("* send JOIN NAME first\n"),
+            }
+        }
+        Ok(())
+    }
+
+    fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        dismiss(conn, "idle for too long: bye")
+    }
+
+    fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        dismiss(conn, "the server is shutting down")
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(Vec::new())
+    }
+}

@@ -1,0 +1,100 @@
+//! A member of a room. All of a room's members are on one loop, so the room needs no lock.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::Write;
+
+use handbell::prelude::*;
+use shared::printable;
+
+use crate::{dismiss, next_line};
+
+/// The rooms of one loop, by name.
+pub type Rooms = HashMap<String, Room>;
+
+#[derive(Default)]
+pub struct Room {
+    members: BTreeSet<ConnId>,
+    /// How many have joined so far.
+    guests: u64,
+}
+
+pub struct Member {
+    room: String,
+    name: String,
+}
+
+impl Member {
+    pub fn new(room: String) -> Self {
+        Self { room, name: String::new() }
+    }
+
+    /// The line that the others get when this member says `text`. Blank text gives none.
+    fn speech(&self, text: &str) -> String {
+        if text.trim().is_empty() { String::new() } else { format!("{}: {text}\n", self.name) }
+    }
+
+    fn tell_others(&self, conn: &mut TcpConnection, rooms: &Rooms, news: String) {
+        let Some(room) = rooms.get(&self.room).filter(|_| !news.is_empty()) else { return };
+        let (own, news) = (conn.id(), Payload::from(news));
+        for &id in room.members.iter().filter(|&&id| id != own) {
+            if let Some(mut other) = conn.context().connection(id) {
+                other.send_shared(&news);
+            }
+        }
+    }
+}
+
+impl Handler<Rooms> for Member {
+    fn on_open(&mut self, conn: &mut TcpConnection, rooms: &mut Rooms) -> io::Result<()> {
+        let room = rooms.entry(self.room.clone()).or_default();
+        room.members.insert(conn.id());
+        room.guests += 1;
+        self.name = format!("guest{}", room.guests);
+        self.tell_others(conn, rooms, format!("* {} joined\n", self.name));
+        writeln!(conn, "* you are {} in {}", self.name, self.room)
+    }
+
+    fn on_message(
+        &mut self,
+        conn: &mut TcpConnection,
+        rooms: &mut Rooms,
+        input: &mut Input,
+    ) -> io::Result<()> {
+        let mut news = String::new();
+        while let Some(line) = next_line(conn, input)? {
+            news += &self.speech(&line);
+        }
+        self.tell_others(conn, rooms, news);
+        Ok(())
+    }
+
+    /// The last line need not end in a line break.
+    fn on_eof(
+        &mut self,
+        conn: &mut TcpConnection,
+        rooms: &mut Rooms,
+        input: &mut Input,
+    ) -> io::Result<()> {
+        self.tell_others(conn, rooms, self.speech(&printable(input.take_all())));
+        conn.close();
+        Ok(())
+    }
+
+    fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut Rooms) -> io::Result<()> {
+        dismiss(conn, "idle for too long: bye")
+    }
+
+    fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut Rooms) -> io::Result<()> {
+        dismiss(conn, "the server is shutting down")
+    }
+
+    fn on_close(&mut self, conn: &mut TcpConnection, rooms: &mut Rooms, _: &CloseReason) {
+        self.tell_others(conn, rooms, format!("* {} left\n", self.name));
+        if let Some(room) = rooms.get_mut(&self.room) {
+            room.members.remove(&conn.id());
+            if room.members.is_empty() {
+                rooms.remove(&self.room);
+            }
+        }
+    }
+}
