@@ -12,6 +12,7 @@ mod kv_in_use;
 mod kv_memory;
 mod proxy;
 mod proxy_draining;
+mod restarts;
 mod shutdown;
 mod startup;
 mod support;
