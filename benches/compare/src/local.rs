@@ -1,4 +1,4 @@
-//! The workloads that need no socket, and so run inside this process: posts and timers.
+//! The workloads that need no example, and so run inside this process: posts, timers and moves.
 
 use std::pin::Pin;
 use std::sync::mpsc;
@@ -6,12 +6,13 @@ use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use handbell::EventLoop;
 use load::Core;
 use tokio::runtime::{self, Runtime};
 use tokio::time::{Sleep, sleep};
 
+use crate::moves;
 use crate::outcome::Sample;
 use crate::process::cpu_time_of;
 use crate::stage::Stage;
@@ -31,6 +32,8 @@ pub enum Job {
     Posts,
     /// A random one of the pending timers is cancelled, and another is set.
     Timers { pending: usize },
+    /// A connection moves to the other of two loops.
+    Moves,
 }
 
 type Batch = Box<dyn FnMut() -> Result<()>>;
@@ -45,6 +48,8 @@ impl Local {
             (Library::Tokio, Job::Posts) => tokio_posts(cores)?,
             (Library::Handbell, Job::Timers { pending }) => handbell_timers(pending)?,
             (Library::Tokio, Job::Timers { pending }) => tokio_timers(pending)?,
+            (Library::Handbell, Job::Moves) => Box::new(moves::batch(cores, BATCH)?),
+            (Library::Tokio, Job::Moves) => bail!("only handbell takes part in moves"),
         }))
     }
 

@@ -10,6 +10,7 @@ use crate::callgrind::{self, Profile};
 use crate::local::Local;
 use crate::outcome::{Figures, Outcome, Sample, Unit};
 use crate::program::Program;
+use crate::restart;
 use crate::stage::{Server, Stage};
 use crate::syscalls::Counter;
 use crate::workloads::{Entrant, Measure, Workload};
@@ -83,6 +84,7 @@ pub fn run<'a>(stage: &Stage, method: Method, workload: &'a Workload) -> Outcome
         Measure::Memory => each(resident_bytes),
         Measure::Syscalls => each(syscalls),
         Measure::Instructions => each(instructions),
+        Measure::Pause => each(restart::longest_pause),
     };
     Outcome { workload, figures }
 }

@@ -49,6 +49,7 @@ pub enum Unit {
     ResidentBytes,
     Syscalls(Tool),
     Instructions,
+    PauseMilliseconds,
 }
 
 /// What came of one entrant.

@@ -76,6 +76,13 @@ impl Process {
         Ok(address)
     }
 
+    /// Whether it has exited. Any status but 0 is an error.
+    pub fn has_exited(&mut self) -> Result<bool> {
+        let Some(status) = self.child.0.try_wait()? else { return Ok(false) };
+        ensure!(status.success(), "the server ended with {status}");
+        Ok(true)
+    }
+
     /// Asks it to end, and waits until it has. Unlike a drop, this lets it write its files first.
     pub fn terminate(mut self) -> Result<()> {
         // SAFETY: the call takes no pointer, and the id is of a child that has not been reaped.

@@ -145,6 +145,7 @@ fn counted(count: f64, unit: Unit) -> String {
     match unit {
         Unit::ResidentBytes => format!("{} resident bytes", grouped(count)),
         Unit::Instructions => format!("{} user-space instructions", grouped(count)),
+        Unit::PauseMilliseconds => format!("{count:.1} ms at the longest"),
         Unit::Syscalls(Tool::Perf) => format!("{count:.3} system calls per message, by perf"),
         Unit::Syscalls(Tool::Strace) => {
             format!(

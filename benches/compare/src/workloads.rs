@@ -24,6 +24,8 @@ pub enum Measure {
     Syscalls,
     /// User-space instructions for a turn that echoes one message.
     Instructions,
+    /// The longest pause that a client sees in a restart, in milliseconds.
+    Pause,
 }
 
 impl Measure {
@@ -108,7 +110,7 @@ impl Workload {
 }
 
 pub fn all() -> Vec<Workload> {
-    [echoes(), http(), applications(), local(), growth(), resources()]
+    [echoes(), http(), applications(), local(), growth(), moves(), resources()]
         .into_iter()
         .flatten()
         .collect()
@@ -246,6 +248,19 @@ fn growth() -> Vec<Workload> {
             Example::Kv,
             &sizes,
         ),
+    ]
+}
+
+fn moves() -> Vec<Workload> {
+    let restart = |name, title, connections, goals| {
+        Workload::new(name, title, ours(Example::Echo), exchange(SMALL, connections, 1))
+            .measuring(Measure::Pause, goals)
+    };
+    let mover = Local(Library::Handbell, Job::Moves);
+    vec![
+        Workload::new("move", "move_to between two loops", mover, exchange(SMALL, 0, 0)),
+        restart("restart-1000", "Pause in a restart, 1,000 connections", 1000, &[]),
+        restart("restart", "Pause in a restart, 10,000 connections", 10_000, &[AtMost(250.0)]),
     ]
 }
 
