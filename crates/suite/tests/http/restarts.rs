@@ -23,8 +23,11 @@ fn a_connection_that_owes_a_reply_stays_and_an_idle_one_moves() {
     let (home, held) = (tempfile::tempdir().unwrap(), Held::default());
     let routes = held.clone();
     let old = server(home.path(), move || routes.http());
-    let (mut idle, waiting) = (old.client(get("/1")), old.client(get("/later")));
+    let mut idle = old.client(get("/1"));
     assert_eq!(idle.reply().text(), "/1");
+    // The first reply shows that the request behind it has reached the route too.
+    let mut waiting = old.client(get("/1") + &get("/later"));
+    assert_eq!(waiting.reply().text(), "/1");
     let later = held.take();
 
     let _new = successor(home.path());
