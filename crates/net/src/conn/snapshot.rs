@@ -22,8 +22,11 @@ impl Connection {
     /// Ends the connection in this process without a word to the peer, since another has it now.
     pub fn let_go(&mut self) {
         self.facts -= Facts::OWES_CLOSING;
+        // `end` would choose a reset for the dropped output, and that option is set on the socket
+        // that the other process shares.
+        self.lifecycle.end(Exit::Orderly, CloseReason::new(CloseKind::Moved));
+        self.inbound.discard();
         self.outbound.drop_all();
-        self.end(Exit::Orderly, CloseReason::new(CloseKind::Moved));
     }
 
     /// Gives a new connection the input that the old process had not consumed.
