@@ -4,6 +4,7 @@ use handbell_core::Context;
 use handbell_core::driver::Key;
 
 use super::{Entry, Membership, Reactor, commands, entry, mark_dirty};
+use crate::conn::Sender;
 use crate::remote::{Demand, MailboxReceiver, Report, Threshold};
 use crate::{CloseKind, CloseReason};
 
@@ -33,7 +34,7 @@ pub(super) fn note_allocated(cx: &mut Context, key: Key, bytes: usize) {
 #[inline(never)]
 pub(super) fn charge_early(cx: &mut Context, key: Key, coming: usize) {
     let entry = entry(cx, key);
-    let has_budget = entry.membership.is_some() && entry.state.accepts(crate::conn::Sender::Hold);
+    let has_budget = entry.membership.is_some() && entry.state.accepts(Sender::Hold);
     if !has_budget || (coming == 0 && !has_something_to_report(entry)) {
         return;
     }

@@ -1,6 +1,7 @@
 //! The second half of the flush: runs the callbacks that a connection is owed, and then makes its
 //! socket, its timer and its share of the budget agree with its state.
 
+use std::io;
 use std::net::Shutdown;
 use std::time::Instant;
 
@@ -9,7 +10,7 @@ use handbell_core::driver::{Key, Ready};
 
 use super::call::{self, Call};
 use super::layer::Notice;
-use super::{PRESENT, Reactor, attach, entry, hand_over, handshake};
+use super::{Handler, PRESENT, Reactor, TcpConnection, attach, entry, hand_over, handshake};
 use super::{memory, receive, throttle, timers, write};
 use crate::conn::{Direction, Event, Round};
 use crate::{CloseKind, CloseReason};
@@ -105,4 +106,4 @@ fn run_event(cx: &mut Context, key: Key, event: Event) {
     }
 }
 
-type Callback = fn(&mut dyn super::Handler, &mut super::TcpConnection) -> std::io::Result<()>;
+type Callback = fn(&mut dyn Handler, &mut TcpConnection) -> io::Result<()>;

@@ -60,11 +60,21 @@ pub(super) struct Deadlines {
     /// Bytes have moved since `last_active` was set.
     active: bool,
     sooner: bool,
+    /// The first deadline when `take_sooner` was last true, to check the invariant.
+    #[cfg(debug_assertions)]
+    announced: Option<Instant>,
 }
 
 impl Deadlines {
     pub fn new(now: Instant) -> Self {
-        Self { slots: None, last_active: now, active: true, sooner: true }
+        Self {
+            slots: None,
+            last_active: now,
+            active: true,
+            sooner: true,
+            #[cfg(debug_assertions)]
+            announced: None,
+        }
     }
 
     fn slots_to_set(&mut self) -> &mut Slots {
@@ -84,6 +94,14 @@ impl Deadlines {
 
     #[inline]
     pub fn take_sooner(&mut self) -> bool {
+        #[cfg(debug_assertions)]
+        {
+            let first = [self.first_peer(), self.first_own()].into_iter().flatten().min();
+            if self.sooner {
+                self.announced = first;
+            }
+            assert!(first.zip(self.announced).is_none_or(|(first, announced)| first >= announced));
+        }
         mem::take(&mut self.sooner)
     }
 
