@@ -1,7 +1,7 @@
 //! `ParkedLoops`: holds loops still, so that they run nothing but the jobs that they are given.
 
 use std::io;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use handbell_core::{Context, LoopHandle, driver};
@@ -72,21 +72,31 @@ impl ParkedLoops {
         pending
     }
 
-    /// Has the loops run their posts, and the posts that those make, for up to `most`. After that, a
-    /// broadcast has reached all of them or none, unless other threads have kept posting throughout.
+    /// Has the loops run all the posts that wait for them, and then for up to `most` the posts that
+    /// are made meanwhile. After that, a broadcast has reached all of them or none, unless posts
+    /// have kept coming throughout.
     pub fn finish_posts(&self, most: Duration, deadline: Option<Instant>) -> io::Result<()> {
-        let mut give_up = None;
-        loop {
-            let round: Vec<_> =
-                (0..self.count()).map(|it| self.run(it, driver::run_posts)).collect();
-            let mut any_ran = false;
-            for ran in round {
-                any_ran |= ran.wait(deadline)?;
-            }
-            // The time counts from when the slowest loop has stopped.
-            if !any_ran || *give_up.get_or_insert_with(|| Instant::now() + most) <= Instant::now() {
-                return Ok(());
-            }
+        // A loop that has yet to stop can still post to one that has.
+        self.run_on_each(deadline, |_| false)?;
+        // A round runs only a turn's share of the posts, so a marker goes to the end of each queue.
+        let markers = Arc::new(());
+        let marker = markers.clone();
+        self.run_on_each(deadline, move |cx| cx.handle().queue_in_loop(|_| drop(marker)).is_ok())?;
+        while Arc::strong_count(&markers) > 1 {
+            self.run_on_each(deadline, driver::run_posts)?;
         }
+        let give_up = Instant::now() + most;
+        while self.run_on_each(deadline, driver::run_posts)? && Instant::now() < give_up {}
+        Ok(())
+    }
+
+    /// Waits until every loop has run `job`, and returns whether it gave `true` on any.
+    fn run_on_each(
+        &self,
+        deadline: Option<Instant>,
+        job: impl FnOnce(&mut Context) -> bool + Clone + Send + 'static,
+    ) -> io::Result<bool> {
+        let round: Vec<_> = (0..self.count()).map(|index| self.run(index, job.clone())).collect();
+        round.into_iter().try_fold(false, |any, pending| Ok(any | pending.wait(deadline)?))
     }
 }

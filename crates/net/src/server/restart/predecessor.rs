@@ -16,7 +16,7 @@ use crate::reactor::Group;
 use crate::server::listener::{AcceptedBy, Listener};
 use crate::{ConnId, Endpoint, Limits, ProxyHeader, TcpConnection, TcpServer};
 
-/// How long the posts that are under way get to finish.
+/// How long the posts that are made after the loops have stopped get to finish.
 const TIME_FOR_POSTS: Duration = Duration::from_millis(50);
 /// A message of connections is sent once it has this many, or this many bytes.
 const BATCH: (usize, usize) = (1000, 4 << 20);
