@@ -28,8 +28,13 @@ pub(super) fn bind(path: &Path) -> io::Result<Listener> {
     Ok(listener)
 }
 
-/// Answers successors until the result is dropped.
-pub(super) fn start(predecessor: Predecessor) -> io::Result<EventLoopThread> {
+/// Starts the thread. This needs descriptors, so it comes before a take-over can commit.
+pub(super) fn spawn() -> io::Result<EventLoopThread> {
+    Ok(EventLoop::builder().backend(Backend::Poll).spawn("restart", |_| Ok(()))?.0)
+}
+
+/// Has `thread` answer successors until it is dropped.
+pub(super) fn start(thread: &EventLoopThread, predecessor: Predecessor) -> io::Result<()> {
     let (socket, predecessor) = (predecessor.socket.clone(), Arc::new(predecessor));
     let busy = Arc::new(AtomicBool::new(false));
     let answer = move |socket: &Arc<Listener>, event: Event, cx: &mut Context| match answer(
@@ -44,8 +49,11 @@ pub(super) fn start(predecessor: Predecessor) -> io::Result<EventLoopThread> {
         }
         _ => {}
     };
-    let listen = move |cx: &mut Context| Channel::new(socket).register(cx, answer);
-    Ok(EventLoop::builder().backend(Backend::Poll).spawn("restart", listen)?.0)
+    Ok(thread.handle().queue_in_loop(move |cx| {
+        if let Err(error) = Channel::new(socket).register(cx, answer) {
+            log::warn!("cannot listen for a successor: {error}");
+        }
+    })?)
 }
 
 fn answer(

@@ -7,8 +7,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::{io, mem, process};
 
-use handbell_core::Context;
 use handbell_core::driver::{self, explain};
+use handbell_core::{Context, EventLoopThread};
 use socket2::{Domain, SockAddr, Socket};
 
 use super::format::{Message, OfferedListener};
@@ -28,6 +28,8 @@ pub(in crate::server) struct Startup(Option<Restartable>);
 struct Restartable {
     settings: Restart,
     socket: Listener,
+    /// It will listen on `socket`.
+    thread: EventLoopThread,
     predecessor: Option<OldServer>,
     services: Vec<OwnService>,
 }
@@ -45,6 +47,7 @@ impl Startup {
     pub fn begin(settings: Option<Restart>) -> io::Result<(Self, Vec<Offered>)> {
         let Some(settings) = settings else { return Ok((Self(None), Vec::new())) };
         let what = |action| format!("cannot {action} {}", settings.path.display());
+        let thread = control::spawn().map_err(|error| explain(what("listen at"), error))?;
         let (socket, predecessor, offered) = match connect(&settings) {
             Ok(None) => {
                 let bound = control::bind(&settings.path);
@@ -59,7 +62,7 @@ impl Startup {
             Err(error) => return Err(explain(what("use the restart socket"), error)),
         };
         Ok((
-            Self(Some(Restartable { settings, socket, predecessor, services: Vec::new() })),
+            Self(Some(Restartable { settings, socket, thread, predecessor, services: Vec::new() })),
             offered,
         ))
     }
@@ -110,8 +113,10 @@ impl Startup {
 
     /// Listens for the next successor, until the server begins to shut down.
     pub fn await_successor(self, cx: &Context, server: &TcpServer) -> io::Result<()> {
-        let Some(Restartable { settings, socket, services, .. }) = self.0 else { return Ok(()) };
-        let thread = control::start(Predecessor {
+        let Some(Restartable { settings, socket, thread, services, .. }) = self.0 else {
+            return Ok(());
+        };
+        let predecessor = Predecessor {
             socket: Arc::new(socket),
             server: server.clone(),
             home: cx.handle(),
@@ -119,7 +124,8 @@ impl Startup {
             save: settings.save,
             timeout: settings.timeout,
             shutdown_deadline: settings.shutdown_deadline,
-        })?;
+        };
+        control::start(&thread, predecessor)?;
         server.0.listeners.keep_until_closed(thread);
         Ok(())
     }
