@@ -76,7 +76,9 @@ impl Link {
         });
         sent.map_err(|error| match error.kind() {
             // The other process may have said why before it went.
-            io::ErrorKind::BrokenPipe => self.receive().err().unwrap_or(error),
+            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
+                self.receive().err().unwrap_or(error)
+            }
             _ => name_cause(error),
         })
     }

@@ -57,7 +57,8 @@ impl Startup {
                     Vec::new(),
                 )
             }
-            Ok(Some(link)) => read_offer(link, &settings)
+            Ok(Some(mut link)) => read_offer(link.clone(), &settings)
+                .inspect_err(|error| link.refuse(error))
                 .map_err(|error| explain(what("take over from the server at"), error))?,
             Err(error) => return Err(explain(what("use the restart socket"), error)),
         };
