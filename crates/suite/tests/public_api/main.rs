@@ -61,6 +61,7 @@ mod draining;
 mod event_loop;
 mod http;
 mod moves;
+mod restart;
 mod servers;
 mod testing;
 mod tls;

@@ -1,0 +1,43 @@
+//! Restarts.
+
+use super::*;
+
+implements!(Restart: Debug + From<&'static str> + From<String> + From<&'static Path> + From<PathBuf>);
+methods! { settings, Restart:
+    fn new(path: impl AsRef<Path>) -> Restart;
+    fn timeout(this: Restart, timeout: Duration) -> Restart;
+    fn shutdown_deadline(this: Restart, deadline: Duration) -> Restart;
+    fn state(
+        this: Restart,
+        save: impl Fn(&mut Context) -> Vec<u8> + Send + Sync + 'static,
+        restore: impl FnOnce(&[u8], &mut Context) -> io::Result<()> + 'static
+    ) -> Restart;
+}
+methods! { server_builder, ServerBuilder:
+    fn restart(this: ServerBuilder, restart: impl Into<Restart>) -> ServerBuilder;
+}
+methods! { handler, Handler:
+    fn save[H: Handler<S> + ?Sized, S](this: &H) -> Option<Vec<u8>>;
+    fn restore[H: Handler<S> + ?Sized, S](this: &mut H, saved: &[u8]) -> io::Result<()>;
+}
+methods! { connection, TcpConnection:
+    fn is_restored(this: &TcpConnection) -> bool;
+}
+values!(CloseKind: Moved);
+
+/// Opts in to restarts.
+struct Saved;
+
+impl<S> Handler<S> for Saved {
+    fn on_message(&mut self, _: &mut TcpConnection, _: &mut S, _: &mut Input) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn restore(&mut self, _: &[u8]) -> io::Result<()> {
+        Ok(())
+    }
+}
