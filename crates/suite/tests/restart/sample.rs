@@ -1,0 +1,166 @@
+//! Replays all that an old process once sent, so that every later release can take over from it.
+//!
+//! `version-1.bin` has that process's greeting and frames, without the bytes that carry descriptors.
+//! Once a release has shipped a version, its file must never change. Until then, this records it:
+//!
+//! ```sh
+//! HANDBELL_RECORD_SAMPLE=1 cargo test --test restart sample::a_new_recording
+//! ```
+
+use std::io::Write;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+use std::{env, fs};
+
+use handbell::prelude::*;
+use handbell::{Acceptor, Backend};
+use socket2::{Domain, SockAddr, SockRef, Socket, Type};
+
+use crate::relay::{self, Frame, GREETING, Kind, Relay};
+use crate::support::*;
+
+const FILE: &str = "crates/suite/tests/restart/version-1.bin";
+
+pub fn recorded() -> Vec<u8> {
+    fs::read(suite::root().join(FILE)).unwrap()
+}
+
+#[test]
+fn a_successor_takes_over_from_the_recording_of_version_1() {
+    replay(&recorded());
+}
+
+#[test]
+fn a_new_recording_can_be_replayed() {
+    let recording = record();
+    replay(&recording);
+    if env::var_os("HANDBELL_RECORD_SAMPLE").is_some() {
+        fs::write(suite::root().join(FILE), recording).unwrap();
+    }
+}
+
+fn own_limits() -> Limits {
+    Limits::new()
+        .high_water(1001)
+        .pause_at_high_water(true)
+        .max_output(100_002)
+        .max_input(1003)
+        .idle_timeout(Duration::new(1004, 5))
+        .write_stall_timeout(Duration::from_secs(1006))
+        .linger_timeout(Duration::from_secs(1007))
+        .hold_timeout(Duration::from_secs(1008))
+}
+
+/// A server on one loop, with a TCP listener, an inherited one, and perhaps a socket file.
+fn server(inherited: &UnixListener, file: Option<String>) -> impl Build + use<> {
+    let inherited = inherited.try_clone().unwrap();
+    move |app: &std::sync::Arc<App>| {
+        let acceptors = [Acceptor::new(ANY_PORT), Acceptor::from_fd(inherited)];
+        app.listening(acceptors.into_iter().chain(file.map(|it| Acceptor::new(&*it)))).threads(0)
+    }
+}
+
+/// Records a restart of four connections, which between them use every part of the format.
+fn record() -> Vec<u8> {
+    let site = Site::new(Backend::Epoll);
+    let path = site.file("inherited.sock");
+    let inherited = UnixListener::bind(&path).unwrap();
+    let old = site.start("old", server(&inherited, Some(unix(&site.file("lacking.sock")))));
+
+    // The first has half a line unread, which is its own address.
+    let mut first = old.client();
+    let address = first.stream.get_ref().local_addr().unwrap().to_string();
+    old.run_before(&address, &mut first, |session, _| session.lines = 41);
+
+    // The second has limits of its own, unsent output, and more output after the snapshot.
+    let mut second = Client::connect_unix(&path);
+    let late = old.run(&mut second, |_, conn| {
+        conn.set_limits(own_limits());
+        while SockRef::from(&conn.socket().unwrap()).send(&[0; 4096]).is_ok() {}
+        conn.send("unsent\n");
+        conn.handle()
+    });
+
+    // The third stays after all, and the fourth has a peer with a path.
+    let mut third = old.client();
+    let closed = old.run(&mut third, |_, conn| conn.handle());
+    let named = Socket::new(Domain::UNIX, Type::STREAM, None).unwrap();
+    named.bind(&SockAddr::unix(site.file("peer.sock")).unwrap()).unwrap();
+    named.connect(&SockAddr::unix(&path).unwrap()).unwrap();
+    let _fourth = Client::greeted(patient(named.into()));
+
+    let mut relay = Relay::until(Kind::Ready, &site, server(&inherited, None));
+    late.send("late\n").and(closed.close()).unwrap();
+    relay.advance_to(Kind::Done);
+    let recording = relay.recording.clone();
+    relay.finish();
+    recording
+}
+
+/// Plays the old process to a real successor, with fresh sockets in the place of the recorded ones.
+fn replay(recording: &[u8]) {
+    let site = Site::new(Backend::Epoll);
+    let tcp = TcpListener::bind(ANY_PORT).unwrap();
+    let address = tcp.local_addr().unwrap();
+    let [inherited, lacking] =
+        ["inherited.sock", "lacking.sock"].map(|it| UnixListener::bind(site.file(it)).unwrap());
+    let (starting, mut link, restart_socket) =
+        relay::await_successor(&site, server(&inherited, None));
+
+    let mut sockets: Vec<OwnedFd> =
+        vec![restart_socket.into(), tcp.into(), inherited.into(), lacking.into()];
+    let [mut first, mut second, third, mut fourth] = [41, 1, 1, 1].map(|lines| {
+        let (client, server) = UnixStream::pair().unwrap();
+        sockets.push(server.into());
+        Client::new(patient(client), lines)
+    });
+    let (token, mut other_end) = UnixStream::pair().unwrap();
+    other_end.write_all(&[1]).unwrap();
+    sockets.push(token.into());
+    sockets.iter().for_each(|socket| SockRef::from(socket).set_nonblocking(true).unwrap());
+
+    let (greeting, mut frames) = recording.split_at(GREETING.len());
+    link.write_all(greeting).unwrap();
+    while !frames.is_empty() {
+        let mut frame = Frame::read(&mut frames);
+        frame.descriptors = sockets.drain(..frame.count).collect();
+        frame.send(&link).unwrap();
+        // The old process could read only these answers. `Accept` begins with a process id.
+        let (kind, end): (_, &[u8]) = match frame.kind() {
+            Kind::Offer => (Kind::Accept, &[2, 0, 1, 2, 0, 1]),
+            Kind::End => (Kind::Ready, &[6]),
+            Kind::Commit => (Kind::Done, &[8]),
+            _ => continue,
+        };
+        let answer = Frame::receive(&link);
+        assert!(
+            answer.kind() == kind && answer.body.ends_with(end),
+            "{}",
+            answer.body.escape_ascii()
+        );
+    }
+    let new = starting.join().unwrap().unwrap();
+    assert!(sockets.is_empty());
+    assert_eq!(*new.app.state.lock().unwrap(), "old;");
+
+    let peer = |_: &mut Session, conn: &mut TcpConnection| conn.peer_addr().clone();
+    first.send("\n");
+    let line = first.line();
+    assert_eq!(line, format!("new 42 {}", new.run(&mut first, peer)));
+    assert_eq!(new.run(&mut first, |_, conn| conn.limits()), Limits::new());
+
+    second.assert_receives(b"unsent\nlate\n");
+    assert_eq!(second.server(), "new");
+    assert_eq!(new.run(&mut second, |_, conn| conn.limits()), own_limits());
+    let unnamed = new.run(&mut second, peer);
+    assert_eq!((unnamed.as_inet(), unnamed.as_path()), (None, None));
+
+    assert_eq!(third.rest(), "");
+    assert!(new.run(&mut fourth, peer).as_path().unwrap().ends_with("peer.sock"));
+    assert_eq!(new.app.restored.load(SeqCst), 3);
+    assert_eq!(Client::connect(address).server(), "new");
+    assert_eq!(Client::connect_unix(&site.file("inherited.sock")).server(), "new");
+}
