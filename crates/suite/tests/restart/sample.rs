@@ -16,7 +16,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use handbell::prelude::*;
-use handbell::{Acceptor, Backend};
+use handbell::{Acceptor, Backend, ProxyProtocol};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use crate::relay::{self, Frame, GREETING, Kind, Relay};
@@ -54,16 +54,18 @@ fn own_limits() -> Limits {
         .hold_timeout(Duration::from_secs(1008))
 }
 
-/// A server on one loop, with a TCP listener, an inherited one, and perhaps a socket file.
+/// A server on one loop, with a TCP listener, an inherited one, one behind a proxy, and perhaps a
+/// socket file.
 fn server(inherited: &UnixListener, file: Option<String>) -> impl Build + use<> {
     let inherited = inherited.try_clone().unwrap();
     move |app: &std::sync::Arc<App>| {
-        let acceptors = [Acceptor::new(ANY_PORT), Acceptor::from_fd(inherited)];
+        let proxied = Acceptor::new(ANY_PORT).proxy_protocol(ProxyProtocol::new());
+        let acceptors = [Acceptor::new(ANY_PORT), Acceptor::from_fd(inherited), proxied];
         app.listening(acceptors.into_iter().chain(file.map(|it| Acceptor::new(&*it)))).threads(0)
     }
 }
 
-/// Records a restart of four connections, which between them use every part of the format.
+/// Records a restart of five connections, which between them use every part of the format.
 fn record() -> Vec<u8> {
     let site = Site::new(Backend::Epoll);
     let path = site.file("inherited.sock");
@@ -92,6 +94,11 @@ fn record() -> Vec<u8> {
     named.connect(&SockAddr::unix(&path).unwrap()).unwrap();
     let _fourth = Client::greeted(patient(named.into()));
 
+    // The fifth began with a PROXY header.
+    let mut proxied = suite::connect(old.address(2));
+    proxied.write_all(b"PROXY TCP4 192.0.2.1 192.0.2.2 1111 2222\r\n").unwrap();
+    let _fifth = Client::greeted(proxied);
+
     let mut relay = Relay::until(Kind::Ready, &site, server(&inherited, None));
     late.send("late\n").and(closed.close()).unwrap();
     relay.advance_to(Kind::Done);
@@ -103,7 +110,7 @@ fn record() -> Vec<u8> {
 /// Plays the old process to a real successor, with fresh sockets in the place of the recorded ones.
 fn replay(recording: &[u8]) {
     let site = Site::new(Backend::Epoll);
-    let tcp = TcpListener::bind(ANY_PORT).unwrap();
+    let [tcp, proxied] = [ANY_PORT; 2].map(|it| TcpListener::bind(it).unwrap());
     let address = tcp.local_addr().unwrap();
     let [inherited, lacking] =
         ["inherited.sock", "lacking.sock"].map(|it| UnixListener::bind(site.file(it)).unwrap());
@@ -111,8 +118,8 @@ fn replay(recording: &[u8]) {
         relay::await_successor(&site, server(&inherited, None));
 
     let mut sockets: Vec<OwnedFd> =
-        vec![restart_socket.into(), tcp.into(), inherited.into(), lacking.into()];
-    let [mut first, mut second, third, mut fourth] = [41, 1, 1, 1].map(|lines| {
+        vec![restart_socket.into(), tcp.into(), inherited.into(), proxied.into(), lacking.into()];
+    let [mut first, mut second, third, mut fourth, mut fifth] = [41, 1, 1, 1, 1].map(|lines| {
         let (client, server) = UnixStream::pair().unwrap();
         sockets.push(server.into());
         Client::new(patient(client), lines)
@@ -130,7 +137,7 @@ fn replay(recording: &[u8]) {
         frame.send(&link).unwrap();
         // The old process could read only these answers. `Accept` begins with a process id.
         let (kind, end): (_, &[u8]) = match frame.kind() {
-            Kind::Offer => (Kind::Accept, &[2, 0, 1, 2, 0, 1]),
+            Kind::Offer => (Kind::Accept, &[3, 0, 1, 2, 3, 0, 1, 2]),
             Kind::End => (Kind::Ready, &[6]),
             Kind::Commit => (Kind::Done, &[8]),
             _ => continue,
@@ -160,7 +167,10 @@ fn replay(recording: &[u8]) {
 
     assert_eq!(third.rest(), "");
     assert!(new.run(&mut fourth, peer).as_path().unwrap().ends_with("peer.sock"));
-    assert_eq!(new.app.restored.load(SeqCst), 3);
+    assert_eq!(new.run(&mut fifth, peer).to_string(), "192.0.2.1:1111");
+    let proxy = new.run(&mut fifth, |_, conn| conn.proxy_header().unwrap().socket_peer().as_inet());
+    assert!(proxy.unwrap().ip().is_loopback());
+    assert_eq!(new.app.restored.load(SeqCst), 4);
     assert_eq!(Client::connect(address).server(), "new");
     assert_eq!(Client::connect_unix(&site.file("inherited.sock")).server(), "new");
 }
