@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use handbell::prelude::*;
 use handbell::{Backend, WhenFull};
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use suite::{MIB, on_every_backend, pattern, wait_until};
 
 use crate::support::*;
@@ -68,12 +68,15 @@ fn unsent_output_moves_whether_copied_owned_shared_or_lent(backend: Backend) {
         client.send(&format!("{long_line}\n"));
         assert!(old.run(client, |_, conn| conn.queued_bytes()) > 2 * MIB as u64);
     }
-    let _new = site.start("new", build);
+    let new = site.start("new", build);
     assert_eq!(old.wait(), [CloseKind::Moved; 2]);
     for client in &mut clients {
         (1..=3).for_each(|seed| client.assert_receives(&pattern(seed, MIB)));
         assert_eq!(client.reply_to(&long_line), "old");
         assert_eq!(client.server(), "new");
+        // The old server has dropped its copy of the output, and must not have asked for a reset.
+        let linger = new.run(client, |_, conn| SockRef::from(&conn.socket().unwrap()).linger());
+        assert_eq!(linger.unwrap(), None);
     }
 }
 
