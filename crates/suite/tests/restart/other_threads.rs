@@ -174,6 +174,22 @@ fn a_post_to_a_loop_that_has_stopped_already_is_run() {
 }
 
 #[test]
+fn a_connection_that_moves_to_a_foreign_loop_as_the_loops_stop_is_not_left_behind() {
+    let site = Site::new(Backend::Epoll);
+    let (foreign, ()) = EventLoop::builder().spawn("foreign", |_| Ok(())).unwrap();
+    let old = site.start("old", App::usual);
+    let mut client = old.client();
+    let (id, next) = old.run(&mut client, |session, conn| (conn.id(), session.app.session()));
+    let (target, home) = (foreign.handle(), old.server.loops()[0].clone());
+    let leave =
+        move |cx: &mut Context| cx.connection(id).unwrap().move_to(&target, |_| next).unwrap();
+    let _new = restart_around(&site, &old, move || home.queue_in_loop(leave).unwrap());
+    assert_eq!(client.line(), "hello");
+    client.lines = 0;
+    assert_eq!(client.server(), "new");
+}
+
+#[test]
 fn a_post_that_posts_itself_for_ever_does_not_hold_up_a_restart() {
     fn again(cx: &mut Context) {
         thread::sleep(Duration::from_millis(1));

@@ -54,10 +54,7 @@ impl Predecessor {
         };
 
         link.set_timeout(self.timeout);
-        let mut loops = vec![self.home.clone()];
-        loops.extend(group.all_loops().into_iter().filter(|other| *other != self.home));
-        let parked = ParkedLoops::new(&loops)?;
-        parked.finish_posts(TIME_FOR_POSTS, link.deadline())?;
+        let parked = self.park(link, &group)?;
         let mut sent = self.send_snapshot(link, &parked, &group, &services)?;
         let Message::Ready = link.receive()?.0 else { return Err(unexpected()) };
         if let Err(error) = commit(link, &parked, &mut sent) {
@@ -76,6 +73,20 @@ impl Predecessor {
         drop(offered);
         self.server.shutdown(self.shutdown_deadline);
         Ok(())
+    }
+
+    /// Stops every loop that may have connections of the server, and finishes their posts.
+    fn park(&self, link: &Link, group: &Group) -> io::Result<ParkedLoops> {
+        loop {
+            let mut loops = vec![self.home.clone()];
+            loops.extend(group.all_loops().into_iter().filter(|other| *other != self.home));
+            let parked = ParkedLoops::new(&loops)?;
+            parked.finish_posts(TIME_FOR_POSTS, link.deadline())?;
+            // Meanwhile a connection may have moved to a loop that the server had never used.
+            if group.all_loops().iter().all(|it| loops.contains(it)) {
+                return Ok(parked);
+            }
+        }
     }
 
     /// Sends the listeners, and returns them in the same order.
