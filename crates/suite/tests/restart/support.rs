@@ -16,6 +16,7 @@ use tempfile::TempDir;
 
 pub const ANY_PORT: &str = "127.0.0.1:0";
 
+type Hook = fn() -> io::Result<()>;
 type Script = Box<dyn FnOnce(&mut Session, &mut TcpConnection) + Send>;
 
 /// What the handlers of one server share with the test.
@@ -25,7 +26,7 @@ pub struct App {
     pub name: &'static str,
     pub path: PathBuf,
     /// Runs at the start of each `Handler::restore`.
-    pub on_restore: Mutex<Option<fn() -> io::Result<()>>>,
+    pub on_restore: Mutex<Option<Hook>>,
     pub opened: Mutex<Vec<ConnId>>,
     pub restored: AtomicUsize,
     pub closings: AtomicUsize,
