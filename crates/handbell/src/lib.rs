@@ -23,6 +23,7 @@
 //! | Serve connections | [`Handler`], [`TcpConnection`], [`Input`], [`ServerBuilder`] |
 //! | Dial out | [`ContextExt::connect`], [`TcpClient`] |
 //! | Share state between connections | [`ServerBuilder::listen_with_state`], [`LoopState`] |
+//! | Send one message to many | [`Topics`] |
 //! | Cross threads | [`ConnHandle`], [`Hold`], [`LoopHandle`], [`WorkerPool`] |
 //! | Use timers, signals and other descriptors | [`Context`], [`Channel`], [`UdpChannel`] |
 //! | Bound memory and time | [`Limits`], [`CloseKind`] |
@@ -54,6 +55,7 @@ pub use handbell_net::{
     ProxyVersion, Rate, ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer, Throttle,
     TimerKey, UdpChannel, WhenFull, WithState, testing,
 };
+pub use handbell_net::{Framing, Skipped, Subscription, Topics, TopicsMoved, WhenSlow};
 
 /// What most handlers need, and `std::io` for their results: `use handbell::prelude::*;`.
 pub mod prelude {

@@ -19,6 +19,7 @@ pub mod testing;
 mod thread_pool;
 #[cfg(feature = "tls")]
 pub mod tls;
+mod topics;
 mod transport;
 mod udp;
 
@@ -38,5 +39,6 @@ pub use server::{
 };
 pub use stats::Stats;
 pub use thread_pool::EventLoopThreadPool;
+pub use topics::{Framing, Skipped, Subscription, Topics, TopicsMoved, WhenSlow};
 pub use transport::{ProxyHeader, ProxyVersion};
 pub use udp::{Datagram, UdpChannel};

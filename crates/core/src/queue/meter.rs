@@ -59,7 +59,7 @@ impl PostMeter {
     }
 
     /// The clone that a post made now should carry.
-    pub(crate) fn receipt() -> Option<Self> {
+    pub fn receipt() -> Option<Self> {
         if METERING.get() == Metering::Off {
             return None;
         }

@@ -9,8 +9,8 @@ use socket2::Socket;
 
 use super::entry::{Carried, Extra};
 use super::hand_over::Successor;
-use super::{ConnId, Entry, Handler, Membership, PRESENT, Reactor, TcpConnection};
-use super::{call, commands, entry, timers};
+use super::{ConnId, Entry, Follower, Handler, Membership, PRESENT, Reactor, TcpConnection};
+use super::{call, commands, entry, follower, timers};
 use crate::conn::{Connection, Direction, Exit, Pause, Phase, Role};
 use crate::rate::SetBy;
 use crate::remote::{MailboxReceiver, Ticket};
@@ -26,6 +26,7 @@ pub(crate) struct Detached {
     pub(super) membership: Option<Membership>,
     pub(super) mailbox: Option<MailboxReceiver>,
     carried: Option<Box<Carried>>,
+    pub(super) follower: Option<Box<dyn Follower>>,
 }
 
 impl Detached {
@@ -55,6 +56,7 @@ impl Detached {
             membership,
             mailbox: None,
             carried: None,
+            follower: None,
         }
     }
 
@@ -109,7 +111,8 @@ pub(super) fn insert(
     detached: Detached,
     handler: Option<Box<dyn Handler>>,
 ) -> Key {
-    let Detached { state, transport, socket, peer, membership, mailbox, carried } = detached;
+    let Detached { state, transport, socket, peer, membership, mailbox, carried, follower } =
+        detached;
     let (reactor, io) = Reactor::with_io(cx);
     reactor.counters.open.add(1);
     reactor.counters.change_queued(0, state.backlog());
@@ -129,6 +132,9 @@ pub(super) fn insert(
     if let Some(mut mailbox) = mailbox {
         mailbox.set_route(commands::route(cx.handle(), Some(key)));
         entry(cx, key).extra().mailbox = Some(mailbox);
+    }
+    if let Some(follower) = follower {
+        follower::arrive(cx, key, follower);
     }
     if let Some(plan) = plan {
         TcpConnection { cx, key }.begin_shutdown(plan);
@@ -171,13 +177,15 @@ pub(super) fn detach(cx: &mut Context, key: Key, target: &LoopHandle) -> Detache
     let (reactor, io) = Reactor::with_io(cx);
     let mut entry = reactor.table.entries.remove(key).expect(PRESENT);
     reactor.counters.forget(entry.state.backlog());
-    let Extra { mut mailbox, carried, .. } = entry.extra.take().map(|it| *it).unwrap_or_default();
+    let Extra { mut mailbox, carried, mut follower, .. } =
+        entry.extra.take().map(|it| *it).unwrap_or_default();
+    follower.iter_mut().for_each(|follower| follower.depart());
     mailbox.iter_mut().for_each(|it| it.set_route(commands::route(target.clone(), None)));
     let Entry { mut state, transport, socket, peer, membership, .. } = entry;
     // The posts that it waits for would resume it on this loop.
     state.resume(Pause::POSTS);
     let socket = socket.map(|socket| io.remove_socket(socket));
-    Detached { state, transport, socket, peer, membership, mailbox, carried }
+    Detached { state, transport, socket, peer, membership, mailbox, carried, follower }
 }
 
 /// Closes the socket of a connection that is over, runs `on_close`, and frees its slot.

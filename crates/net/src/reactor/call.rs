@@ -11,7 +11,7 @@ use crate::conn::Pause;
 use crate::{CloseKind, CloseReason};
 
 /// A connection is not read while this many of its posts have yet to run.
-const MAX_POSTS: usize = 64;
+pub(crate) const MAX_POSTS: usize = 64;
 
 /// A handler that is out of its entry, so that a callback can be lent the whole `Context`.
 pub(super) struct Call {

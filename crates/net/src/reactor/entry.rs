@@ -11,7 +11,7 @@ use super::connect::OnAttempt;
 use super::hand_over::Successor;
 use super::preamble::AfterPreamble;
 use super::timers::Timer;
-use super::{Handler, Membership};
+use super::{Follower, Handler, Membership};
 use crate::conn::Connection;
 use crate::rate::Throttles;
 use crate::remote::MailboxReceiver;
@@ -52,6 +52,7 @@ pub(super) struct Extra {
     pub after_preamble: Option<AfterPreamble>,
     pub on_attempt: Option<OnAttempt>,
     pub owner: Option<Rc<dyn Owner>>,
+    pub follower: Option<Box<dyn Follower>>,
     /// Those that take the connection over, in turn.
     pub successors: VecDeque<Successor>,
     /// One of them is on another loop.

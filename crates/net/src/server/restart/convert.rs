@@ -7,8 +7,9 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use super::format::{SavedAddress, SavedLimits, invalid};
-use crate::{Address, Limits};
+use super::format::{SavedAddress, SavedLimits, SavedSubscription, SavedWhenSlow, invalid};
+use crate::topics::RestartTopics;
+use crate::{Address, Limits, Subscription, WhenSlow};
 
 pub fn save_path(path: &Path) -> Bytes {
     Bytes::copy_from_slice(path.as_os_str().as_bytes())
@@ -59,4 +60,27 @@ pub fn restore_limits(saved: &SavedLimits) -> Limits {
         linger_timeout: saved.linger_timeout,
         hold_timeout: saved.hold_timeout,
     }
+}
+
+pub fn save_subscription((topic, subscription): (String, Subscription)) -> SavedSubscription {
+    SavedSubscription {
+        topic,
+        framing: subscription.framing.map(|framing| framing.name().into()),
+        when_slow: match subscription.when_slow {
+            WhenSlow::Drop => SavedWhenSlow::Drop,
+            WhenSlow::Skip => SavedWhenSlow::Skip,
+        },
+    }
+}
+
+pub fn restore_subscription<'a>(
+    saved: &'a SavedSubscription,
+    topics: &RestartTopics,
+) -> io::Result<(&'a str, Subscription)> {
+    let framing = saved.framing.as_deref().map(|name| topics.framing(name)).transpose()?;
+    let when_slow = match saved.when_slow {
+        SavedWhenSlow::Drop => WhenSlow::Drop,
+        SavedWhenSlow::Skip => WhenSlow::Skip,
+    };
+    Ok((&saved.topic, Subscription { framing, when_slow }))
 }

@@ -68,6 +68,21 @@ pub struct SavedConnection {
     pub input: Bytes,
     pub output: Bytes,
     pub handler: Bytes,
+    pub subscriptions: Vec<SavedSubscription>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedSubscription {
+    pub topic: String,
+    /// The name of its framing, unless messages are sent as they were published.
+    pub framing: Option<String>,
+    pub when_slow: SavedWhenSlow,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum SavedWhenSlow {
+    Drop,
+    Skip,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

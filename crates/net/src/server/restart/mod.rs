@@ -19,6 +19,8 @@ use std::{fmt, io};
 
 use handbell_core::Context;
 
+use crate::topics::RestartTopics;
+use crate::{Framing, Topics};
 pub(super) use successor::Startup;
 
 type SaveState = Arc<dyn Fn(&mut Context) -> Vec<u8> + Send + Sync>;
@@ -68,6 +70,7 @@ pub struct Restart {
     shutdown_deadline: Duration,
     save: Option<SaveState>,
     restore: Option<RestoreState>,
+    topics: RestartTopics,
 }
 
 impl Restart {
@@ -79,6 +82,7 @@ impl Restart {
             shutdown_deadline: Duration::from_secs(10),
             save: None,
             restore: None,
+            topics: RestartTopics::default(),
         }
     }
 
@@ -92,6 +96,13 @@ impl Restart {
     /// The default is 10 s.
     pub fn shutdown_deadline(self, shutdown_deadline: Duration) -> Self {
         Self { shutdown_deadline, ..self }
+    }
+
+    /// Moves the connections' subscriptions in `topics` with them. A connection that has any in
+    /// another set stays behind. `framings` are those that the old process may have used, and the
+    /// restart fails if one is missing.
+    pub fn topics(self, topics: &Topics, framings: &[Framing]) -> Self {
+        Self { topics: RestartTopics::new(topics, framings), ..self }
     }
 
     /// Moves state of the server's own. `save` runs in the old process while none of its callbacks

@@ -14,6 +14,7 @@ use super::parked::ParkedLoops;
 use super::{SaveState, convert};
 use crate::reactor::Group;
 use crate::server::listener::{AcceptedBy, Listener};
+use crate::topics::{Freeze, RestartTopics};
 use crate::{ConnId, Endpoint, Limits, ProxyHeader, TcpConnection, TcpServer};
 
 /// How long the posts that are made after the loops have stopped get to finish.
@@ -34,6 +35,7 @@ pub(super) struct Predecessor {
     pub home: LoopHandle,
     pub services: Vec<OwnService>,
     pub save: Option<SaveState>,
+    pub topics: RestartTopics,
     pub timeout: Duration,
     pub shutdown_deadline: Duration,
 }
@@ -54,10 +56,10 @@ impl Predecessor {
         };
 
         link.set_timeout(self.timeout);
-        let parked = self.park(link, &group)?;
+        let (parked, freeze) = self.park(link, &group)?;
         let mut sent = self.send_snapshot(link, &parked, &group, &services)?;
         let Message::Ready = link.receive()?.0 else { return Err(unexpected()) };
-        if let Err(error) = commit(link, &parked, &mut sent) {
+        if let Err(error) = commit(link, &parked, &mut sent, freeze, group.budget().limit()) {
             for_each_sent(&parked, sent, |conn| conn.resume_handles());
             return Err(error);
         }
@@ -76,15 +78,16 @@ impl Predecessor {
     }
 
     /// Stops every loop that may have connections of the server, and finishes their posts.
-    fn park(&self, link: &Link, group: &Group) -> io::Result<ParkedLoops> {
+    fn park(&self, link: &Link, group: &Group) -> io::Result<(ParkedLoops, Freeze)> {
         loop {
             let mut loops = vec![self.home.clone()];
             loops.extend(group.all_loops().into_iter().filter(|other| *other != self.home));
             let parked = ParkedLoops::new(&loops)?;
+            let freeze = self.topics.freeze();
             parked.finish_posts(TIME_FOR_POSTS, link.deadline())?;
             // Meanwhile a connection may have moved to a loop that the server had never used.
             if group.all_loops().iter().all(|it| loops.contains(it)) {
-                return Ok(parked);
+                return Ok((parked, freeze));
             }
         }
     }
@@ -126,6 +129,7 @@ impl Predecessor {
         let mut writer = ConnectionWriter {
             link: link.clone(),
             group: group.clone(),
+            topics: self.topics.clone(),
             wanted: wanted
                 .map(|(id, it)| services.contains(&id).then(|| it.limits.clone()))
                 .collect(),
@@ -149,6 +153,7 @@ impl Predecessor {
 struct ConnectionWriter {
     link: Link,
     group: Arc<Group>,
+    topics: RestartTopics,
     /// The limits of each service whose connections the successor takes.
     wanted: Vec<Option<Arc<Limits>>>,
     bytes_left: usize,
@@ -178,6 +183,7 @@ impl ConnectionWriter {
     fn save(&mut self, conn: &mut TcpConnection) -> Option<SavedConnection> {
         let service = conn.membership()?.service()?;
         let usual_limits = self.wanted[usize::from(service)].as_ref()?;
+        let subscriptions = self.topics.save(conn)?;
         let snapshot = conn.snapshot(self.bytes_left.min(MAX_BODY / 2))?;
         self.bytes_left -= snapshot.input.len() + snapshot.output.len();
         let header = conn.proxy_header();
@@ -190,6 +196,7 @@ impl ConnectionWriter {
             input: snapshot.input.into(),
             output: snapshot.output.into(),
             handler: snapshot.handler.into(),
+            subscriptions: subscriptions.into_iter().map(convert::save_subscription).collect(),
         })
     }
 }
@@ -202,17 +209,48 @@ fn for_each_sent(parked: &ParkedLoops, sent: Sent, work: fn(&mut TcpConnection))
     }
 }
 
+/// Collects what handles and publishers have sent to connections since their snapshots.
+struct LateOutput {
+    /// How much more of the topics' messages may be copied. Each member gets its own copy.
+    bytes_left: usize,
+    any_subscriber_moves: bool,
+}
+
+impl LateOutput {
+    /// `None` if the connection must stay. Otherwise its handles fail from now on.
+    fn collect(&mut self, conn: &mut TcpConnection) -> Option<Vec<u8>> {
+        let published = RestartTopics::late_output(conn, self.bytes_left)?;
+        let mut output = conn.suspend_handles()?;
+        output.extend_from_slice(&published);
+        self.bytes_left -= published.len();
+        self.any_subscriber_moves |= RestartTopics::is_subscriber(conn);
+        Some(output)
+    }
+}
+
 /// Lets the successor take over, and takes out of `sent` the connections that stay after all.
 /// After an error, it is certain that the successor has not used any socket and never will.
-fn commit(link: &Link, parked: &ParkedLoops, sent: &mut Sent) -> io::Result<()> {
+fn commit(
+    link: &Link,
+    parked: &ParkedLoops,
+    sent: &mut Sent,
+    freeze: Freeze,
+    budget: usize,
+) -> io::Result<()> {
+    freeze.begin_commit();
+    let mut collector =
+        LateOutput { bytes_left: budget.min(MAX_BODY / 2), any_subscriber_moves: false };
     let (mut changes, mut numbers) = (Vec::new(), 0..);
     for (index, ids) in sent.iter_mut().enumerate() {
         let all = ids.clone();
         let suspend = move |cx: &mut Context| {
-            all.into_iter().map(|id| id.find(cx)?.suspend_handles()).collect::<Vec<_>>()
+            let late: Vec<_> =
+                all.into_iter().map(|id| collector.collect(&mut id.find(cx)?)).collect();
+            (collector, late)
         };
-        let mut late =
-            parked.run(index, suspend).wait(link.deadline())?.into_iter().zip(&mut numbers);
+        let late;
+        (collector, late) = parked.run(index, suspend).wait(link.deadline())?;
+        let mut late = late.into_iter().zip(&mut numbers);
         ids.retain(|_| {
             let (output, number) = late.next().expect("there is one for each connection");
             let moves = output.is_some();
@@ -232,6 +270,9 @@ fn commit(link: &Link, parked: &ParkedLoops, sent: &mut Sent) -> io::Result<()> 
         link.send(&Message::Commit(changes), &[token.as_fd()]).and_then(|()| link.receive());
     if super::successor::take_token(token.as_fd()) {
         return Err(answer.err().unwrap_or_else(unexpected));
+    }
+    if collector.any_subscriber_moves {
+        freeze.mark_moved();
     }
     Ok(())
 }

@@ -18,6 +18,7 @@ use crate::server::Incoming;
 use crate::server::bind::ServiceId;
 use crate::server::peers::Arrival;
 use crate::server::service::Service;
+use crate::topics::RestartTopics;
 use crate::{Handler, Payload, ProxyHeader};
 
 /// A connection that has arrived, on its way to its loop.
@@ -40,6 +41,7 @@ pub(super) struct Restoring {
     group: Arc<Group>,
     /// Which of our services takes the connections of each of the old server's.
     heirs: Vec<(ServiceId, Arc<Service>)>,
+    topics: RestartTopics,
     staged: LoopState<Vec<Staged>>,
     staging: Vec<Pending<io::Result<()>>>,
     count: u32,
@@ -50,9 +52,10 @@ impl Restoring {
         group: &Arc<Group>,
         loops: &[LoopHandle],
         heirs: Vec<(ServiceId, Arc<Service>)>,
+        topics: RestartTopics,
     ) -> Self {
         let staged = LoopState::new(loops, |_, _| Vec::new());
-        Self { group: group.clone(), heirs, staged, staging: Vec::new(), count: 0 }
+        Self { group: group.clone(), heirs, topics, staged, staging: Vec::new(), count: 0 }
     }
 
     /// Assigns each connection to a loop, and has that loop restore its handler.
@@ -93,10 +96,10 @@ impl Restoring {
             self.count += 1;
         }
         for (target, share) in self.staged.loops().iter().zip(shares) {
-            let staged = self.staged.clone();
+            let (staged, topics) = (self.staged.clone(), self.topics.clone());
             let (job, pending) = Pending::new(move |cx| {
                 let share: io::Result<Vec<_>> =
-                    share.into_iter().map(|it| it.restore(cx)).collect();
+                    share.into_iter().map(|it| it.restore(cx, &topics)).collect();
                 staged.with(cx, |staged, _| share.map(|share| staged.extend(share)))
             });
             target.run_in_loop(cx, job)?;
@@ -134,9 +137,15 @@ impl Drop for Restoring {
 }
 
 impl Arrived {
-    fn restore(self, cx: &mut Context) -> io::Result<Staged> {
+    fn restore(self, cx: &mut Context, topics: &RestartTopics) -> io::Result<Staged> {
         let Self { number, service, mut detached, saved } = self;
         let restored = driver::contain(cx, "a handler factory", |cx| {
+            let subscriptions: io::Result<Vec<_>> = saved
+                .subscriptions
+                .iter()
+                .map(|it| convert::restore_subscription(it, topics))
+                .collect();
+            topics.restore(&mut detached, &subscriptions?)?;
             let mut handler = (service.factory)(&Incoming::new(&detached, &service.server));
             let buffers =
                 (&saved.input[..], Payload::from(Vec::from(saved.output)), &saved.handler[..]);

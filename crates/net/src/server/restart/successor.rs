@@ -123,6 +123,7 @@ impl Startup {
             home: cx.handle(),
             services,
             save: settings.save,
+            topics: settings.topics,
             timeout: settings.timeout,
             shutdown_deadline: settings.shutdown_deadline,
         };
@@ -200,7 +201,8 @@ impl OldServer {
         self.link.set_timeout(settings.timeout.saturating_mul(2));
         self.link.send(&accept, &[])?;
 
-        let mut restoring = Restoring::new(group, services[0].0.server.loops(), heirs);
+        let loops = services[0].0.server.loops();
+        let mut restoring = Restoring::new(group, loops, heirs, settings.topics.clone());
         loop {
             match self.link.receive()? {
                 (Message::State(state), _) => restore_state(cx, settings, &state)?,

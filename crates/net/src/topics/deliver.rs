@@ -1,0 +1,162 @@
+//! Empties a loop's inbox into the output of its members.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use handbell_core::{Context, driver};
+
+use super::inbox::Inbox;
+use super::members::{Audience, Member, Members};
+use super::message::{Message, TopicName};
+use super::{Framing, Skipped, WhenSlow};
+use crate::{CloseKind, CloseReason, ConnId, Payload, TcpConnection};
+
+/// A heavier message gets a queue entry of its own, which costs less than a copy on every loop.
+const WORTH_JOINING: usize = 16 << 10;
+
+/// The notices that are due once the lock on the members is released.
+type Notices = Vec<(ConnId, Skipped)>;
+
+pub(super) fn deliver(cx: &mut Context, inbox: &Inbox) {
+    let (mut pending, mut notices) = (inbox.take(), Notices::new());
+    let members = inbox.members.lock();
+    if pending.messages.windows(2).any(|pair| pair[0].topic != pair[1].topic) {
+        group_by_topic(&mut pending.messages, &members);
+    }
+    let can_join = |first: &Arc<Message>, second: &Arc<Message>| {
+        first.topic == second.topic && first.weight().max(second.weight()) <= WORTH_JOINING
+    };
+    for run in pending.messages.chunk_by(can_join) {
+        for audience in members.of(&run[0].topic) {
+            send_run(cx, run, audience, &mut notices);
+        }
+    }
+    for (topic, gap) in &pending.gaps {
+        for member in everyone(&members, topic).filter(|member| member.since <= gap.last) {
+            let skipped = Skipped { topic: topic.clone(), messages: gap.messages };
+            let conn = member.id.find(cx);
+            let notice = conn.and_then(|mut conn| miss(&mut conn, member.when_slow, skipped));
+            notices.extend(notice.map(|notice| (member.id, notice)));
+        }
+    }
+    drop(members);
+    for (id, notice) in notices {
+        if let Some(conn) = id.find(cx) {
+            conn.notify_now(notice);
+        }
+    }
+}
+
+fn everyone<'a>(members: &'a Members, topic: &str) -> impl Iterator<Item = &'a Member> + use<'a> {
+    members.of(topic).iter().flat_map(|audience| &audience.members).map(|(_, member)| member)
+}
+
+/// Brings the messages of each topic together, so that they can be joined. Topics that have a
+/// member in common keep their order, because that member would see the difference.
+fn group_by_topic(messages: &mut [Arc<Message>], members: &Members) {
+    let topics: BTreeSet<TopicName> = messages.iter().map(|it| it.topic.clone()).collect();
+    let mut subscriptions = Vec::new();
+    for topic in &topics {
+        subscriptions.extend(everyone(members, topic).map(|member| (member.id, topic)));
+    }
+    subscriptions.sort_unstable_by_key(|&(id, _)| id);
+    let mut overlapping = BTreeSet::new();
+    for of_one_member in subscriptions.chunk_by(|a, b| a.0 == b.0).filter(|it| it.len() > 1) {
+        overlapping.extend(of_one_member.iter().map(|&(_, topic)| topic));
+    }
+    // This sort is stable, and gives all the overlapping topics one key.
+    messages.sort_by_cached_key(|it| (!overlapping.contains(&it.topic)).then(|| it.topic.clone()));
+}
+
+/// Messages of one topic, in one framing, end to end.
+struct Joined {
+    bytes: Payload,
+    /// Where each message ends. A single message needs none.
+    ends: Vec<usize>,
+}
+
+impl Joined {
+    fn new(run: &[Arc<Message>], framing: Option<Framing>) -> Self {
+        if let [only] = run {
+            return Self { bytes: only.encoded(framing), ends: Vec::new() };
+        }
+        let parts: Vec<_> = run.iter().map(|message| message.encoded(framing)).collect();
+        let mut bytes = Vec::with_capacity(parts.iter().map(|part| part.len()).sum());
+        let append = |part: &Payload| {
+            bytes.extend_from_slice(part);
+            bytes.len()
+        };
+        let ends = parts.iter().map(append).collect();
+        Self { bytes: bytes.into(), ends }
+    }
+
+    /// Copies out the messages for a member to whom at least one does not go.
+    fn send_part(&self, conn: &mut TcpConnection, run: &[Arc<Message>], member: &Member) {
+        let mut wanted = 0..0;
+        for (message, &end) in run.iter().zip(&self.ends) {
+            if !message.is_for(Some(member.id), member.since) {
+                conn.send(&self.bytes[wanted.clone()]);
+                wanted.start = end;
+            }
+            wanted.end = end;
+        }
+        conn.send(&self.bytes[wanted]);
+    }
+}
+
+fn send_run(cx: &mut Context, run: &[Arc<Message>], audience: &Audience, notices: &mut Notices) {
+    let Some(joined) = driver::contain(cx, "a framing", |_| Joined::new(run, audience.framing))
+    else {
+        for (_, member) in &audience.members {
+            member.id.find(cx).iter_mut().for_each(fail_after_panic);
+        }
+        return;
+    };
+    let mut senders: Vec<_> = run.iter().filter_map(|message| message.except).collect();
+    senders.sort_unstable();
+    senders.dedup();
+    let is_sender = |id: &ConnId| match senders.as_slice() {
+        [only] => only == id,
+        many => many.binary_search(id).is_ok(),
+    };
+    let first = run[0].sequence;
+    for (_, member) in &audience.members {
+        let Some(mut conn) = member.id.find(cx) else { continue };
+        if must_skip(&conn, member.when_slow) {
+            let missed = run.iter().filter(|it| it.is_for(Some(member.id), member.since));
+            let skipped = Skipped { topic: run[0].topic.clone(), messages: missed.count() as u64 };
+            notices.extend((skipped.messages > 0).then_some((member.id, skipped)));
+        } else if member.since <= first && !is_sender(&member.id) {
+            conn.send_shared(&joined.bytes);
+        } else {
+            joined.send_part(&mut conn, run, member);
+        }
+    }
+}
+
+/// Only what earlier turns could not write counts, so a burst alone makes nobody slow.
+#[inline]
+pub(super) fn must_skip(conn: &TcpConnection, when_slow: WhenSlow) -> bool {
+    when_slow == WhenSlow::Skip && {
+        let (state, limits) = (conn.state(), conn.state().limits());
+        state.backlog() > limits.high_water.min(limits.max_output)
+    }
+}
+
+/// Acts on messages for which an inbox had no room, and returns the notice that is due, if any.
+pub(super) fn miss(
+    conn: &mut TcpConnection,
+    when_slow: WhenSlow,
+    skipped: Skipped,
+) -> Option<Skipped> {
+    if when_slow == WhenSlow::Drop && conn.is_open() {
+        let error = io::Error::other("its loop fell too far behind the publishers of a topic");
+        conn.state_mut().fail(CloseReason::because(CloseKind::OutputLimit, error));
+    }
+    (when_slow == WhenSlow::Skip).then_some(skipped)
+}
+
+pub(super) fn fail_after_panic(conn: &mut TcpConnection) {
+    conn.state_mut().fail(CloseReason::new(CloseKind::Panicked));
+}

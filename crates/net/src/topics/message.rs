@@ -1,0 +1,71 @@
+//! `Message`: what was published, stored once for every loop.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Framing;
+use crate::{ConnId, Payload};
+
+/// The memory of a message beyond its bytes: its record, its place in an inbox, and rounding.
+const OVERHEAD: usize = 192;
+/// Most framings add no more than this to a message.
+const USUAL_HEADER: usize = 16;
+
+pub(super) type TopicName = Arc<str>;
+
+/// Numbers the messages of one hub in order.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(super) struct Sequence(u64);
+
+impl Sequence {
+    /// Returns this number, and moves on to the next.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self(self.0 + 1))
+    }
+}
+
+pub(super) struct Message {
+    pub topic: TopicName,
+    pub sequence: Sequence,
+    pub except: Option<ConnId>,
+    body: Payload,
+    /// The first loop that needs a framing encodes it for the others.
+    encodings: Mutex<Vec<(Framing, Payload)>>,
+}
+
+impl Message {
+    pub fn new(
+        topic: TopicName,
+        sequence: Sequence,
+        except: Option<ConnId>,
+        body: Payload,
+    ) -> Self {
+        Self { topic, sequence, except, body, encodings: Mutex::default() }
+    }
+
+    /// What it counts for against an inbox's limit.
+    pub fn weight(&self) -> usize {
+        self.body.len() + OVERHEAD
+    }
+
+    /// Whether it is meant for the connection `id`, which subscribed at `since`.
+    pub fn is_for(&self, id: Option<ConnId>, since: Sequence) -> bool {
+        self.sequence >= since && (self.except.is_none() || self.except != id)
+    }
+
+    /// The bytes that a member with `framing` is sent. This may run users' code.
+    pub fn encoded(&self, framing: Option<Framing>) -> Payload {
+        let Some(framing) = framing else { return self.body.clone() };
+        let mut encodings = self.encodings.lock();
+        if let Some((_, encoded)) = encodings.iter().find(|(known, _)| *known == framing) {
+            return encoded.clone();
+        }
+        let mut wire = Vec::with_capacity(self.body.len() + USUAL_HEADER);
+        (framing.encode)(&self.body, &mut wire);
+        let encoded = Payload::from(wire);
+        encodings.reserve_exact(1);
+        encodings.push((framing, encoded.clone()));
+        encoded
+    }
+}
