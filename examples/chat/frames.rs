@@ -3,17 +3,17 @@
 use handbell::prelude::*;
 use shared::MAX_FRAME;
 
-use crate::room::{Room, announce};
+use crate::room::{ROOM, Room};
 
 pub struct FrameMember(pub LoopState<Room>);
 
 /// Consumes the whole frames at the front of `input`, and returns them with their lengths. An
 /// error is for the frame that follows them.
-pub fn take_frames(input: &mut Input) -> (Payload, io::Result<()>) {
+pub fn take_frames(input: &mut Input) -> (Vec<u8>, io::Result<()>) {
     let all = input.peek();
     let outcome = std::iter::from_fn(|| input.take_frame(MAX_FRAME).transpose())
         .try_for_each(|frame| frame.map(drop));
-    (Payload::copy_from(&all[..all.len() - input.len()]), outcome)
+    (all[..all.len() - input.len()].to_vec(), outcome)
 }
 
 /// A handle's close waits in the loop's queue, behind what the member has announced.
@@ -23,18 +23,18 @@ fn close_after_own_frames(conn: &mut TcpConnection) -> io::Result<()> {
 
 impl Handler<Room> for FrameMember {
     fn on_open(&mut self, conn: &mut TcpConnection, room: &mut Room) -> io::Result<()> {
-        room.members.insert(conn.id());
+        conn.subscribe(&room.topics, ROOM);
         Ok(())
     }
 
     fn on_message(
         &mut self,
         conn: &mut TcpConnection,
-        _: &mut Room,
+        room: &mut Room,
         input: &mut Input,
     ) -> io::Result<()> {
         let (frames, outcome) = take_frames(input);
-        announce(&self.0, frames, None);
+        room.announce(&self.0, frames, None);
         outcome.or_else(|_| close_after_own_frames(conn))
     }
 
@@ -42,7 +42,7 @@ impl Handler<Room> for FrameMember {
         close_after_own_frames(conn)
     }
 
-    fn on_close(&mut self, conn: &mut TcpConnection, room: &mut Room, _: &CloseReason) {
-        room.members.remove(&conn.id());
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(Vec::new())
     }
 }

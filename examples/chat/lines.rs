@@ -1,78 +1,32 @@
 //! A member who speaks lines of text.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use handbell::prelude::*;
-use shared::{MAX_LINE, printable};
+use shared::MAX_LINE;
 
-use crate::room::{Room, announce};
+use crate::member::{IDLE, Member, Next, SHUTTING_DOWN};
+use crate::room::{ROOM, Room};
 use crate::roster::Roster;
 
-const COMMANDS: &str = "the commands are /nick NAME, /who and /quit";
-
-pub struct LineMember {
-    rooms: LoopState<Room>,
-    roster: Arc<Roster>,
-    name: String,
-}
+pub struct LineMember(Member);
 
 impl LineMember {
     pub fn new(rooms: &LoopState<Room>, roster: &Arc<Roster>) -> Self {
-        Self { rooms: rooms.clone(), roster: roster.clone(), name: String::new() }
-    }
-
-    /// Acts on one line, and adds to `news` what the others are to hear.
-    fn hear(
-        &mut self,
-        conn: &mut TcpConnection,
-        line: &[u8],
-        news: &mut Vec<u8>,
-    ) -> io::Result<()> {
-        let text = printable(line);
-        let (word, rest) = text.trim().split_once(' ').unwrap_or((text.trim(), ""));
-        match word.to_ascii_lowercase().as_str() {
-            "" => Ok(()),
-            "/nick" => match self.roster.rename(&self.name, rest.trim()) {
-                Ok(()) => {
-                    let old = std::mem::replace(&mut self.name, rest.trim().into());
-                    writeln!(news, "* {old} is now {}", self.name)?;
-                    writeln!(conn, "* you are now {}", self.name)
-                }
-                Err(why) => writeln!(conn, "* {why}"),
-            },
-            "/who" => {
-                let names = self.roster.list();
-                names
-                    .chunks(25)
-                    .try_for_each(|names| writeln!(conn, "* here: {}", names.join(", ")))
-            }
-            "/quit" => dismiss(conn, "bye"),
-            _ if text.starts_with('/') => writeln!(conn, "* no such command: {COMMANDS}"),
-            _ => writeln!(news, "{}: {text}", self.name),
-        }
-    }
-
-    fn leave(&mut self, conn: &mut TcpConnection, room: &mut Room) {
-        if room.members.remove(&conn.id()) {
-            self.roster.leave(&self.name);
-            announce(&self.rooms, format!("* {} left\n", self.name), None);
-        }
+        Self(Member::new(rooms, roster))
     }
 }
 
 fn dismiss(conn: &mut TcpConnection, notice: &str) -> io::Result<()> {
-    writeln!(conn, "* {notice}")?;
+    conn.send(notice);
     conn.close();
     Ok(())
 }
 
 impl Handler<Room> for LineMember {
     fn on_open(&mut self, conn: &mut TcpConnection, room: &mut Room) -> io::Result<()> {
-        self.name = self.roster.join();
-        room.members.insert(conn.id());
-        announce(&self.rooms, format!("* {} joined\n", self.name), Some(conn.id()));
-        write!(conn, "* welcome, {}: {COMMANDS}\n{}", self.name, room.warning.unwrap_or_default())
+        conn.subscribe(&room.topics, ROOM);
+        self.0.join(conn.id(), room, conn)
     }
 
     fn on_message(
@@ -81,17 +35,19 @@ impl Handler<Room> for LineMember {
         room: &mut Room,
         input: &mut Input,
     ) -> io::Result<()> {
-        let mut news = Vec::new();
         while conn.is_open() && !conn.is_output_full() {
             match input.take_line(MAX_LINE) {
-                Ok(Some(line)) => self.hear(conn, line, &mut news)?,
+                Ok(Some(line)) => match self.0.hear(line, conn)? {
+                    Next::Stay => {}
+                    Next::Close => conn.close(),
+                },
                 Ok(None) => break,
-                Err(too_long) => dismiss(conn, &format!("{too_long}: bye"))?,
+                Err(too_long) => dismiss(conn, &format!("* {too_long}: bye\n"))?,
             }
         }
-        announce(&self.rooms, news, Some(conn.id()));
+        self.0.announce(conn.id(), room);
         if !conn.is_open() {
-            self.leave(conn, room);
+            self.0.leave(room);
         }
         Ok(())
     }
@@ -100,25 +56,32 @@ impl Handler<Room> for LineMember {
     fn on_eof(
         &mut self,
         conn: &mut TcpConnection,
-        _: &mut Room,
+        room: &mut Room,
         input: &mut Input,
     ) -> io::Result<()> {
-        let mut news = Vec::new();
-        self.hear(conn, input.take_all(), &mut news)?;
-        announce(&self.rooms, news, Some(conn.id()));
+        let _ = self.0.hear(input.take_all(), conn)?;
+        self.0.announce(conn.id(), room);
         conn.close();
         Ok(())
     }
 
     fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut Room) -> io::Result<()> {
-        dismiss(conn, "idle for too long: bye")
+        dismiss(conn, IDLE)
     }
 
     fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut Room) -> io::Result<()> {
-        dismiss(conn, "the server is shutting down")
+        dismiss(conn, SHUTTING_DOWN)
     }
 
-    fn on_close(&mut self, conn: &mut TcpConnection, room: &mut Room, _: &CloseReason) {
-        self.leave(conn, room);
+    fn on_close(&mut self, _: &mut TcpConnection, room: &mut Room, reason: &CloseReason) {
+        self.0.closed(room, reason);
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(self.0.save())
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+        self.0.restore(saved)
     }
 }

@@ -3,47 +3,95 @@
 //! One connection does both, which RESP3 (Redis 6 and later) allows. Each message starts with the
 //! tag of its server, which so knows its own.
 
+use std::cell::RefCell;
 use std::io::Write;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use handbell::prelude::*;
-use handbell::{Endpoint, TcpClient};
+use handbell::{Connector, TcpClient};
 use shared::{Framing, MAX_FRAME, printable};
 
 use crate::frames::take_frames;
-use crate::room::{Forward, Room};
+use crate::redis::{self, Login, Redis};
+use crate::room::{ROOM, Room};
 
 const LOST: &str = "* the link to the other servers is down: only members of this one hear you\n";
 const RESTORED: &str = "* the link to the other servers is back\n";
 const HEARTBEAT: TimerKey = TimerKey(0);
 const PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Clone)]
-struct Link {
-    rooms: LoopState<Room>,
+/// What all the loops know of the link.
+pub struct SharedLink {
+    connector: Connector,
+    login: Option<Login>,
     framing: Framing,
-    tag: String,
+    /// A process that takes over goes on with the same tag, or it would repeat the last lines of the
+    /// old one.
+    pub tag: AtomicU64,
+    is_down: AtomicBool,
+}
+
+impl SharedLink {
+    pub fn new(redis: Redis, framing: Framing) -> io::Result<Arc<Self>> {
+        let (connector, tag) = (redis.connector()?, fastrand::u64(..).into());
+        Ok(Arc::new(Self { connector, login: redis.login, framing, tag, is_down: false.into() }))
+    }
+
+    fn tag(&self) -> String {
+        format!("{:016x}", self.tag.load(SeqCst))
+    }
+}
+
+/// One loop's part of the link. The first loop has the connection.
+pub struct Link {
+    shared: Arc<SharedLink>,
+    client: Option<TcpClient>,
+}
+
+impl Link {
+    pub fn start(cx: &mut Context, shared: &Arc<SharedLink>, rooms: &LoopState<Room>) -> Self {
+        let client = (cx.handle() == rooms.loops()[0]).then(|| {
+            let (link, rooms) = (shared.clone(), rooms.clone());
+            let session = Session { link, push: None, pinged: false, logged: Rc::default() };
+            TcpClient::builder(shared.connector.clone())
+                .reconnect(Duration::from_millis(100), Duration::from_secs(2))
+                .start(cx, move || session.clone().with_state(&rooms))
+        });
+        Self { shared: shared.clone(), client }
+    }
+
+    /// What newcomers should be told while the other servers are out of reach.
+    pub fn warning(&self) -> Option<&'static str> {
+        self.shared.is_down.load(SeqCst).then_some(LOST)
+    }
+
+    /// Passes `news` on to the other servers, from any loop.
+    pub fn forward(rooms: &LoopState<Room>, news: Vec<u8>) {
+        // This fails only if the first loop has quit, and the connection with it.
+        let _ = rooms.queue_in_loop(&rooms.loops()[0], move |room, cx| {
+            if let Some(Self { shared, client: Some(client) }) = &room.link
+                && let Some(mut conn) = client.connection(cx).filter(TcpConnection::is_open)
+            {
+                let message = [shared.tag().as_bytes(), &news].concat();
+                command(&mut conn, &[b"PUBLISH", topic(shared.framing), &message]);
+            }
+        });
+    }
+}
+
+/// One connection to Redis.
+#[derive(Clone)]
+struct Session {
+    link: Arc<SharedLink>,
     /// The parts so far of a message that Redis is pushing, of which there are three.
     push: Option<Vec<Vec<u8>>>,
     pinged: bool,
-}
-
-pub fn start(
-    cx: &mut Context,
-    redis: &Endpoint,
-    framing: Framing,
-    rooms: &LoopState<Room>,
-) -> Forward {
-    let tag = format!("{:016x}", fastrand::u64(..));
-    let link = Link { rooms: rooms.clone(), framing, tag: tag.clone(), push: None, pinged: false };
-    let client = TcpClient::builder(redis)
-        .reconnect(Duration::from_millis(100), Duration::from_secs(2))
-        .start(cx, move || link.clone().with_state(&link.rooms));
-    Box::new(move |cx, news| {
-        if let Some(mut conn) = client.connection(cx).filter(TcpConnection::is_open) {
-            command(&mut conn, &[b"PUBLISH", topic(framing), &[tag.as_bytes(), news].concat()]);
-        }
-    })
+    /// The last cause that any session has logged.
+    logged: Rc<RefCell<String>>,
 }
 
 fn topic(framing: Framing) -> &'static [u8] {
@@ -77,26 +125,23 @@ fn take_item<'a>(input: &mut Input<'a>) -> io::Result<Option<(u8, &'a [u8])>> {
     Ok(Some((kind, text)))
 }
 
-impl Link {
+impl Session {
     /// Tells this server's members, if the state of the link has changed.
-    fn set_warning(&self, room: &mut Room, warning: Option<&'static str>) {
-        if std::mem::replace(&mut room.warning, warning) != warning {
-            let notice =
-                if self.framing == Framing::Line { warning.unwrap_or(RESTORED) } else { "" };
-            let _ = self.rooms.broadcast(move |room, cx| {
-                room.warning = warning;
-                room.tell(cx, &notice.into(), None);
-            });
+    fn set_down(&self, room: &Room, is_down: bool) {
+        if self.link.is_down.swap(is_down, SeqCst) != is_down && self.link.framing == Framing::Line
+        {
+            let _ = room.topics.publish(ROOM, if is_down { LOST } else { RESTORED });
         }
     }
 
     /// Anyone who can reach Redis can publish, so the news is checked as a member's would be.
-    fn relay(&self, message: &[u8]) {
-        let news = match message.split_at_checked(self.tag.len()) {
-            Some((tag, news)) if tag != self.tag.as_bytes() => news,
+    fn relay(&self, room: &Room, message: &[u8]) {
+        let own = self.link.tag();
+        let news = match message.split_at_checked(own.len()) {
+            Some((tag, news)) if tag != own.as_bytes() => news,
             _ => return,
         };
-        let news = match self.framing {
+        let news = match self.link.framing {
             Framing::Length => take_frames(&mut Input::new(news)).0,
             Framing::Line => {
                 let lines = news.split(|&byte| byte == b'\n').map(printable);
@@ -104,14 +149,19 @@ impl Link {
                 fit.map(|line| line + "\n").collect::<String>().into()
             }
         };
-        let _ = self.rooms.broadcast(move |room, cx| room.tell(cx, &news, None));
+        let _ = room.topics.publish(ROOM, news);
     }
 }
 
-impl Handler<Room> for Link {
+impl Handler<Room> for Session {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut Room) -> io::Result<()> {
-        command(conn, &[b"HELLO", b"3"]);
-        command(conn, &[b"SUBSCRIBE", topic(self.framing)]);
+        match &self.link.login {
+            Some(Login { user, password }) => {
+                command(conn, &[b"HELLO", b"3", b"AUTH", user, password])
+            }
+            None => command(conn, &[b"HELLO", b"3"]),
+        }
+        command(conn, &[b"SUBSCRIBE", topic(self.link.framing)]);
         conn.set_timer(HEARTBEAT, PATIENCE);
         Ok(())
     }
@@ -126,16 +176,14 @@ impl Handler<Room> for Link {
         conn.set_timer(HEARTBEAT, PATIENCE);
         while let Some((kind, text)) = take_item(input)? {
             match (kind, &mut self.push) {
-                (b'-', _) => {
-                    return Err(io::Error::other(format!("Redis says: {}", printable(text))));
-                }
+                (b'-', _) => return Err(redis::refusal(text)),
                 (b'>', push) => *push = Some(Vec::new()),
                 (_, Some(parts)) => parts.push(text.into()),
                 (_, None) => {}
             }
             match self.push.take_if(|parts| parts.len() == 3).as_deref() {
-                Some([kind, ..]) if kind == b"subscribe" => self.set_warning(room, None),
-                Some([kind, _, message]) if kind == b"message" => self.relay(message),
+                Some([kind, ..]) if kind == b"subscribe" => self.set_down(room, false),
+                Some([kind, _, message]) if kind == b"message" => self.relay(room, message),
                 _ => {}
             }
         }
@@ -153,12 +201,17 @@ impl Handler<Room> for Link {
     }
 
     fn on_close(&mut self, _: &mut TcpConnection, room: &mut Room, reason: &CloseReason) {
-        match reason.kind() {
-            _ if room.warning.is_some() => {}
-            CloseKind::Shutdown => {}
-            CloseKind::Aborted => log::warn!("no link to Redis, and trying again: it is silent"),
-            _ => log::warn!("no link to Redis, and trying again: {reason}"),
+        let cause = match reason.kind() {
+            CloseKind::Shutdown => return,
+            CloseKind::Aborted => "it is silent".into(),
+            _ => reason.to_string(),
+        };
+        // One line covers an outage, unless Redis comes back and refuses us.
+        let is_refusal = matches!(reason.kind(), CloseKind::Handler | CloseKind::Tls);
+        if !self.link.is_down.load(SeqCst) || (is_refusal && *self.logged.borrow() != cause) {
+            log::warn!("no link to Redis, and trying again: {cause}");
+            self.logged.replace(cause);
         }
-        self.set_warning(room, Some(LOST));
+        self.set_down(room, true);
     }
 }

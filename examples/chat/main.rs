@@ -3,21 +3,27 @@
 mod frames;
 mod lines;
 mod link;
+mod member;
+mod redis;
 mod room;
 mod roster;
 #[cfg(test)]
 mod tests;
 
+use std::iter;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use clap::Parser;
-use handbell::Endpoint;
+use handbell::Topics;
 use handbell::prelude::*;
 use shared::{Framing, Server, ServerFlags, TlsFlags};
 
 use crate::frames::FrameMember;
 use crate::lines::LineMember;
+use crate::link::{Link, SharedLink};
+use crate::redis::Redis;
 use crate::room::Room;
 use crate::roster::Roster;
 
@@ -36,9 +42,10 @@ struct Flags {
     /// How messages are told apart
     #[arg(long, value_name = "KIND", default_value = "line", ignore_case = true)]
     framing: Framing,
-    /// Form one room with the other chat servers that use this Redis
-    #[arg(long, value_name = "ADDR", value_parser = shared::endpoint)]
-    redis: Option<Endpoint>,
+    /// Form one room with the other chat servers that use this Redis: HOST:PORT, unix:PATH,
+    /// redis://[USER:PASSWORD@]HOST[:PORT], or rediss:// for TLS
+    #[arg(long, value_name = "ADDR", value_parser = Redis::parse)]
+    redis: Option<Redis>,
 }
 
 fn main() -> ExitCode {
@@ -53,13 +60,12 @@ fn main() -> ExitCode {
         } else {
             0
         }));
-        let rooms = LoopState::new(server.loops(), move |cx, rooms| {
-            let first_loop = cx.handle() == rooms.loops()[0];
-            let redis = redis.as_ref().filter(|_| first_loop);
-            Room {
-                forward: redis.map(|redis| link::start(cx, redis, framing, rooms)),
-                ..Room::default()
-            }
+        let link = redis.map(|redis| SharedLink::new(redis, framing)).transpose()?;
+        let topics = Topics::new();
+        let server = keep_numbers(server.restart_topics(&topics, &[]), &roster, &link);
+        let rooms = LoopState::new(server.loops(), move |cx, rooms| Room {
+            topics: topics.clone(),
+            link: link.as_ref().map(|link| Link::start(cx, link, rooms)),
         });
         match framing {
             Framing::Line => server
@@ -68,4 +74,24 @@ fn main() -> ExitCode {
             Framing::Length => server.run(move || FrameMember(rooms.clone()).with_state(&rooms)),
         }
     })
+}
+
+/// Has a restart keep the number of the latest guest, and then the link's tag if there is one.
+fn keep_numbers(server: Server, roster: &Arc<Roster>, link: &Option<Arc<SharedLink>>) -> Server {
+    let (roster, link) = (roster.clone(), link.clone());
+    let (new_roster, new_link) = (roster.clone(), link.clone());
+    server.restart_state(
+        move |_| {
+            let tag = link.as_ref().map(|link| link.tag.load(SeqCst));
+            iter::once(roster.last_guest()).chain(tag).flat_map(u64::to_be_bytes).collect()
+        },
+        move |saved, _| {
+            let mut numbers = saved.as_chunks().0.iter().copied().map(u64::from_be_bytes);
+            new_roster.set_last_guest(numbers.next().ok_or(io::ErrorKind::InvalidData)?);
+            if let Some((link, tag)) = new_link.zip(numbers.next()) {
+                link.tag.store(tag, SeqCst);
+            }
+            Ok(())
+        },
+    )
 }

@@ -19,6 +19,15 @@ impl Roster {
         Self { names: Mutex::default(), guests: guests.into() }
     }
 
+    /// The number of the latest guest, for the process that takes over.
+    pub fn last_guest(&self) -> u64 {
+        self.guests.load(Ordering::Relaxed)
+    }
+
+    pub fn set_last_guest(&self, number: u64) {
+        self.guests.store(number, Ordering::Relaxed);
+    }
+
     fn names(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
         self.names.lock().expect("nothing panics under the lock")
     }

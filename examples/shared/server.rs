@@ -110,6 +110,11 @@ impl Server {
         Self { refusal: message.into(), ..self }
     }
 
+    /// Sets whose subscriptions move in a restart. See [`Restart::topics`].
+    pub fn restart_topics(self, topics: &handbell::Topics, framings: &[handbell::Framing]) -> Self {
+        Self { restart: self.restart.map(|restart| restart.topics(topics, framings)), ..self }
+    }
+
     /// Sets how the server's own state moves in a restart. See [`Restart::state`].
     pub fn restart_state(
         self,
