@@ -28,7 +28,7 @@ fn white_space_around_an_address_is_ignored() {
 #[test]
 fn a_password_is_not_printed_wherever_it_is_put() {
     for address in
-        [":hunter2@localhost:1", "redis://jo:hunter2@localhost:1/0", ":\"hunter2'@[::1]:1"]
+        [":hunter2@localhost:1", "redis://jo:hunter2@localhost:1/zero", ":\"hunter2'@[::1]:1"]
     {
         for (name, arguments) in [
             ("chat", &["--listen=127.0.0.1:0", "--redis", address][..]),

@@ -5,6 +5,8 @@ mod admission;
 mod chat_client;
 mod chat_flood;
 mod chat_link;
+mod chat_redis_urls;
+mod chat_restart;
 mod chat_room;
 mod echo_bounds;
 mod kv_as_redis;

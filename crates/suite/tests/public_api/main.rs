@@ -65,4 +65,5 @@ mod restart;
 mod servers;
 mod testing;
 mod tls;
+mod topics;
 mod traits;

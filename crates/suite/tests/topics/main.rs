@@ -1,0 +1,51 @@
+//! Topics: on one loop under the test kit, and across loops and restarts on real sockets.
+
+mod across_loops;
+mod delivery;
+mod restarts;
+mod slow;
+#[allow(dead_code, unused_imports, reason = "the framework's tests use the rest")]
+#[path = "../framework/support/mod.rs"]
+mod support;
+
+use handbell::prelude::*;
+use handbell::testing::{TestClient, TestLoop};
+use handbell::{Framing, Subscription, Topics};
+use support::{Script, echo};
+
+const LINES: Framing = Framing::new("lines", |message, wire| {
+    wire.extend_from_slice(message);
+    wire.push(b'\n');
+});
+
+/// Runs `work` with the server's end of `client`.
+fn with_conn<R>(
+    test: &TestLoop,
+    client: &TestClient,
+    work: impl FnOnce(&mut TcpConnection) -> R,
+) -> R {
+    let id = client.id();
+    test.with(|cx| work(&mut cx.connection(id).unwrap()))
+}
+
+fn member(
+    test: &TestLoop,
+    topics: &Topics,
+    names: &[&str],
+    subscription: Subscription,
+) -> TestClient {
+    let client = test.connect(Script::new(echo));
+    for name in names {
+        with_conn(test, &client, |conn| conn.subscribe_with(topics, name, subscription));
+    }
+    client
+}
+
+/// The lines that the numbers make under [`LINES`].
+fn numbered(numbers: std::ops::Range<usize>) -> String {
+    numbers.map(|number| format!("{number}\n")).collect()
+}
+
+fn has_no_topics(topics: &Topics) -> bool {
+    format!("{topics:?}").contains("topics: 0")
+}
