@@ -78,6 +78,12 @@ impl Connection {
         self.deadlines.set_own(OwnDeadline::BudgetRetry, now + BUDGET_PAUSE);
     }
 
+    /// Frees the room of deadlines that are over, and has the next flush set the timer afresh.
+    pub fn release_deadlines(&mut self) {
+        self.deadlines.release_empty_slots();
+        self.deadlines.recompute();
+    }
+
     /// Whether any deadline can apply. If not, the exact time of a flush does not matter.
     #[inline]
     pub fn has_deadlines(&self) -> bool {

@@ -72,6 +72,27 @@ pub(super) struct Carried {
     pub peer_slot: Option<Box<dyn Send>>,
 }
 
+impl Extra {
+    /// Whether it holds nothing, so that the entry can do without it.
+    pub fn is_empty(&self) -> bool {
+        // Every field is named, so that a new one cannot be forgotten here.
+        matches!(
+            self,
+            Self {
+                timer: Timer::Unset,
+                mailbox: None,
+                carried: None,
+                after_preamble: None,
+                on_attempt: None,
+                owner: None,
+                successors,
+                is_moving: false,
+                is_changing_handler: false,
+            } if successors.is_empty()
+        )
+    }
+}
+
 impl Entry {
     pub fn extra(&mut self) -> &mut Extra {
         self.extra.get_or_insert_default()

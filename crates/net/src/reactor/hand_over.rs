@@ -5,6 +5,7 @@ use std::io;
 use handbell_core::driver::{self, Key};
 use handbell_core::{Context, LoopHandle};
 
+use super::timers::{self, Timer};
 use super::{Detached, Entry, Handler, TcpConnection, attach, call, commands, entry};
 use crate::conn::Pause;
 use crate::remote::Ticket;
@@ -108,6 +109,7 @@ pub(super) fn run(cx: &mut Context, key: Key) {
             release_handler(cx, key, CloseKind::HandedOver);
             entry(cx, key).handler = Some(handler);
             call::run_on_open(cx, key);
+            release_unused(cx, key);
         }
         Successor::Elsewhere((target, make)) if driver::has_quit(&target) => {
             let reason = CloseReason::because(CloseKind::Shutdown, target_has_quit());
@@ -132,6 +134,17 @@ fn release_handler(cx: &mut Context, key: Key, kind: CloseKind) {
     if entry.extra().successors.is_empty() {
         entry.state.resume(Pause::HAND_OVER);
     }
+}
+
+/// Frees what only the old handler needed, so that an upgraded connection idles as cheaply as one
+/// that began with the new handler.
+fn release_unused(cx: &mut Context, key: Key) {
+    if matches!(entry(cx, key).extra().timer, Timer::Set(..)) {
+        timers::disarm(cx, key);
+    }
+    let entry = entry(cx, key);
+    entry.state.release_deadlines();
+    entry.extra.take_if(|extra| extra.is_empty());
 }
 
 fn depart(cx: &mut Context, key: Key, target: &LoopHandle, make: MakeHandler) {

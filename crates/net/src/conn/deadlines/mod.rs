@@ -236,6 +236,16 @@ impl Deadlines {
         self.slots.iter_mut().for_each(|slots| slots.keyed = KeyedTimers::default());
     }
 
+    /// Frees the slots if no deadline is set in any of them.
+    pub fn release_empty_slots(&mut self) {
+        self.slots.take_if(|slots| {
+            slots.peer.iter().all(Option::is_none)
+                && slots.own.iter().all(Option::is_none)
+                && slots.drain.is_none()
+                && slots.keyed.next_due().is_none()
+        });
+    }
+
     /// The first of the deadlines in [`PeerDeadline`].
     pub fn first_peer(&self) -> Option<Instant> {
         self.slots.as_ref()?.peer.iter().flatten().filter_map(Wait::due).min()
