@@ -295,8 +295,12 @@ impl Connection {
         // The handler has stopped for the output's sake, and another read would only pile up.
         let has_input_enough = self.inbound.redelivery() == Redelivery::AfterDrain
             && self.inbound.unread_len() + READ_SIZE > self.limits.max_input.min(2 * READ_SIZE);
-        (self.outbound.is_above_mark() || has_input_enough)
-            && self.limits.pause_at_high_water.unwrap_or(self.role == Role::Accepted)
+        (self.outbound.is_above_mark() || has_input_enough) && self.pauses_at_high_water()
+    }
+
+    #[inline]
+    pub fn pauses_at_high_water(&self) -> bool {
+        self.limits.pause_at_high_water.unwrap_or(self.role == Role::Accepted)
     }
 
     /// What the poller should watch the socket for, or `None` if it should not watch it at all.

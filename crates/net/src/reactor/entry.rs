@@ -59,6 +59,8 @@ pub(super) struct Extra {
     pub is_moving: bool,
     /// The `on_close` of a handler that has handed over is running.
     pub is_changing_handler: bool,
+    /// The bytes that the protocol holds in buffers of its own, which the budget counts too.
+    pub protocol_memory: usize,
 }
 
 /// What few connections have, and take along when they move to another loop.
@@ -88,6 +90,7 @@ impl Extra {
                 successors,
                 is_moving: false,
                 is_changing_handler: false,
+                protocol_memory: 0,
             } if successors.is_empty()
         )
     }

@@ -130,6 +130,7 @@ fn release_handler(cx: &mut Context, key: Key, kind: CloseKind) {
     let mut conn = TcpConnection { cx, key };
     let entry = conn.entry_mut();
     entry.extra().is_changing_handler = false;
+    entry.extra().protocol_memory = 0;
     entry.state.change_handler();
     if entry.extra().successors.is_empty() {
         entry.state.resume(Pause::HAND_OVER);

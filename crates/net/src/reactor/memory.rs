@@ -29,6 +29,15 @@ pub(super) fn note_allocated(cx: &mut Context, key: Key, bytes: usize) {
     }
 }
 
+/// Records how much the protocol holds in buffers of its own.
+pub(super) fn set_protocol_memory(cx: &mut Context, key: Key, bytes: usize) {
+    let Some(entry) = mark_dirty(cx, key) else { return };
+    let before = std::mem::replace(&mut entry.extra().protocol_memory, bytes);
+    // The flush reports the memory of every connection that has a mailbox.
+    mailbox(cx, key);
+    note_allocated(cx, key, bytes.saturating_sub(before));
+}
+
 /// Charges a connection before the flush, for what it holds and for `coming` bytes more. This is how
 /// a callback that keeps sending meets the budget.
 #[inline(never)]
@@ -94,6 +103,7 @@ fn publish(cx: &mut Context, key: Key, coming: usize, answered: Option<Demand>) 
         entry.extra().mailbox = Some(mailbox);
     }
     let entry = entry(cx, key);
+    let protocol_memory = entry.extra().protocol_memory;
     let state = &entry.state;
     let mut report = Report {
         backlog: state.backlog(),
@@ -103,7 +113,7 @@ fn publish(cx: &mut Context, key: Key, coming: usize, answered: Option<Demand>) 
         slack: state.slack(),
     };
     if !state.is_closed() {
-        report.usage.own += entry.transport.memory() + coming;
+        report.usage.own += entry.transport.memory() + protocol_memory + coming;
     }
     entry.mailbox().expect("made above").publish(report, answered)
 }

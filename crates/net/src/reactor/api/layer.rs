@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::TcpConnection;
 pub use crate::conn::Awaited;
 use crate::conn::Pause;
+use crate::reactor::memory;
 
 /// What a protocol is told through `on_notify`. It comes that way so that it passes through every
 /// wrapper around the protocol's handler.
@@ -72,4 +73,19 @@ pub fn max_input(conn: &TcpConnection) -> usize {
 #[must_use]
 pub fn idle_timeout(conn: &TcpConnection) -> Option<Duration> {
     conn.state().limits().idle_timeout
+}
+
+/// Counts `bytes` that the protocol holds in buffers of its own against the server's budget, in
+/// place of any earlier figure. It ends with the handler.
+pub fn set_memory(conn: &mut TcpConnection, bytes: usize) {
+    memory::set_protocol_memory(conn.cx, conn.key, bytes);
+}
+
+/// Whether output is full on a connection that stops reading for that. A protocol can then leave
+/// its input until the drain. On any other connection, that input would pile up.
+#[inline]
+#[must_use]
+pub fn should_wait_for_drain(conn: &TcpConnection) -> bool {
+    let state = conn.state();
+    state.is_output_full() && state.pauses_at_high_water()
 }
