@@ -111,6 +111,7 @@ impl Connection {
         match (self.phase(), self.outbound.stage()) {
             (Phase::Open | Phase::Closing, _) if self.backlog() > 0 => Some(Awaiting::Room),
             (Phase::Closing, Stage::Held) => Some(Awaiting::Hold),
+            (Phase::Open, _) if self.is_holding_last_bytes() => Some(Awaiting::Hold),
             (Phase::Closing, Stage::Ended) => Some(Awaiting::PeerClose(self.linger())),
             _ => None,
         }
@@ -235,6 +236,7 @@ impl Connection {
         if self.deadlines.is_kernel_draining(Some(slot), kernel.unsent)
             || self.output().is_some()
             || unheard
+            || self.is_holding_last_bytes()
         {
             self.deadlines.restart_peer(slot);
             return false;

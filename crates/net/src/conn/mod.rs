@@ -69,6 +69,8 @@ bitflags::bitflags! {
         const TRUNCATED = 1 << 7;
         /// The present handler was restored from another process.
         const RESTORED = 1 << 8;
+        /// The protocol has given its last bytes. The end of the output waits for the close.
+        const HAS_LAST_BYTES = 1 << 10;
         /// It has a throttle, which says how much each read may take.
         const READ_THROTTLED = 1 << 9;
     }
@@ -200,6 +202,22 @@ impl Connection {
         self.outbound.begin_ending();
     }
 
+    /// As [`end_output`](Self::end_output), but the end waits until the connection closes.
+    pub fn end_sends(&mut self) {
+        self.facts |= Facts::HAS_LAST_BYTES;
+        self.outbound.begin_ending();
+    }
+
+    /// How many holds have yet to be released.
+    pub fn holds(&self) -> u32 {
+        self.outbound.holds()
+    }
+
+    /// Whether the protocol's last bytes wait for a hold.
+    fn is_holding_last_bytes(&self) -> bool {
+        self.outbound.stage() == Stage::Held && self.facts.contains(Facts::HAS_LAST_BYTES)
+    }
+
     /// [`close`](Self::close), for the reason that best explains why a handler would do so now.
     pub fn close_normally(&mut self) {
         self.close(CloseReason::new(if self.inbound.end() == InputEnd::Delivered {
@@ -279,6 +297,9 @@ impl Connection {
     }
 
     pub fn release_hold(&mut self) {
+        if self.is_holding_last_bytes() {
+            self.restart_input_deadline();
+        }
         self.outbound.release_hold();
         if let Some(reason) = self.reason().filter(|_| self.outbound.stage() == Stage::Ending) {
             // It may have been waiting to connect for the hold's sake alone.
@@ -293,6 +314,7 @@ impl Connection {
             && self.phase() >= Phase::Open
             && !self.is_handshaking()
             && !self.outbound.is_unfinished()
+            && !(self.is_open() && self.facts.contains(Facts::HAS_LAST_BYTES))
     }
 
     /// Records that the output is complete. Returns whether the transport is to say so to the peer.

@@ -204,6 +204,10 @@ impl Outbound {
         self.holds > 0
     }
 
+    pub fn holds(&self) -> u32 {
+        self.holds
+    }
+
     pub fn add_hold(&mut self) {
         self.holds += 1;
         if self.stage == Stage::Ending {

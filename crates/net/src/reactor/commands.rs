@@ -4,6 +4,7 @@ use handbell_core::driver::Key;
 use handbell_core::{Context, LoopHandle};
 
 use super::{TcpConnection, call, hand_over, mark_dirty, memory};
+use crate::conn::Sender;
 use crate::remote::{Command, Route, Ticket};
 use crate::{CloseKind, CloseReason};
 
@@ -47,6 +48,14 @@ fn run(conn: &mut TcpConnection, command: Command) {
         Command::Close => conn.close(),
         Command::Abort => conn.abort(),
         Command::Notify(value) => call::run_on_notify(conn.cx, conn.key, value),
-        Command::ReleaseHold => conn.state_mut().release_hold(),
+        Command::ReleaseHold => release_hold(conn),
     }
+}
+
+fn release_hold(conn: &mut TcpConnection) {
+    let is_last = conn.state().holds() == 1;
+    if let Some(bytes) = memory::mailbox(conn.cx, conn.key).last_bytes.take_if(|_| is_last) {
+        conn.queue(Sender::Hold, bytes.len(), |output, _| output.push_copy(&bytes));
+    }
+    conn.state_mut().release_hold();
 }

@@ -15,13 +15,15 @@ pub(crate) struct MailboxReceiver {
     holder: Option<HolderId>,
     /// What the mailbox has, unless that has changed since. It saves a lock in most turns.
     published: Option<Report>,
+    /// What a protocol has asked to send once every hold is released.
+    pub last_bytes: Option<Box<[u8]>>,
 }
 
 impl MailboxReceiver {
     pub fn new(route: Route, budget: Option<Arc<Budget>>) -> Self {
         let mailbox = Arc::new(Mailbox::new(route, budget));
         let holder = mailbox.budget.as_ref().map(|budget| budget.add_holder(&mailbox));
-        Self { mailbox, holder, published: None }
+        Self { mailbox, holder, published: None, last_bytes: None }
     }
 
     pub fn handle(&self) -> ConnHandle {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::TcpConnection;
 pub use crate::conn::Awaited;
-use crate::conn::Pause;
+use crate::conn::{Pause, Sender};
 use crate::reactor::memory;
 
 /// What a protocol is told through `on_notify`. It comes that way so that it passes through every
@@ -88,4 +88,19 @@ pub fn set_memory(conn: &mut TcpConnection, bytes: usize) {
 pub fn should_wait_for_drain(conn: &TcpConnection) -> bool {
     let state = conn.state();
     state.is_output_full() && state.pauses_at_high_water()
+}
+
+/// Sends `bytes`, which must not be empty, behind all that the present holds send, and drops every
+/// other send from now on. The output ends only when the connection closes, and the deadline from
+/// [`set_deadline`] waits for the holds. The caller must take no more holds.
+pub fn send_last(conn: &mut TcpConnection, bytes: &[u8]) {
+    if !conn.state().accepts(Sender::Ordinary) {
+        return;
+    }
+    if conn.state().holds() > 0 {
+        memory::mailbox(conn.cx, conn.key).last_bytes = Some(bytes.into());
+    } else {
+        conn.send(bytes);
+    }
+    conn.state_mut().end_sends();
 }
