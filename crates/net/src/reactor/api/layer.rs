@@ -81,13 +81,16 @@ pub fn set_memory(conn: &mut TcpConnection, bytes: usize) {
     memory::set_protocol_memory(conn.cx, conn.key, bytes);
 }
 
-/// Whether output is full on a connection that stops reading for that. A protocol can then leave
-/// its input until the drain. On any other connection, that input would pile up.
+/// Whether a protocol should stop parsing: because the connection is closing, is paused or has been
+/// handed over, or because its output is full and it stops reading for that. Unless it is closing,
+/// the input that is left comes again.
 #[inline]
 #[must_use]
-pub fn should_wait_for_drain(conn: &TcpConnection) -> bool {
+pub fn should_leave_input(conn: &TcpConnection) -> bool {
     let state = conn.state();
-    state.is_output_full() && state.pauses_at_high_water()
+    !state.is_open()
+        || state.is_paused(Pause::OF_HANDLER | Pause::HAND_OVER)
+        || (state.is_output_full() && state.pauses_at_high_water())
 }
 
 /// Sends `bytes`, which must not be empty, behind all that the present holds send, and drops every
