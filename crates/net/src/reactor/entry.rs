@@ -87,6 +87,7 @@ impl Extra {
                 after_preamble: None,
                 on_attempt: None,
                 owner: None,
+                follower: None,
                 successors,
                 is_moving: false,
                 is_changing_handler: false,
