@@ -11,6 +11,7 @@ use super::exchange::Progress;
 use super::later::{Notice, OnDrained};
 use super::panics::catch_panic;
 use super::session::{MAX_HEADERS, Session, Settings};
+use super::upgraded::Upgraded;
 use super::{Reply, Request};
 use crate::proto::body::MAX_FRAMING;
 use crate::proto::head_buffer::HeadBuffer;
@@ -45,6 +46,7 @@ pub struct Http<F> {
     session: Session,
     /// What a `BodyStream` has asked to run once the output has drained.
     on_drained: Option<OnDrained>,
+    upgraded: Upgraded,
 }
 
 impl<F: FnMut(&Request, Reply)> Http<F> {
@@ -56,7 +58,12 @@ impl<F: FnMut(&Request, Reply)> Http<F> {
             max_body: MAX_BODY,
             stream_filter: None,
         };
-        Self { route, session: Session::new(settings), on_drained: None }
+        Self {
+            route,
+            session: Session::new(settings),
+            on_drained: None,
+            upgraded: Upgraded::Unexpected,
+        }
     }
 
     /// A longer head gets 431, or 414 if its target alone is too long. The default is 32 KiB.
@@ -102,6 +109,20 @@ impl<F: FnMut(&Request, Reply)> Http<F> {
     /// before the body has ended is the connection's last, and an error status drops the rest.
     pub fn stream_bodies(mut self, pick: impl Fn(&Request) -> bool + 'static) -> Self {
         self.session.settings.stream_filter = Some(Box::new(pick));
+        self
+    }
+
+    /// Says how to restore a connection that the process before this one had
+    /// [upgraded](Reply::upgrade). In a restart the server's factory makes an `Http` for it too. If
+    /// the saved state is not HTTP's own, the handler that `make` gives restores it, and is then
+    /// [handed](TcpConnection::hand_over) the connection. Without this, that restart fails.
+    ///
+    /// That handler must save at least two bytes, so that its state is told apart from HTTP's.
+    pub fn restore_upgraded<H: Handler + 'static>(
+        mut self,
+        make: impl FnOnce() -> H + 'static,
+    ) -> Self {
+        self.upgraded = Upgraded::Expected(Box::new(|| Box::new(make())));
         self
     }
 }
@@ -166,6 +187,11 @@ impl<F> Http<F> {
 
 impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        if let Some(handler) = self.upgraded.take_restored() {
+            conn.hand_over(handler);
+            self.session.exchange.close();
+            return Ok(());
+        }
         let Settings { max_head, max_body, .. } = self.session.settings;
         let request = max_head.saturating_add(max_body);
         let needed = request.saturating_add(MAX_FRAMING + (1 << 20));
@@ -254,7 +280,11 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
     }
 
     fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
-        self.session.restore(saved)
+        if Upgraded::owns(saved) {
+            self.upgraded.restore(saved)
+        } else {
+            self.session.restore(saved)
+        }
     }
 }
 

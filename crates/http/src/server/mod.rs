@@ -15,6 +15,7 @@ mod request;
 mod session;
 mod shutdown;
 mod stream;
+mod upgraded;
 mod watch;
 
 pub use handler::Http;
