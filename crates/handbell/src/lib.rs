@@ -32,7 +32,8 @@
 //!
 //! The feature `tls` adds the module `tls`, and `http` the module `http`. `restart` adds `Restart`,
 //! with which a new process takes over the connections of a running one. `rustls-0_23` adds
-//! constructors that take configurations from that version of rustls.
+//! constructors that take configurations from that version of rustls. `ws` adds the module `ws`,
+//! for WebSocket.
 
 #![forbid(unsafe_code)]
 
@@ -56,6 +57,9 @@ pub use handbell_net::{
     TimerKey, UdpChannel, WhenFull, WithState, testing,
 };
 pub use handbell_net::{Framing, Skipped, Subscription, Topics, TopicsMoved, WhenSlow};
+#[cfg(feature = "ws")]
+#[doc(inline)]
+pub use handbell_ws as ws;
 
 /// What most handlers need, and `std::io` for their results: `use handbell::prelude::*;`.
 pub mod prelude {

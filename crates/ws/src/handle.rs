@@ -1,0 +1,127 @@
+//! `WsHandle` and `WsHold`: how other threads reach a WebSocket.
+
+use std::any::Any;
+use std::ops::Deref;
+
+use handbell_net::{CloseReason, ConnClosed, ConnHandle, Hold};
+
+use crate::codec::{self, Opcode, Role};
+use crate::{CloseCode, Message};
+
+/// What [`WsHandle::close`] posts to the connection's loop.
+pub(crate) struct CloseRequest(pub CloseCode, pub String);
+
+/// Reaches one WebSocket from any thread, as a [`ConnHandle`] reaches a connection. Cheap to clone,
+/// and dropping it does nothing.
+///
+/// ```
+/// use handbell::ws::WsConnection;
+///
+/// fn ring_for_ever(ws: &mut WsConnection) {
+///     let handle = ws.handle();
+///     std::thread::spawn(move || while handle.send("ding").and(handle.wait_until_drained()).is_ok() {});
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct WsHandle {
+    conn: ConnHandle,
+    role: Role,
+}
+
+impl WsHandle {
+    pub(crate) fn new(conn: ConnHandle, role: Role) -> Self {
+        Self { conn, role }
+    }
+
+    /// Queues a message, uncompressed. As with [`ConnHandle::send`], it counts against the cap on
+    /// output and the server's budget from now on. It is dropped if the WebSocket is closing when
+    /// it arrives.
+    pub fn send<'m>(&self, message: impl Into<Message<'m>>) -> Result<(), ConnClosed> {
+        let message = message.into();
+        let frame = codec::encode_to_vec(self.role, Opcode::of(message), message.as_bytes());
+        self.conn.send_owned(frame)
+    }
+
+    /// [`WsConnection::close`](crate::WsConnection::close).
+    pub fn close(&self, code: CloseCode, reason: &str) -> Result<(), ConnClosed> {
+        self.conn.notify(CloseRequest(code, reason.to_owned()))
+    }
+
+    /// [`WsConnection::abort`](crate::WsConnection::abort).
+    pub fn abort(&self) -> Result<(), ConnClosed> {
+        self.conn.abort()
+    }
+
+    /// Passes `value` to [`on_notify`](crate::WsHandler::on_notify), if the WebSocket is open when
+    /// it arrives.
+    pub fn notify(&self, value: impl Any + Send) -> Result<(), ConnClosed> {
+        self.conn.notify(value)
+    }
+
+    /// Why the connection ended, if it has.
+    #[must_use]
+    pub fn close_reason(&self) -> Option<CloseReason> {
+        self.conn.close_reason()
+    }
+
+    /// [`ConnHandle::wait_until_drained`].
+    ///
+    /// # Panics
+    /// On the connection's own loop thread, where it would wait for ever.
+    pub fn wait_until_drained(&self) -> Result<(), ConnClosed> {
+        self.conn.wait_until_drained()
+    }
+}
+
+/// Handles are equal if they reach the same WebSocket.
+impl PartialEq for WsHandle {
+    fn eq(&self, other: &Self) -> bool {
+        self.conn == other.conn
+    }
+}
+
+impl Eq for WsHandle {}
+
+impl std::hash::Hash for WsHandle {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        self.conn.hash(hasher);
+    }
+}
+
+/// A [`WsHandle`] for a reply that is owed, as a [`Hold`] is on a plain connection. Until it and its
+/// clones are dropped, our Close frame waits, whichever side began to close.
+///
+/// ```
+/// use handbell::ws::{CloseCode, WsConnection};
+///
+/// fn answer_slowly(ws: &mut WsConnection) {
+///     let reply = ws.hold();
+///     std::thread::spawn(move || reply.send("42"));
+///     ws.close(CloseCode::NORMAL, "");
+/// }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "dropping it lets the WebSocket close"]
+pub struct WsHold {
+    handle: WsHandle,
+    /// `None` if it was taken too late to hold the Close frame back.
+    _hold: Option<Hold>,
+}
+
+impl WsHold {
+    pub(crate) fn new(hold: Hold, role: Role) -> Self {
+        Self { handle: WsHandle::new(ConnHandle::clone(&hold), role), _hold: Some(hold) }
+    }
+
+    pub(crate) fn too_late(handle: WsHandle) -> Self {
+        Self { handle, _hold: None }
+    }
+}
+
+impl Deref for WsHold {
+    type Target = WsHandle;
+
+    fn deref(&self) -> &WsHandle {
+        &self.handle
+    }
+}

@@ -1,0 +1,100 @@
+//! The server's half of the opening handshake, as in section 4.2 of RFC 6455.
+
+use std::sync::LazyLock;
+
+use base64::Engine;
+use handbell_http::{Method, Reply, Request, Status};
+
+use super::{Agreement, BASE64, KEY_BYTES, VERSION};
+use super::{accept_value, extensions, members, only, origin, values};
+use crate::codec::Role;
+use crate::session::Session;
+use crate::{WebSocket, WsConfig, WsHandler};
+
+/// [`WsConfig::accept`], with the default settings.
+pub fn accept(request: &Request, reply: Reply, handler: impl WsHandler + 'static) {
+    static DEFAULTS: LazyLock<WsConfig> = LazyLock::new(WsConfig::new);
+    DEFAULTS.accept(request, reply, handler);
+}
+
+/// The subprotocols that a client offers, in its order. To speak one, name it in
+/// [`WsConfig::protocols`].
+pub fn offered_protocols<'a>(request: &Request<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
+    members(values(request.headers(), "sec-websocket-protocol"))
+}
+
+/// Why a handshake is turned down.
+struct Refusal(Status, &'static str);
+
+impl WsConfig {
+    /// Checks the handshake in `request`, answers it, and gives the connection to `handler`. Headers
+    /// that were set on `reply`, such as a cookie, go with the answer.
+    ///
+    /// A bad handshake is refused, and `handler` is dropped without any callback:
+    ///
+    /// | Status | For |
+    /// |---|---|
+    /// | 405 | A method other than `GET` |
+    /// | 426 | A request that asks for no WebSocket, or for a version other than 13 |
+    /// | 400 | A missing, repeated or malformed key |
+    /// | 403 | An `Origin` that neither matches `Host` nor is [allowed](Self::allow_origins) |
+    pub fn accept(&self, request: &Request, reply: Reply, handler: impl WsHandler + 'static) {
+        if let Some((reply, session)) = self.answer(request, reply) {
+            reply.upgrade("websocket", WebSocket::new(session, handler));
+        }
+    }
+
+    /// Sets the headers that accept the request, or sends the refusal.
+    fn answer<'r>(&self, request: &Request, reply: Reply<'r>) -> Option<(Reply<'r>, Session)> {
+        let mut reply = match self.check(request) {
+            Ok(key) => reply.header("Sec-WebSocket-Accept", accept_value(key)),
+            Err(refusal) => {
+                refuse(reply, refusal);
+                return None;
+            }
+        };
+        let is_offered = |name: &str| offered_protocols(request).any(|offered| offered == name);
+        let mut agreement = Agreement { protocol: self.0.find_protocol(is_offered), deflate: None };
+        if let Some(index) = agreement.protocol {
+            reply = reply.header("Sec-WebSocket-Protocol", self.0.protocol(index));
+        }
+        let offers = members(values(request.headers(), "sec-websocket-extensions"));
+        if let Some((deflate, answer)) = extensions::accept_offer(offers, self.0.compression) {
+            agreement.deflate = Some(deflate);
+            reply = reply.header("Sec-WebSocket-Extensions", answer);
+        }
+        Some((reply, Session::new(self, Role::Server, agreement)))
+    }
+
+    /// Returns the client's key.
+    fn check<'a>(&self, request: &Request<'a>) -> Result<&'a [u8], Refusal> {
+        let all = |name| values(request.headers(), name);
+        if request.method() != Method::GET {
+            return Err(Refusal(Status::METHOD_NOT_ALLOWED, "a WebSocket is opened with GET"));
+        }
+        if !request.wants_upgrade("websocket") {
+            return Err(Refusal(Status::UPGRADE_REQUIRED, "this is a WebSocket"));
+        }
+        if only(all("sec-websocket-version")) != Some(VERSION.as_bytes()) {
+            return Err(Refusal(Status::UPGRADE_REQUIRED, "the WebSocket version must be 13"));
+        }
+        let key = only(all("sec-websocket-key"))
+            .filter(|key| BASE64.decode(key).is_ok_and(|key| key.len() == KEY_BYTES))
+            .ok_or(Refusal(Status::BAD_REQUEST, "Sec-WebSocket-Key must be 16 bytes in base64"))?;
+        if !all("origin").all(|it| origin::is_allowed(it, request.host(), &self.0.origins)) {
+            return Err(Refusal(Status::FORBIDDEN, "pages of this origin may not connect"));
+        }
+        Ok(key)
+    }
+}
+
+fn refuse(reply: Reply, Refusal(status, why): Refusal) {
+    let reply = match status {
+        Status::METHOD_NOT_ALLOWED => reply.header("Allow", "GET"),
+        Status::UPGRADE_REQUIRED => {
+            reply.header("Upgrade", "websocket").header("Sec-WebSocket-Version", VERSION)
+        }
+        _ => reply,
+    };
+    reply.status(status).text(format!("{status}: {why}\n"));
+}

@@ -1,0 +1,275 @@
+//! `Session`: the protocol's state for one connection, apart from the user's handler.
+//!
+//! This file has the opening and the sending. `closing` has the closing handshake and the
+//! deadlines, `transfer` passes a session to the next handler, and `saved` to the next process.
+
+mod closing;
+mod saved;
+mod transfer;
+
+use std::io;
+use std::sync::Arc;
+
+use handbell_net::layer::{self, Awaited};
+use handbell_net::{Input, TcpConnection};
+use transfer::Transfer;
+
+use crate::codec::{self, Context, Decoder, Deflate, Deflater, Event, Opcode};
+use crate::codec::{Role, Rules, Scratch, Violation};
+use crate::config::Settings;
+use crate::handshake::{Agreement, ClientHandshake};
+use crate::{CloseStatus, Message, WsConfig, WsRequest};
+
+/// A shorter message is not worth compressing by itself.
+const WORTH_COMPRESSING: usize = 64;
+
+/// How far the WebSocket has come. It only moves down this list.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(crate) enum Phase {
+    /// A client waits for the server to accept.
+    Opening,
+    Open,
+    /// We have given our Close frame, and wait for the peer's.
+    Closing,
+    /// No more frames are read or sent.
+    Closed,
+}
+
+/// The last of `on_open` and `on_closing` that the present handler has had.
+#[derive(Clone, Copy, PartialEq)]
+enum Notified {
+    Nothing,
+    Open,
+    Closing,
+}
+
+/// It is kept small, since every idle WebSocket costs one. It is `Send`, so that it can move.
+pub(crate) struct Session {
+    settings: Arc<Settings>,
+    decoder: Decoder,
+    extra: Option<Box<Extra>>,
+    agreement: Agreement,
+    role: Role,
+    phase: Phase,
+    notified: Notified,
+    /// The present handler was restored from another process.
+    is_restored: bool,
+}
+
+/// What most WebSockets lack for most of their life.
+#[derive(Default)]
+struct Extra {
+    handshake: Option<ClientHandshake>,
+    deflater: Option<Deflater>,
+    /// The payload of the latest ping that came while the output was full.
+    owed_pong: Option<Vec<u8>>,
+    /// The heartbeat has sent a ping, and nothing has arrived since.
+    awaits_pong: bool,
+    status: Option<CloseStatus>,
+    transfer: Option<Transfer>,
+}
+
+impl Session {
+    pub fn new(config: &WsConfig, role: Role, agreement: Agreement) -> Self {
+        Self {
+            settings: config.0.clone(),
+            decoder: Decoder::default(),
+            extra: None,
+            agreement,
+            role,
+            phase: Phase::Open,
+            notified: Notified::Nothing,
+            is_restored: false,
+        }
+    }
+
+    /// A client's session, which begins with the handshake.
+    pub fn client(config: &WsConfig, request: WsRequest) -> Self {
+        let mut session = Self::new(config, Role::Client, Agreement::default());
+        session.phase = Phase::Opening;
+        session.extra().handshake = Some(ClientHandshake::new(request, &config.0));
+        session
+    }
+
+    fn extra(&mut self) -> &mut Extra {
+        self.extra.get_or_insert_default()
+    }
+
+    fn release_extra_if_empty(&mut self) {
+        self.extra.take_if(|extra| {
+            matches!(
+                **extra,
+                Extra {
+                    handshake: None,
+                    deflater: None,
+                    owed_pong: None,
+                    awaits_pong: false,
+                    status: None,
+                    transfer: None
+                }
+            )
+        });
+    }
+
+    #[inline]
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    pub fn protocol(&self) -> Option<&str> {
+        self.agreement.protocol.map(|index| self.settings.protocol(index))
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.agreement.deflate.is_some()
+    }
+
+    pub fn is_restored(&self) -> bool {
+        self.is_restored
+    }
+
+    /// Records that the handler is getting `on_open`, so that it is owed `on_closing`.
+    pub fn note_opened(&mut self) {
+        self.notified = Notified::Open;
+    }
+
+    /// Takes up the connection, as its first handler or after a hand-over, a move or a restart.
+    pub fn start(&mut self, conn: &mut TcpConnection) -> io::Result<()> {
+        self.arrive();
+        if self.phase == Phase::Opening {
+            conn.send(self.handshake().head()?);
+        }
+        self.report_memory(conn, 0);
+        self.restart_deadline(conn);
+        Ok(())
+    }
+
+    fn handshake(&self) -> &ClientHandshake {
+        let handshake = self.extra.as_ref().and_then(|extra| extra.handshake.as_ref());
+        handshake.expect("a session that is opening has a handshake")
+    }
+
+    /// Reads the server's answer, and returns whether the WebSocket has opened.
+    pub fn read_answer(&mut self, conn: &mut TcpConnection, input: &mut Input) -> io::Result<bool> {
+        let Some(agreement) = self.handshake().read_answer(input, &self.settings)? else {
+            return Ok(false);
+        };
+        (self.agreement, self.phase) = (agreement, Phase::Open);
+        self.extra().handshake = None;
+        self.release_extra_if_empty();
+        layer::clear_deadline(conn);
+        self.restart_deadline(conn);
+        Ok(true)
+    }
+
+    /// Sets the deadline of the present phase.
+    fn restart_deadline(&self, conn: &mut TcpConnection) {
+        let timeout = match self.phase {
+            Phase::Opening => Some(self.settings.handshake_timeout),
+            Phase::Open => self.settings.heartbeat,
+            Phase::Closing | Phase::Closed => Some(self.settings.close_timeout),
+        };
+        if let Some(timeout) = timeout {
+            layer::set_deadline(conn, Awaited::Input, timeout);
+        }
+    }
+
+    /// Records that bytes have arrived, which shows that the peer is alive.
+    #[inline]
+    pub fn note_input(&mut self, conn: &mut TcpConnection) {
+        if self.settings.heartbeat.is_some() && self.phase == Phase::Open {
+            self.extra.iter_mut().for_each(|extra| extra.awaits_pong = false);
+            self.release_extra_if_empty();
+            self.restart_deadline(conn);
+        }
+    }
+
+    /// See [`Decoder::next`].
+    #[inline]
+    pub fn decode<'a, 'i: 'a>(
+        &mut self,
+        input: &mut Input<'i>,
+        scratch: &'a mut Scratch,
+    ) -> Result<Option<Event<'a>>, Violation> {
+        let (deflate, max_message) = (self.agreement.deflate, self.settings.max_message);
+        self.decoder.next(input, Rules { role: self.role, deflate, max_message }, scratch)
+    }
+
+    /// The memory of an incomplete message and of the compression contexts.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        let deflater = self.extra.as_ref().and_then(|extra| extra.deflater.as_ref());
+        self.decoder.memory() + deflater.map_or(0, |_| Deflater::MEMORY)
+    }
+
+    /// Tells the server's budget of the [memory](Self::memory), unless there is none now and was
+    /// none `before`.
+    #[inline]
+    pub fn report_memory(&self, conn: &mut TcpConnection, before: usize) {
+        if self.memory() > 0 || before > 0 {
+            layer::set_memory(conn, self.memory());
+        }
+    }
+
+    #[inline]
+    pub fn send(&mut self, conn: &mut TcpConnection, message: Message) {
+        match self.agreement.deflate {
+            Some(deflate) => self.send_compressed(conn, message, deflate),
+            None => self.send_frame(conn, Opcode::of(message), message.as_bytes()),
+        }
+    }
+
+    #[inline]
+    pub fn send_frame(&self, conn: &mut TcpConnection, opcode: Opcode, payload: &[u8]) {
+        if self.phase == Phase::Open {
+            codec::encode(self.role, opcode, payload, |bytes| conn.send(bytes));
+        }
+    }
+
+    #[inline(never)]
+    fn send_compressed(&mut self, conn: &mut TcpConnection, message: Message, deflate: Deflate) {
+        let (opcode, bytes) = (Opcode::of(message), message.as_bytes());
+        let keeps_context = deflate.sending == Context::Kept;
+        let shortest = if keeps_context { 1 } else { WORTH_COMPRESSING };
+        if bytes.len() < shortest || !deflate.window.can_compress() || self.phase != Phase::Open {
+            return self.send_frame(conn, opcode, bytes);
+        }
+        if keeps_context && self.extra().deflater.is_none() {
+            self.extra().deflater = Some(Deflater::new(deflate.window));
+            layer::set_memory(conn, self.memory());
+        }
+        let context = self.extra.as_mut().and_then(|extra| extra.deflater.as_mut());
+        let write = |bytes: &[u8]| conn.send(bytes);
+        codec::encode_compressed((self.role, deflate.window), context, opcode, bytes, write);
+    }
+
+    /// While the output is full, only the latest ping is answered, as RFC 6455 allows. So a peer
+    /// that never reads cannot make pongs pile up.
+    pub fn answer_ping(&mut self, conn: &mut TcpConnection, payload: &[u8]) {
+        if conn.is_output_full() {
+            let owed = self.extra().owed_pong.get_or_insert_default();
+            owed.clear();
+            owed.extend_from_slice(payload);
+        } else {
+            self.send_owed_pong(conn);
+            self.send_frame(conn, Opcode::Pong, payload);
+        }
+    }
+
+    #[inline]
+    pub fn send_owed_pong(&mut self, conn: &mut TcpConnection) {
+        if let Some(payload) = self.extra.as_mut().and_then(|extra| extra.owed_pong.take()) {
+            self.send_frame(conn, Opcode::Pong, &payload);
+            self.release_extra_if_empty();
+        }
+    }
+}
+
+#[test]
+fn an_idle_session_is_five_words() {
+    assert!(size_of::<Session>() <= 40, "{}", size_of::<Session>());
+}
