@@ -3,7 +3,9 @@
 use std::process::ExitCode;
 
 use clap::Parser;
+use handbell::http::Http;
 use handbell::prelude::*;
+use handbell::ws::{Compression, Message, WsConfig, WsConnection, WsHandler};
 use shared::{Framing, MAX_FRAME, MAX_LINE, Server, ServerFlags, TlsFlags};
 
 struct Echo;
@@ -56,6 +58,31 @@ impl Handler for EchoMessages {
     }
 }
 
+struct EchoWebSocket;
+
+impl WsHandler for EchoWebSocket {
+    fn on_message(
+        &mut self,
+        ws: &mut WsConnection,
+        _: &mut (),
+        message: Message,
+    ) -> io::Result<()> {
+        ws.send(message);
+        Ok(())
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(Vec::new())
+    }
+}
+
+/// Accepts a WebSocket on any path.
+fn websocket(config: &WsConfig) -> impl Handler + use<> {
+    let (new, old) = (config.clone(), config.clone());
+    Http::new(move |request, reply| new.accept(request, reply, EchoWebSocket))
+        .restore_upgraded(move || old.restored(EchoWebSocket))
+}
+
 /// Sends back whatever it is sent. Listens on 127.0.0.1:2007 by default
 #[derive(Parser)]
 #[command(name = "echo")]
@@ -67,12 +94,19 @@ struct Flags {
     /// Echo only whole messages, rather than bytes as they come
     #[arg(long, value_name = "KIND", ignore_case = true)]
     framing: Option<Framing>,
+    /// Echo WebSocket messages, on any path
+    #[arg(long, conflicts_with = "framing")]
+    websocket: bool,
 }
 
 fn main() -> ExitCode {
     shared::main(|flags: Flags| {
         let server = Server::new(flags.server, "127.0.0.1:2007")?.tls(flags.tls, &[])?;
         match flags.framing {
+            None if flags.websocket => {
+                let config = WsConfig::new().compression(Compression::PerMessage);
+                server.run(move || websocket(&config))
+            }
             None => server.run(|| Echo),
             Some(framing) => server.run(move || EchoMessages(framing)),
         }
