@@ -9,6 +9,7 @@ use std::net::TcpStream;
 
 use handbell::http::Http;
 use handbell::prelude::*;
+use handbell::ws::{self, Message, WsConnection, WsHandler};
 use handbell::{Backend, Stats};
 use nix::libc;
 
@@ -38,6 +39,7 @@ static ALLOCATOR: Counting = Counting;
 suite::on_every_backend!(
     steady_echo_allocates_nothing,
     steady_http_allocates_nothing,
+    steady_websocket_echo_allocates_nothing,
     a_pipelined_batch_is_one_write
 );
 
@@ -55,6 +57,24 @@ impl Handler for Echo {
         conn.send(input.take_all());
         Ok(())
     }
+}
+
+impl WsHandler for Echo {
+    fn on_message(
+        &mut self,
+        ws: &mut WsConnection,
+        _: &mut (),
+        message: Message,
+    ) -> io::Result<()> {
+        // The bench expects no fewer bytes than it sent, and a reply has no mask.
+        ws.send(message);
+        ws.send("as long as the masks");
+        Ok(())
+    }
+}
+
+fn websocket_echo() -> impl Handler {
+    Http::new(|it, reply| ws::accept(it, reply.header("Server", "as long as the request"), Echo))
 }
 
 fn hello() -> impl Handler {
@@ -114,6 +134,18 @@ fn steady_http_allocates_nothing(backend: Backend) {
             Bench::new(backend, hello).steady_allocations(REQUEST.repeat(depth).as_bytes()),
             0
         );
+    }
+}
+
+fn steady_websocket_echo_allocates_nothing(backend: Backend) {
+    let request = "GET / HTTP/1.1\r\nHost: a\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
+        Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\nSec-WebSocket-Version: 13\r\n\r\n";
+    let frame = |header: &[u8], len| [header, &[1, 2, 3, 4], &vec![b'a'; len]].concat();
+    let fragments = [frame(b"\x01\xc0", 64), frame(b"\x80\xc0", 64)].concat();
+    for message in [frame(b"\x81\xc0", 64), frame(b"\x82\xfe\x40\x00", 16 << 10), fragments] {
+        let mut bench = Bench::new(backend, websocket_echo);
+        bench.round(request.as_bytes());
+        assert_eq!(bench.steady_allocations(&message), 0);
     }
 }
 

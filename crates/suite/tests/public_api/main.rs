@@ -67,3 +67,4 @@ mod testing;
 mod tls;
 mod topics;
 mod traits;
+mod ws;

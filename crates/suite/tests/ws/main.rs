@@ -1,0 +1,15 @@
+//! WebSocket, through the public API.
+
+mod clients;
+mod closing;
+mod compression;
+mod cuts;
+mod example;
+mod flow;
+mod frames;
+mod handshake;
+mod live;
+mod restart;
+mod rig;
+mod support;
+mod topics;
