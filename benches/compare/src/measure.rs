@@ -120,15 +120,19 @@ fn progress(text: &str) {
 
 /// The growth of resident memory from one idle connection to many, per connection. Socket buffers are not part of it.
 fn resident_bytes(stage: &Stage, entrant: &Entrant) -> Result<Figures> {
-    let Traffic::Exchange { idle, .. } = entrant.traffic else {
+    let Traffic::Exchange { idle, protocol, .. } = entrant.traffic else {
         bail!("this traffic has no idle connections")
+    };
+    let open = match protocol {
+        load::Protocol::WebSocket { .. } => load::idle_websockets,
+        _ => load::idle_connections,
     };
     let Some(server) = stage.start(entrant)? else {
         return Ok(Figures::Missing);
     };
-    let _first = load::idle_connections(server.target.address, 1)?;
+    let _first = open(server.target.address, 1)?;
     let before = server.process.resident_bytes()?;
-    let _rest = load::idle_connections(server.target.address, idle)?;
+    let _rest = open(server.target.address, idle)?;
     let growth = server.process.resident_bytes()? - before;
     drop(server);
     Ok(Figures::Count(growth / idle as f64, Unit::ResidentBytes))

@@ -49,6 +49,7 @@ pub enum Example {
     Kv,
     Chat,
     Proxy,
+    WebSocket,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,6 +84,7 @@ pub enum Program {
     Handbell(Example, Setting),
     /// Runs inside the harness, and takes no traffic.
     Local(Library, Job),
+    FastWebSockets,
     Floor,
     FloorHttp,
     Hyper,
@@ -98,6 +100,7 @@ pub enum Program {
     TokioChatJoined,
     TokioFrames,
     TokioProxy,
+    TokioTungstenite,
 }
 
 impl Program {
@@ -111,6 +114,8 @@ impl Program {
             }
             Program::Handbell(_, Setting::BusyPoll { .. }) => "handbell, busy-polling",
             Program::Floor | Program::FloorHttp => "floor",
+            Program::FastWebSockets => "fastwebsockets",
+            Program::TokioTungstenite => "tokio-tungstenite",
             Program::Hyper => "hyper",
             Program::HyperPipelineFlush => "hyper, pipeline_flush",
             Program::HyperTls => "hyper with rustls",
@@ -148,6 +153,8 @@ impl Program {
             Program::TokioChatJoined => "tokio-chat-joined",
             Program::TokioFrames => "tokio-frames",
             Program::TokioProxy => "tokio-proxy",
+            Program::FastWebSockets => "fastwebsockets",
+            Program::TokioTungstenite => "tokio-tungstenite",
         };
         Ok((env::current_exe()?.with_file_name("peers"), vec![peer.to_owned()]))
     }
@@ -163,6 +170,7 @@ impl Program {
             Example::Kv => Program::Redis,
             Example::Chat => Program::TokioChat,
             Example::Proxy => Program::TokioProxy,
+            Example::WebSocket => Program::FastWebSockets,
         }
     }
 
@@ -192,6 +200,7 @@ impl Example {
             Example::Kv => ("kv", vec![]),
             Example::Chat => ("chat", vec![]),
             Example::Proxy => ("proxy", vec![]),
+            Example::WebSocket => ("echo", vec!["--websocket".to_owned()]),
         };
         match setting {
             Setting::Default => {}

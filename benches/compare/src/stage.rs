@@ -137,7 +137,10 @@ impl Stage {
         if program.speaks_tls() {
             command.args(["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
         }
-        if let Traffic::Exchange { protocol: Protocol::Echo { bytes }, .. } = entrant.traffic
+        if let Traffic::Exchange {
+            protocol: Protocol::Echo { bytes } | Protocol::WebSocket { bytes, .. },
+            ..
+        } = entrant.traffic
             && !program.is_example()
         {
             // A read that does not fill the buffer tells the peer that the socket is empty, which saves it a call.

@@ -1,6 +1,6 @@
 //! The workloads: who takes part in each, under what traffic, and with which goals.
 
-use load::{Protocol, Traffic};
+use load::{Content, Protocol, Traffic};
 
 use crate::goal::Goal::{self, AtMost, Efficiency, Rate, Tail};
 use crate::local::{Job, Library};
@@ -110,7 +110,7 @@ impl Workload {
 }
 
 pub fn all() -> Vec<Workload> {
-    [echoes(), http(), applications(), local(), growth(), moves(), resources()]
+    [echoes(), http(), websocket(), applications(), local(), growth(), moves(), resources()]
         .into_iter()
         .flatten()
         .collect()
@@ -184,6 +184,30 @@ fn http() -> Vec<Workload> {
             .beside(MayMinihttp, &[Efficiency(1.15)])
             .beside(FloorHttp, &[]),
         Workload::new("https", "HTTPS hello", ours(Example::Https), hello(1)).beside(HyperTls, &[]),
+    ]
+}
+
+fn websocket() -> Vec<Workload> {
+    let small = Protocol::WebSocket { bytes: 64, content: Content::Binary };
+    let large = |content| Protocol::WebSocket { bytes: 16 * 1024, content };
+    let row = |name, title, traffic| Workload::new(name, title, ours(Example::WebSocket), traffic);
+    let echo = |name, title, protocol, goal| {
+        row(name, title, exchange(protocol, 100, 1))
+            .beside(FastWebSockets, &[Efficiency(goal)])
+            .beside(TokioTungstenite, &[])
+    };
+    let idle = Traffic::Exchange { protocol: small, connections: 0, depth: 1, idle: 10_000 };
+    vec![
+        echo("ws", "WebSocket echo of 64 B", small, 1.07),
+        echo("ws-16k", "WebSocket echo of 16 KiB", large(Content::Binary), 1.25),
+        echo("ws-text", "WebSocket echo of 16 KiB of text", large(Content::MixedText), 1.15),
+        row("ws-deep", "WebSocket echo of 64 B, 16 deep", exchange(small, 100, 16))
+            .beside(TokioTungstenite, &[Efficiency(1.75)])
+            .beside(FastWebSockets, &[]),
+        row("ws-idle", "Idle WebSocket, at 10,000", idle)
+            .measuring(Measure::Memory, &[AtMost(320.0)])
+            .beside(FastWebSockets, &[])
+            .beside(TokioTungstenite, &[]),
     ]
 }
 

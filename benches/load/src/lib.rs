@@ -15,6 +15,7 @@ mod ring;
 mod round;
 mod tls;
 mod trickle;
+mod websocket;
 mod wire;
 
 pub use client::{Client, Core, Traffic};
@@ -22,3 +23,4 @@ pub use connect::{Target, idle_connections, round_trips};
 pub use protocol::Protocol;
 pub use round::{Pace, Tally};
 pub use tls::Trust;
+pub use websocket::{Content, idle_websockets};

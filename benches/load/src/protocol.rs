@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::connect::{excerpt, expect, same};
 use crate::http;
+use crate::websocket::{self, Content};
 
 const VALUE_BYTES: usize = 64;
 pub(crate) const STORED: &[u8] = b"+OK\r\n";
@@ -18,6 +19,8 @@ pub enum Protocol {
     Echo { bytes: usize },
     /// Like `Echo`, behind a 4-byte big-endian length.
     Frames { bytes: usize },
+    /// WebSocket messages of this many bytes: at least 16, a multiple of 4, and under 64 KiB.
+    WebSocket { bytes: usize, content: Content },
     /// `GET /plaintext`.
     Http,
     /// Redis's `GET` of a 64-byte value.
@@ -31,7 +34,7 @@ impl Protocol {
     pub(crate) fn reply_bytes(self) -> usize {
         match self {
             Protocol::Echo { bytes } => bytes,
-            Protocol::Frames { bytes } => 4 + bytes,
+            Protocol::Frames { bytes } | Protocol::WebSocket { bytes, .. } => 4 + bytes,
             Protocol::Http | Protocol::Get | Protocol::Set => 192,
         }
     }
@@ -42,6 +45,12 @@ pub(crate) enum Script {
     /// The reply is the request. Each message ends in a serial number, so that a stale or misrouted one fails.
     Mirror {
         batch: Expected,
+        serial: u64,
+    },
+    /// As `Mirror`, but the requests are masked.
+    WebSocket {
+        requests: Vec<u8>,
+        replies: Expected,
         serial: u64,
     },
     Fixed {
@@ -78,6 +87,15 @@ impl Script {
             Protocol::Frames { bytes } => {
                 mirror((bytes as u32).to_be_bytes().into_iter().chain(filler(bytes)).collect())
             }
+            Protocol::WebSocket { bytes, content } => {
+                websocket::upgrade(stream)?;
+                let (request, reply) = websocket::frames(content, bytes);
+                Script::WebSocket {
+                    requests: request.repeat(depth),
+                    replies: Expected::new(reply.repeat(depth), depth),
+                    serial: (id as u64) << 40,
+                }
+            }
             Protocol::Http => Script::Http { depth, replies: http::Replies::default() },
             Protocol::Set => Script::Fixed {
                 requests: sets(),
@@ -105,6 +123,18 @@ impl Script {
                 batch.matched = 0;
                 output.extend_from_slice(&batch.bytes);
             }
+            Script::WebSocket { requests, replies, serial } => {
+                let each = requests.len() / (replies.bytes.len() / replies.each);
+                for (request, reply) in requests
+                    .chunks_exact_mut(each)
+                    .zip(replies.bytes.chunks_exact_mut(replies.each))
+                {
+                    *serial += 1;
+                    websocket::stamp(request, reply, *serial);
+                }
+                replies.matched = 0;
+                output.extend_from_slice(requests);
+            }
             Script::Fixed { requests, replies } => {
                 replies.matched = 0;
                 output.extend_from_slice(requests);
@@ -118,9 +148,9 @@ impl Script {
     /// Checks `bytes`, and returns how many replies they complete.
     pub fn receive(&mut self, bytes: &[u8]) -> Result<usize> {
         match self {
-            Script::Mirror { batch: replies, .. } | Script::Fixed { replies, .. } => {
-                replies.receive(bytes)
-            }
+            Script::Mirror { batch: replies, .. }
+            | Script::WebSocket { replies, .. }
+            | Script::Fixed { replies, .. } => replies.receive(bytes),
             Script::Http { replies, .. } => replies.receive(bytes),
         }
     }

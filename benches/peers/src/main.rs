@@ -8,6 +8,7 @@ mod monoio_echo;
 mod threaded_echo;
 mod tokio_chat;
 mod tokio_servers;
+mod websockets;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -24,6 +25,7 @@ const HELLO: &str = "Hello, World!";
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Peer {
+    Fastwebsockets,
     FloorEcho,
     FloorHttp,
     Hyper,
@@ -38,6 +40,7 @@ enum Peer {
     TokioEcho,
     TokioFrames,
     TokioProxy,
+    TokioTungstenite,
 }
 
 #[derive(Parser)]
@@ -65,6 +68,10 @@ fn main() -> Result<()> {
     let Options { peer, listen, threads, buffer, upstream, tls_cert, tls_key } = Options::parse();
     let loops = listen::Loops { address: listen, count: threads.max(1) };
     match peer {
+        Peer::Fastwebsockets => tokio_servers::run(loops, websockets::fastwebsockets),
+        Peer::TokioTungstenite => {
+            tokio_servers::run(loops, |stream| websockets::tungstenite(stream, buffer))
+        }
         Peer::FloorEcho => loops.run(floor::echo),
         Peer::FloorHttp => loops.run(floor::http),
         Peer::Hyper => hyper_hello::plain(loops, Flush::EachReply),
