@@ -41,6 +41,7 @@ pub(crate) fn encode_compressed(
     write: impl FnMut(&[u8]),
 ) {
     COMPRESSING.with_borrow_mut(|Compressing { payload, deflaters }| {
+        payload.clear();
         // The peer's context must get all that ours has, even where that saves nothing.
         let must_compress = context.is_some();
         context.unwrap_or_else(|| shared_deflater(deflaters, window)).compress(message, payload);
