@@ -21,12 +21,15 @@ use crate::store::Store;
 const SWEEP_PERIOD: Duration = Duration::from_millis(100);
 /// The time between two sweeps when the first has left expired keys behind.
 const BACKLOG_PAUSE: Duration = Duration::from_millis(1);
+const MOVED: &[u8] = b"a new process has the keys, so connect again";
 
 #[derive(Default)]
 struct Database {
     store: Store,
     last_client_id: u64,
     sweep_is_scheduled: bool,
+    /// A new process has taken the keys, so a write to this copy would be lost.
+    has_moved: bool,
 }
 
 struct Client {
@@ -55,6 +58,7 @@ impl Handler<Database> for Client {
         while conn.is_open() && !conn.is_output_full() {
             let mut out = Replies { conn, session: &mut self.session };
             match self.parser.take(input, &mut scratch) {
+                Ok(Some(_)) if database.has_moved => out.error(MOVED),
                 Ok(Some(words)) => commands::run(&mut out, &mut database.store, words),
                 Ok(None) => break,
                 Err(error) => {
@@ -117,17 +121,7 @@ fn main() -> ExitCode {
             .limits(limits)
             .refusal("-ERR max number of clients reached\r\n");
         let database = LoopState::new(server.loops(), |_, _| Database::default());
-        let (old, new) = (database.clone(), database.clone());
-        let server = server.restart_state(
-            move |cx| old.with(cx, |database, _| database.save()),
-            move |saved, cx| {
-                new.with(cx, |database, cx| {
-                    database.restore(saved)?;
-                    schedule_sweep(database, cx, &new);
-                    Ok(())
-                })
-            },
-        );
+        let server = server.restart(|restart| saved::move_database(restart, &database));
         server.run(move || {
             let session = Session { id: 0, protocol: Protocol::Resp2 };
             Client { parser: RequestParser::default(), session, database: database.clone() }

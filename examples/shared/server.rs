@@ -124,6 +124,11 @@ impl Server {
         Self { restart: self.restart.map(|restart| restart.state(save, restore)), ..self }
     }
 
+    /// Changes how a restart goes, if `--restart-socket` was given.
+    pub fn restart(self, change: impl FnOnce(Restart) -> Restart) -> Self {
+        Self { restart: self.restart.map(change), ..self }
+    }
+
     /// Listens, says so, and serves until SIGINT, SIGTERM or a restart.
     pub fn run<H: Handler + 'static>(
         mut self,

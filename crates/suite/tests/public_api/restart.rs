@@ -12,6 +12,7 @@ methods! { settings, Restart:
         save: impl Fn(&mut Context) -> Vec<u8> + Send + Sync + 'static,
         restore: impl FnOnce(&[u8], &mut Context) -> io::Result<()> + 'static
     ) -> Restart;
+    fn after_commit(this: Restart, callback: impl Fn(&mut Context) + Send + Sync + 'static) -> Restart;
 }
 methods! { server_builder, ServerBuilder:
     fn restart(this: ServerBuilder, restart: impl Into<Restart>) -> ServerBuilder;

@@ -24,6 +24,7 @@ use crate::{Framing, Topics};
 pub(super) use successor::Startup;
 
 type SaveState = Arc<dyn Fn(&mut Context) -> Vec<u8> + Send + Sync>;
+type AfterCommit = Arc<dyn Fn(&mut Context) + Send + Sync>;
 type RestoreState = Box<dyn FnOnce(&[u8], &mut Context) -> io::Result<()>>;
 
 /// Lets a new process take over a running server, so that its clients notice nothing. Give it to
@@ -70,6 +71,7 @@ pub struct Restart {
     shutdown_deadline: Duration,
     save: Option<SaveState>,
     restore: Option<RestoreState>,
+    after_commit: Option<AfterCommit>,
     topics: RestartTopics,
 }
 
@@ -82,6 +84,7 @@ impl Restart {
             shutdown_deadline: Duration::from_secs(10),
             save: None,
             restore: None,
+            after_commit: None,
             topics: RestartTopics::default(),
         }
     }
@@ -114,6 +117,13 @@ impl Restart {
         restore: impl FnOnce(&[u8], &mut Context) -> io::Result<()> + 'static,
     ) -> Self {
         Self { save: Some(Arc::new(save)), restore: Some(Box::new(restore)), ..self }
+    }
+
+    /// Calls `callback` in the old process when a successor has taken over, on the loop that started
+    /// the server and before that loop serves any connection that has stayed. Whatever changes in the
+    /// server's [`state`](Self::state) from then on is lost, so this is the time to refuse changes.
+    pub fn after_commit(self, callback: impl Fn(&mut Context) + Send + Sync + 'static) -> Self {
+        Self { after_commit: Some(Arc::new(callback)), ..self }
     }
 }
 

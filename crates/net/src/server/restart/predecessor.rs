@@ -11,7 +11,7 @@ use handbell_core::{Context, LoopHandle, driver};
 use super::format::{LateChange, MAX_BODY, Message, OfferedListener, SavedConnection};
 use super::link::{Link, unexpected};
 use super::parked::ParkedLoops;
-use super::{SaveState, convert};
+use super::{AfterCommit, SaveState, convert};
 use crate::reactor::Group;
 use crate::server::listener::{AcceptedBy, Listener};
 use crate::topics::{Freeze, RestartTopics};
@@ -35,6 +35,7 @@ pub(super) struct Predecessor {
     pub home: LoopHandle,
     pub services: Vec<OwnService>,
     pub save: Option<SaveState>,
+    pub after_commit: Option<AfterCommit>,
     pub topics: RestartTopics,
     pub timeout: Duration,
     pub shutdown_deadline: Duration,
@@ -72,6 +73,9 @@ impl Predecessor {
         let taken = listeners.iter().filter_map(|&index| offered.get(index as usize));
         taken.chain([&self.socket]).for_each(|listener| listener.set_owned(false));
         for_each_sent(&parked, sent, |conn| conn.state_mut().let_go());
+        if let Some(after_commit) = self.after_commit.clone() {
+            parked.run(0, move |cx| after_commit(cx));
+        }
         drop(offered);
         self.server.shutdown(self.shutdown_deadline);
         Ok(())

@@ -123,6 +123,7 @@ impl Startup {
             home: cx.handle(),
             services,
             save: settings.save,
+            after_commit: settings.after_commit,
             topics: settings.topics,
             timeout: settings.timeout,
             shutdown_deadline: settings.shutdown_deadline,

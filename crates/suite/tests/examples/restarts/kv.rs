@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpStream};
 
 use suite::{MIB, Process, connect, example, pattern, wait_until};
 
-use super::{RESTARTS, Service};
+use super::{RESTARTS, Service, outcome};
 use crate::support::{array, assert_same, expect, read_all};
 
 /// Sends one inline command, and returns the lines of its reply.
@@ -98,4 +98,26 @@ fn a_program_that_cannot_take_the_keys_leaves_kv_running() {
     assert!(!wrong.wait().success());
     assert!(wrong.stderr().contains("cannot restore"), "{}", wrong.stderr());
     assert_eq!(ask(&stream, "INCR count"), [":2"]);
+}
+
+#[test]
+fn a_client_that_stays_behind_has_no_write_confirmed_and_then_lost() {
+    let mut kv = Service::start("kv", &["--listen=127.0.0.2:0"]);
+    let (mut stream, other) = (connect(kv.process.ready()), connect(kv.address));
+    stream.write_all(&array(&[b"SET", &b"big"[..], &[b'x'; MIB]])).unwrap();
+    expect(&stream, "+OK\r\n");
+    stream.write_all(&b"INCR count\r\nGET big\r\n".repeat(64)).unwrap();
+    wait_until("the pipeline has begun", || ask(&other, "EXISTS count") == [":1"]);
+    // The successor lacks the second listener, so the client with the pipeline stays.
+    kv.flags.clear();
+    let old = kv.take_over();
+    let replies = String::from_utf8(read_all(&stream)).unwrap();
+    drop(stream);
+    assert_eq!(outcome(old), (1, 1));
+
+    let count = |start| replies.lines().filter(|line| line.starts_with(start)).count();
+    let (confirmed, refused) = (count(":"), count("-ERR a new process has the keys"));
+    assert_eq!(ask(&other, "GET count")[1], confirmed.to_string());
+    assert!(refused > 0);
+    assert_eq!(confirmed + count("$") + refused, 128);
 }
