@@ -74,7 +74,9 @@ pub(super) fn charge_after_flush(cx: &mut Context, key: Key) {
         return;
     }
     // Output that was charged before the flush has not grown, but now meets the lower threshold.
-    let holds_memory = entry.state.holds_buffers() || entry.transport.memory() > 0;
+    let holds_memory = entry.state.holds_buffers()
+        || entry.transport.memory() > 0
+        || entry.extra.as_ref().is_some_and(|extra| extra.protocol_memory > 0);
     let has_grown = publish(cx, key, 0, None);
     if holds_memory && enforce(cx, key, Threshold::Flushed) && has_grown {
         // Until some other loop has met its demands, more input could only add to the excess.
