@@ -219,7 +219,7 @@ impl Connection {
         };
         self.outbound.written(offered, written, pool);
         if written > 0 {
-            self.deadlines.note_write();
+            self.deadlines.note_write(written);
             if self.facts.intersects(Facts::HANDSHAKING | Facts::AWAITS_OUTPUT)
                 || self.backlog() > 0
             {

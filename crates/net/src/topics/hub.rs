@@ -21,7 +21,6 @@ pub(super) struct Hub {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-#[cfg_attr(not(feature = "restart"), expect(dead_code))]
 pub(super) enum Phase {
     #[default]
     Open,

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use handbell::ws::{CloseCode, WsConfig};
-use suite::{MIB, PATIENCE, pattern};
+use suite::{MIB, PATIENCE, pattern, wait_until};
 use tungstenite::Message;
 use tungstenite::protocol::CloseFrame;
 
@@ -18,6 +18,7 @@ on_every_setup!(
     a_move_keeps_half_a_message_and_the_handles,
     incomplete_messages_count_in_the_budget,
     a_silent_peer_is_pinged,
+    the_heartbeat_finds_a_dead_peer_that_is_still_sent_to,
 );
 
 fn serve(setup: Setup, handler: Scripted) -> Rig {
@@ -105,6 +106,23 @@ fn a_silent_peer_is_pinged(setup: Setup) {
     let rig = Rig::new(setup, move || route(config.clone(), handler.clone()));
     // This peer reads nothing, so it answers nothing.
     let _peer = rig.peer();
+    assert_eq!(
+        [log.next(), log.next()],
+        ["open", "closing we 1006 \"the peer did not answer a ping\""]
+    );
+}
+
+fn the_heartbeat_finds_a_dead_peer_that_is_still_sent_to(setup: Setup) {
+    let (sender, handles) = mpsc::channel();
+    let (handler, log) = on("open", move |ws| {
+        // This is more than the peer's kernel takes, so ours holds the rest, and more with each send.
+        ws.send(&"x".repeat(MIB / 4));
+        sender.send(ws.handle()).unwrap();
+    });
+    let config = WsConfig::new().heartbeat(SECOND / 5);
+    let rig = Rig::new(setup, move || route(config.clone(), handler.clone()));
+    let (_peer, handle) = (rig.peer(), handles.recv_timeout(PATIENCE).unwrap());
+    wait_until("the connection ends", || handle.send("more").is_err());
     assert_eq!(
         [log.next(), log.next()],
         ["open", "closing we 1006 \"the peer did not answer a ping\""]

@@ -47,8 +47,9 @@ struct Slots {
     own: [Option<Instant>; 6],
     drain: Option<Drain>,
     keyed: KeyedTimers,
-    /// What the kernel held when the idle deadline, and the protocol's, were last judged.
-    unsent_seen: [usize; 2],
+    /// What the kernel would hold if the peer had taken nothing since the idle deadline, and the
+    /// protocol's, were last judged. It is zero if the kernel held nothing then.
+    unsent_if_stalled: [usize; 2],
 }
 
 /// Invariant: each kind of deadline has its own slot, and no user's key reaches any of them.
@@ -186,10 +187,13 @@ impl Deadlines {
 
     /// Records that a write went through, so that the drain is watched afresh.
     #[inline]
-    pub fn note_write(&mut self) {
+    pub fn note_write(&mut self, written: usize) {
         self.active = true;
         if let Some(slots) = &mut self.slots {
             slots.drain = None;
+            for unsent in slots.unsent_if_stalled.iter_mut().filter(|unsent| **unsent > 0) {
+                *unsent = unsent.saturating_add(written);
+            }
         }
     }
 
@@ -210,8 +214,10 @@ impl Deadlines {
     /// Whether the peer is still taking bytes from the kernel's buffer, which now holds `unsent`.
     /// `slot` is the deadline that asks, or `None` for the idle one.
     pub fn is_kernel_draining(&mut self, slot: Option<PeerDeadline>, unsent: usize) -> bool {
-        let seen = &mut self.slots_to_set().unsent_seen[usize::from(slot.is_some())];
-        mem::replace(seen, unsent) != unsent && unsent > 0
+        let if_stalled = &mut self.slots_to_set().unsent_if_stalled[usize::from(slot.is_some())];
+        let if_stalled = mem::replace(if_stalled, unsent);
+        // With no earlier figure to compare with, the peer may be reading.
+        unsent > 0 && (if_stalled == 0 || unsent < if_stalled)
     }
 
     pub fn set_keyed(&mut self, key: TimerKey, due: Instant) {
