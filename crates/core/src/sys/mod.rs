@@ -30,7 +30,8 @@ pub use posix::{
     DESCRIPTORS_PER_MESSAGE, receive_descriptors, reserve_descriptors, send_descriptors,
 };
 pub use posix::{
-    check_selectable, is_in_progress, is_transient, receive, send, send_blocking, unread_bytes,
+    check_selectable, is_in_progress, is_transient, peek, receive, send, send_blocking,
+    unread_bytes,
 };
 pub use selector::Token;
 pub(crate) use selector::Watch;

@@ -180,8 +180,7 @@ impl Connection {
         !closed
     }
 
-    /// Records that a preamble has been read. The connection is then as it was when accepted, but
-    /// for the input behind the preamble.
+    /// Records that a preamble has been read. The connection is then as it was when accepted.
     pub fn end_preamble(&mut self) {
         self.facts -= Facts::HANDSHAKING;
         self.inbound.resume(Pause::NEW_TRANSPORT | Pause::HANDSHAKE_QUEUE);

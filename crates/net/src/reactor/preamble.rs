@@ -1,10 +1,12 @@
 //! Reads what a peer sends ahead of its stream, such as a PROXY header. That happens before the
 //! connection has a handler or its final loop, since the preamble may decide both.
 
-use handbell_core::Context;
-use handbell_core::driver::Key;
+use std::os::fd::AsFd;
 
-use super::{ConnId, Detached, attach, entry};
+use handbell_core::Context;
+use handbell_core::driver::{self, Key};
+
+use super::{ConnId, Detached, Reactor, attach, entry};
 use crate::transport::{Codec, CodecFactory};
 use crate::{Address, CloseReason};
 
@@ -13,7 +15,7 @@ pub(super) type AfterPreamble =
     Box<dyn FnOnce(&mut Context, Result<(Detached, Box<dyn Codec>), (&Address, &CloseReason)>)>;
 
 /// Puts a connection on this loop until `codec` has finished its handshake. Then the connection
-/// leaves the loop again, with the bytes behind the preamble as its unread input, and `then` gets it.
+/// leaves the loop again, and `then` gets it.
 pub(crate) fn read_preamble(
     cx: &mut Context,
     detached: Detached,
@@ -23,6 +25,21 @@ pub(crate) fn read_preamble(
 ) {
     let ConnId { key, .. } = attach::attach(cx, detached, None, Some(codec));
     entry(cx, key).extra().after_preamble = Some(Box::new(then));
+}
+
+/// The most to receive now, if the connection is reading a preamble. The bytes behind that stay in
+/// the kernel, since the rate that applies to them is not yet known.
+pub(super) fn read_limit(cx: &mut Context, key: Key) -> Option<usize> {
+    let (reactor, io) = Reactor::with_io(cx);
+    let entry = &reactor.table.entries[key];
+    entry.extra.as_ref()?.after_preamble.as_ref()?;
+    let (socket, codec) = (io.sockets()[entry.socket?].as_fd(), entry.transport.codec()?);
+    let mut slots = reactor.arena.take(false);
+    let buffer = slots.spare();
+    let len = driver::peek(socket, buffer).map_or(0, |len| codec.preamble_len(&buffer[..len]));
+    reactor.arena.put_back(slots);
+    // One byte is enough to learn of the end of input.
+    Some(len.max(1))
 }
 
 /// Takes the connection off the loop, if it has been reading a preamble. Returns whether it has.

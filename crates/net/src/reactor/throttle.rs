@@ -6,7 +6,7 @@ use std::time::Instant;
 use handbell_core::Context;
 use handbell_core::driver::{self, Key};
 
-use super::{Entry, Reactor, TcpConnection, write};
+use super::{Entry, Reactor, TcpConnection, preamble, write};
 use crate::Throttle;
 use crate::conn::{Direction, READ_SIZE};
 use crate::rate::SetBy;
@@ -58,7 +58,7 @@ pub(super) fn spend(entry: &mut Entry, direction: Direction, bytes: usize) {
 pub(super) fn read_allowance(cx: &mut Context, key: Key) -> Option<usize> {
     let conn = TcpConnection { cx, key };
     if !conn.state().is_throttled(Direction::Read) {
-        return Some(READ_SIZE);
+        return Some(preamble::read_limit(cx, key).unwrap_or(READ_SIZE));
     }
     // One byte is enough to learn of the end of input, or of an error.
     let unread = driver::unread_bytes(conn.raw_socket()?.as_fd()).unwrap_or(0).clamp(1, READ_SIZE);

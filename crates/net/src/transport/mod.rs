@@ -25,6 +25,11 @@ pub(crate) trait Codec: Any + Send {
 
     fn is_handshaking(&self) -> bool;
 
+    /// How many of the bytes that wait in the kernel belong to a preamble.
+    fn preamble_len(&self, waiting: &[u8]) -> usize {
+        waiting.len()
+    }
+
     /// The memory that it holds for input, beyond what it would keep when idle.
     fn memory(&self) -> usize;
 

@@ -199,6 +199,14 @@ impl Codec for ProxyReader {
         self.header.is_none()
     }
 
+    fn preamble_len(&self, waiting: &[u8]) -> usize {
+        let bytes = [&self.partial, &waiting[..waiting.len().min(self.max_len)]].concat();
+        match ProxyHeader::parse(&bytes, &self.socket_peer, self.max_len) {
+            Ok(Some(header)) if self.header.is_none() => header.bytes.len() - self.partial.len(),
+            _ => waiting.len(),
+        }
+    }
+
     fn memory(&self) -> usize {
         self.partial.capacity()
     }

@@ -12,4 +12,4 @@ pub(super) use poll::PollSelector;
 pub(super) use select::SelectSelector;
 pub use select::check_selectable;
 pub(super) use socket::{RECEIVE_FLAGS, SEND_FLAGS};
-pub use socket::{is_in_progress, is_transient, receive, send, send_blocking, unread_bytes};
+pub use socket::{is_in_progress, is_transient, peek, receive, send, send_blocking, unread_bytes};

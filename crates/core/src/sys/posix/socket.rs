@@ -19,6 +19,15 @@ pub fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usize> {
     usize::try_from(received).map_err(|_| io::Error::last_os_error())
 }
 
+/// As [`receive`], but the bytes stay in the kernel, to be received again.
+pub fn peek(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usize> {
+    let (to, len, flags) =
+        (buffer.as_mut_ptr().cast(), buffer.len(), RECEIVE_FLAGS | libc::MSG_PEEK);
+    // SAFETY: the kernel writes at most `len` bytes, all inside `buffer`.
+    let received = unsafe { libc::recv(socket.as_raw_fd(), to, len, flags) };
+    usize::try_from(received).map_err(|_| io::Error::last_os_error())
+}
+
 /// Sends as much of `bytes` as the kernel has room for.
 #[inline]
 pub fn send(socket: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
