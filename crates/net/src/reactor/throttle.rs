@@ -60,8 +60,12 @@ pub(super) fn read_allowance(cx: &mut Context, key: Key) -> Option<usize> {
     if !conn.state().is_throttled(Direction::Read) {
         return Some(preamble::read_limit(cx, key).unwrap_or(READ_SIZE));
     }
-    // One byte is enough to learn of the end of input, or of an error.
-    let unread = driver::unread_bytes(conn.raw_socket()?.as_fd()).unwrap_or(0).clamp(1, READ_SIZE);
+    let unread = driver::unread_bytes(conn.raw_socket()?.as_fd()).unwrap_or(1).min(READ_SIZE);
+    if unread == 0 {
+        // One byte is enough to learn of the end of input, or of an error. A wait for the throttle
+        // would excuse a silent peer from its deadlines.
+        return Some(1);
+    }
     let now = driver::clock(cx);
     allowance(super::entry(cx, key), Direction::Read, unread, now)
 }
