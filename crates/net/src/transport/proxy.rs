@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::{fmt, io};
 
-use proxy_header::{Error, ParseConfig, ProxiedAddress};
+use proxy_header::{ParseConfig, ProxiedAddress};
 
 use super::Codec;
 use crate::buffer::Fifo;
@@ -13,6 +13,10 @@ const V1_SIGNATURE: &[u8] = b"PROXY ";
 const V2_SIGNATURE: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
 /// The signature, the command, the address family and the length of the rest.
 const V2_FIXED: usize = 16;
+/// The version and the command of a header that the balancer sends on its own behalf.
+const V2_LOCAL: u8 = 0x20;
+/// The longest line that the specification allows, with its CRLF.
+const V1_LONGEST: usize = 107;
 
 /// The two forms of a PROXY header. An acceptor takes either.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,26 +84,32 @@ impl ProxyHeader {
         if !(begins_like(V1_SIGNATURE) || begins_like(V2_SIGNATURE)) {
             return Err(invalid(describe_missing(bytes)));
         }
-        let too_long = || invalid(format!("its PROXY header is longer than {max_len} bytes"));
-        if let Some(&[high, low]) =
-            bytes.get(V2_FIXED - 2..V2_FIXED).filter(|_| begins_like(V2_SIGNATURE))
-            && V2_FIXED + usize::from(u16::from_be_bytes([high, low])) > max_len
-        {
-            return Err(too_long());
-        }
-        let config = ParseConfig { include_tlvs: false, ..ParseConfig::default() };
-        let (parsed, len) = match proxy_header::ProxyHeader::parse(bytes, config) {
-            Ok(found) => found,
-            Err(Error::BufferTooShort) => return Ok(None),
-            Err(_) => return Err(invalid("its PROXY header is malformed")),
+        let is_text = begins_like(V1_SIGNATURE);
+        let malformed = || invalid("its PROXY header is malformed");
+        // Until the length is known, the header is at least one byte longer than what has come.
+        let len = if is_text {
+            bytes.iter().take(V1_LONGEST).take_while(|&&byte| byte != b'\n').count() + 1
+        } else if let Some(&[high, low]) = bytes.get(V2_FIXED - 2..V2_FIXED) {
+            V2_FIXED + usize::from(u16::from_be_bytes([high, low]))
+        } else {
+            bytes.len() + 1
         };
         if len > max_len {
-            return Err(too_long());
+            return Err(invalid(format!("its PROXY header is longer than {max_len} bytes")));
+        } else if is_text && len > V1_LONGEST {
+            return Err(malformed());
         }
-        let addresses = parsed
-            .proxied_address()
-            .map(|it| (Address::inet(it.source), Address::inet(it.destination)));
-        Ok(Some(Self { socket_peer: socket_peer.clone(), addresses, bytes: bytes[..len].into() }))
+        let Some(bytes) = bytes.get(..len) else { return Ok(None) };
+        let config = ParseConfig { include_tlvs: false, ..ParseConfig::default() };
+        let addresses = match proxy_header::ProxyHeader::parse(bytes, config) {
+            // The specification has a receiver ignore the address family of a `LOCAL` header.
+            _ if !is_text && bytes[V2_SIGNATURE.len()] == V2_LOCAL => None,
+            Ok((parsed, _)) if !is_text || has_exact_words(bytes) => parsed
+                .proxied_address()
+                .map(|it| (Address::inet(it.source), Address::inet(it.destination))),
+            _ => return Err(malformed()),
+        };
+        Ok(Some(Self { socket_peer: socket_peer.clone(), addresses, bytes: bytes.into() }))
     }
 
     pub(crate) fn as_bytes(&self) -> &[u8] {
@@ -146,6 +156,19 @@ impl fmt::Debug for ProxyHeader {
             .field("source", self.source())
             .field("destination", &self.destination())
             .finish_non_exhaustive()
+    }
+}
+
+/// Checks what the parser lets pass in a line: a longer word than `UNKNOWN`, and a port with a sign
+/// or a leading zero.
+fn has_exact_words(line: &[u8]) -> bool {
+    let mut words = line.trim_ascii_end().split(|&byte| byte == b' ').skip(1);
+    match words.next() {
+        Some(b"UNKNOWN") => true,
+        Some(b"TCP4" | b"TCP6") => {
+            words.skip(2).all(|port| matches!(port, b"0" | [b'1'..=b'9', ..]))
+        }
+        _ => false,
     }
 }
 
