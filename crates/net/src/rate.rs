@@ -142,9 +142,11 @@ impl Throttles {
         if due > now { Err(due) } else { Ok(bytes) }
     }
 
+    /// Uses up `bytes` of the allowance, and gives back the rest. A connection that began to close
+    /// while it waited reads more than it had reserved, and that is not charged.
     pub fn spend(&mut self, bytes: usize) {
         for (_, reservation) in self.0.iter_mut().flatten() {
-            reservation.iter_mut().for_each(|it| it.unused -= bytes);
+            reservation.iter_mut().for_each(|it| it.unused = it.unused.saturating_sub(bytes));
             *reservation = None;
         }
     }
