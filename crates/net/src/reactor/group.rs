@@ -91,6 +91,11 @@ impl Group {
         Membership { group: self.clone(), kind: Kind::Dialled }
     }
 
+    /// Makes sure that a shutdown reaches the loop `handle`, which is about to have a connection.
+    pub fn remember_loop(&self, handle: &LoopHandle) {
+        self.index_of(handle);
+    }
+
     /// The place of `handle` among the server's own loops. Any other loop is remembered.
     fn index_of(&self, handle: &LoopHandle) -> Option<usize> {
         let index = self.loops.iter().position(|(own, _)| own == handle);
