@@ -274,6 +274,25 @@ mod tests {
     }
 
     #[test]
+    fn a_damaged_header_has_the_same_outcome_however_it_is_cut() {
+        let outcome = |pieces: &[&[u8]]| {
+            read(pieces)
+                .ok()
+                .map(|(header, rest)| (header.map(|it| (it.addresses, it.bytes)), rest))
+        };
+        let (source, destination) = (inet("192.0.2.1:1"), inet("192.0.2.2:80"));
+        for version in [ProxyVersion::V1, ProxyVersion::V2] {
+            let sound = [&version.encode(&source, &destination)[..], &[b'x'; 80], b"\r\n"].concat();
+            for (at, byte) in (0..45).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+                let mut wire = sound.clone();
+                wire[at] = byte;
+                let pieces = Vec::from_iter(wire.chunks(1 + usize::from(byte) % 7));
+                assert_eq!(outcome(&[&wire]), outcome(&pieces), "{}", wire.escape_ascii());
+            }
+        }
+    }
+
+    #[test]
     fn a_header_without_addresses_keeps_the_sockets() {
         let with_text = b"PROXY UNKNOWN ffff:f::ffff ffff:f::ffff 65535 65535\r\n".to_vec();
         let [v1, v2] = [ProxyVersion::V1, ProxyVersion::V2]
