@@ -58,6 +58,7 @@ macro_rules! methods {
 
 mod connections;
 mod draining;
+mod edge;
 mod event_loop;
 mod http;
 mod moves;
