@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{panic, thread};
 
-use handbell::LoopHandle;
 use handbell::prelude::*;
+use handbell::{LoopHandle, Throttle};
 
 use crate::journal::{Journal, SharedJournal};
-use crate::plan::{Act, Reading, Settings, Via, When};
+use crate::plan::{Act, Reading, Settings, Via, When, rate};
 use crate::wire::{self, FIRST_HOLD_LANE, HANDLE_LANE, LONGEST, LOOP_LANE};
 
 /// What all the handlers of a scenario share.
@@ -97,6 +97,8 @@ impl Actor {
                 self.paused = true;
                 conn.pause_read();
             }
+            Act::ThrottleReads(bytes) => conn.throttle_reads(bytes.map(rate).map(Throttle::new)),
+            Act::ThrottleWrites(bytes) => conn.throttle_writes(bytes.map(rate).map(Throttle::new)),
             Act::Hold => {
                 let (lane, is_owed) =
                     (FIRST_HOLD_LANE + journal.holds_taken, can_send(conn, &journal));
@@ -227,6 +229,10 @@ impl Handler for Actor {
         let is_same = *journal.handle.get_or_insert_with(|| conn.handle()) == conn.handle();
         journal.check(is_same, "the handle changed");
         journal.check(conn.tls().is_some() == self.world.settings.tls, "the transport changed");
+        let is_proxied = self.world.settings.header.is_some();
+        journal.check(conn.proxy_header().is_some() == is_proxied, "the header came or went");
+        let is_named = conn.peer_addr().to_string() == wire::CLIENT;
+        journal.check(is_named == is_proxied, "the peer's address is wrong");
         drop(journal);
         self.callback(conn, When::Open)
     }

@@ -11,7 +11,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use socket2::SockRef;
 
-use crate::wire::Reader;
+use crate::plan::Settings;
+use crate::wire::{self, Reader};
 
 pub static TLS: LazyLock<(ServerTls, Arc<ClientConfig>)> = LazyLock::new(|| {
     let certs = suite::Certs::default();
@@ -50,9 +51,13 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn connect(address: SocketAddr, tls: bool) -> Self {
+    pub fn connect(address: SocketAddr, settings: &Settings) -> Self {
         let mut socket = suite::connect(address);
-        let tls = tls.then(|| {
+        if let Some((version, cut)) = settings.header {
+            let (first, second) = wire::proxy_header(version).split_at(cut);
+            [first, second].iter().for_each(|piece| socket.write_all(piece).unwrap());
+        }
+        let tls = settings.tls.then(|| {
             let name = "localhost".try_into().unwrap();
             let mut tls = ClientConnection::new(TLS.1.clone(), name).unwrap();
             tls.set_buffer_limit(None);

@@ -4,12 +4,20 @@ use std::fmt;
 use std::time::Duration;
 
 use fastrand::Rng;
-use handbell::{Backend, Limits};
+use handbell::{Backend, Limits, PeerLimits, ProxyVersion, Rate};
 
 use crate::wire::LONGEST;
 
 /// A deadline that no scenario reaches, so that a connection which is stuck fails the test.
 pub const NEVER: Duration = Duration::from_secs(600);
+
+/// Bytes each second. These make connections wait often, and never for long.
+const RATES: [u64; 2] = [5_000_000, 40_000_000];
+
+/// A rate whose burst is two milliseconds' worth.
+pub fn rate(bytes: u64) -> Rate {
+    Rate::per_second(bytes).burst(bytes / 500)
+}
 
 /// `None` leaves a limit out of the scenario's reach.
 #[derive(Clone, Debug)]
@@ -28,6 +36,10 @@ pub struct Settings {
     pub write_stall: Option<Duration>,
     pub linger: Option<Duration>,
     pub hold: Option<Duration>,
+    /// Each peer sends a PROXY header, in two writes that are cut this far into it.
+    pub header: Option<(ProxyVersion, usize)>,
+    /// The bytes each second that all the connections together may read, and may write.
+    pub peer_rates: [Option<u64>; 2],
 }
 
 /// A way for a handler to send.
@@ -60,6 +72,9 @@ pub enum Act {
     Read(Reading),
     Pause,
     Resume,
+    /// Sets a rate of its own, or with `None` removes it.
+    ThrottleReads(Option<u64>),
+    ThrottleWrites(Option<u64>),
     Hold,
     HandOver,
     /// The number picks one of the server's loops, or the one outside it.
@@ -154,7 +169,19 @@ impl Settings {
             write_stall: rarely(rng, 8, &short),
             linger: rarely(rng, 4, &short),
             hold: rarely(rng, 8, &short),
+            header: rarely(rng, 2, &[ProxyVersion::V1, ProxyVersion::V2])
+                .map(|it| (it, rng.usize(..28))),
+            peer_rates: [(); 2].map(|()| rarely(rng, 4, &RATES)),
         }
+    }
+
+    pub fn peer_limits(&self) -> PeerLimits {
+        let [read, write] = self.peer_rates.map(|bytes| bytes.map(rate));
+        // Without a header or a rate, the server is left with nothing to keep for each peer.
+        let most = if self.header.is_some() { self.connections } else { usize::MAX };
+        let limits = PeerLimits::new().max_connections(most);
+        let limits = read.into_iter().fold(limits, PeerLimits::read_rate);
+        write.into_iter().fold(limits, PeerLimits::write_rate)
     }
 
     pub fn limits(&self) -> Limits {
@@ -172,7 +199,7 @@ impl Settings {
 
 fn act(rng: &mut Rng) -> Act {
     use Via::{Copy, File, Frame, Owned, Shared, Static};
-    match rng.u32(..100) {
+    match rng.u32(..106) {
         0..34 => Act::Send(pick(rng, &[Copy, Owned, Static, Shared, Frame, File]), length(rng)),
         34..40 => {
             let leave = Reading::Leave(length(rng));
@@ -187,6 +214,8 @@ fn act(rng: &mut Rng) -> Act {
         89..91 => Act::CancelTimer(rng.u32(..3)),
         91..95 => Act::Block(moment(rng)),
         95..98 => pick(rng, &[Act::Shutdown, Act::Close, Act::Close]),
+        98..101 => Act::ThrottleReads(rarely(rng, 2, &RATES)),
+        101..104 => Act::ThrottleWrites(rarely(rng, 2, &RATES)),
         _ => pick(rng, &[Act::Abort, Act::AbortAfterDrain, Act::Fail, Act::Panic]),
     }
 }

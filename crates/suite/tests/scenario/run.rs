@@ -5,7 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use handbell::prelude::*;
-use handbell::{Acceptor, EventLoopThread, Stats};
+use handbell::{Acceptor, EventLoopThread, ProxyProtocol, Stats};
 use suite::{PATIENCE, wait_until};
 use tempfile::NamedTempFile;
 
@@ -55,7 +55,10 @@ impl Scenario {
         let (on_stop, stopped) = mpsc::channel();
         let (parts, given) = (next.clone(), settings.clone());
         let start = move |cx: &mut Context| {
-            let acceptor = Acceptor::from("127.0.0.1:0");
+            let mut acceptor = Acceptor::from("127.0.0.1:0");
+            if given.header.is_some() {
+                acceptor = acceptor.proxy_protocol(ProxyProtocol::new().timeout(NEVER));
+            }
             TcpServer::builder()
                 .listen(if given.tls { acceptor.tls(&TLS.0) } else { acceptor }, move |_| {
                     let (world, journal) = parts.lock().unwrap().take().unwrap();
@@ -63,6 +66,7 @@ impl Scenario {
                 })
                 .threads(given.threads)
                 .limits(given.limits())
+                .peer_limits(given.peer_limits())
                 .buffer_budget(given.budget.unwrap_or(1 << 30))
                 .on_stopped(move |_| _ = on_stop.send(()))
                 .start(cx)
@@ -81,7 +85,7 @@ impl Scenario {
         let connect = |_| {
             let journal = SharedJournal::default();
             *next.lock().unwrap() = Some((world.clone(), journal.clone()));
-            let peer = Peer::connect(server.local_addr().as_inet().unwrap(), settings.tls);
+            let peer = Peer::connect(server.local_addr().as_inet().unwrap(), settings);
             wait_until("the connection opens", || journal.lock().handle.is_some());
             let handle = journal.lock().handle.clone().unwrap();
             Conn { peer, journal, handle, repliers: Vec::new() }

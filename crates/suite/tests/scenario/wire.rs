@@ -6,12 +6,24 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use handbell::ProxyVersion;
+
 const PERIOD: usize = 65_521;
 const HEADER: usize = 16;
 /// The longest piece of the pattern.
 pub const LONGEST: usize = 300_000;
 
 pub static PATTERN: LazyLock<Vec<u8>> = LazyLock::new(|| suite::pattern(1, PERIOD + LONGEST));
+
+/// The client that every PROXY header names.
+pub const CLIENT: &str = "192.0.2.1:1";
+
+pub fn proxy_header(version: ProxyVersion) -> &'static [u8] {
+    match version {
+        ProxyVersion::V1 => b"PROXY TCP4 192.0.2.1 192.0.2.2 1 2\r\n",
+        _ => b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\xc0\0\x02\x01\xc0\0\x02\x02\0\x01\0\x02",
+    }
+}
 
 pub type Lane = u32;
 pub const LOOP_LANE: Lane = 0;
