@@ -299,6 +299,10 @@ impl Handler for Actor {
         Ok(())
     }
 
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(vec![self.journal.lock().number])
+    }
+
     fn on_close(&mut self, _: &mut TcpConnection, _: &mut (), reason: &CloseReason) {
         self.journal.lock().closes[self.index].push(reason.clone());
     }

@@ -11,6 +11,8 @@ use crate::wire::{Counts, Lane};
 /// A cause is always written down before it is set off.
 #[derive(Debug, Default)]
 pub struct Journal {
+    /// Its place among the scenario's connections, which is all that a handler saves.
+    pub number: u8,
     pub handle: Option<ConnHandle>,
     /// What the handler is to do in later callbacks.
     pub waiting: Vec<(When, Vec<Act>)>,

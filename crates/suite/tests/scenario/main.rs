@@ -14,6 +14,7 @@ mod journal;
 mod peer;
 mod plan;
 mod promises;
+mod restored;
 mod run;
 mod wire;
 
@@ -57,5 +58,5 @@ fn the_promises_hold_when_features_meet() {
         }
         passed += 1;
     }
-    println!("{passed} seeds passed");
+    println!("{passed} seeds passed, and {:?} connections moved in restarts", restored::COUNT);
 }

@@ -125,6 +125,8 @@ pub enum Step {
     Wait(Duration),
     BlockLoop(usize, Duration),
     QuitOutsideLoop,
+    /// A new server takes over, unless a shutdown has begun.
+    Restart,
     Shutdown(Duration),
 }
 
@@ -255,6 +257,9 @@ impl Plan {
         let deadlines = [Duration::ZERO, Duration::from_millis(10), NEVER, NEVER];
         if let Some(deadline) = rarely(rng, 2, &deadlines) {
             steps.insert(rng.usize(count / 2..=count), Step::Shutdown(deadline));
+        }
+        if rng.u32(..3) == 0 {
+            steps.insert(rng.usize(..=count), Step::Restart);
         }
         Self { settings, steps }
     }

@@ -1,19 +1,21 @@
 //! Carries out a plan against a real server, and then lets every connection finish.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use handbell::prelude::*;
-use handbell::{Acceptor, EventLoopThread, ProxyProtocol, Stats};
+use handbell::{Acceptor, EventLoopThread, ProxyProtocol, Restart, Stats};
 use suite::{PATIENCE, wait_until};
-use tempfile::NamedTempFile;
+use tempfile::TempDir;
 
 use crate::handler::{Actor, Order, World};
 use crate::journal::SharedJournal;
 use crate::peer::{Peer, TLS};
 use crate::plan::{Act, ConnStep, NEVER, Plan, Reading, Settings, Step, When};
 use crate::promises;
+use crate::restored::Restored;
 use crate::wire::{self, HANDLE_LANE, LONGEST};
 
 struct Conn {
@@ -23,15 +25,21 @@ struct Conn {
     repliers: Vec<JoinHandle<()>>,
 }
 
-struct Scenario {
-    world: Arc<World>,
+struct Server {
     server: TcpServer,
     stopped: mpsc::Receiver<()>,
+    _accepting: EventLoopThread,
+}
+
+struct Scenario {
+    world: Arc<World>,
+    /// The last is the one that listens. Any other has been restarted.
+    servers: Vec<Server>,
     conns: Vec<Conn>,
     is_shutting_down: bool,
     outside: EventLoopThread,
-    _accepting: EventLoopThread,
-    _file: NamedTempFile,
+    /// It holds the pattern's file and the restart socket.
+    dir: TempDir,
 }
 
 pub fn run(plan: &Plan) {
@@ -48,51 +56,90 @@ pub fn run(plan: &Plan) {
     scenario.check_nothing_is_left();
 }
 
-impl Scenario {
-    fn start(settings: &Settings) -> Self {
-        // The connections are made one at a time, and each finds its handler's parts here.
-        let next = Arc::new(Mutex::new(None));
+impl Server {
+    fn start<H: Handler + 'static>(
+        settings: &Settings,
+        (address, dir): (&str, &Path),
+        factory: impl Fn() -> H + Send + Sync + 'static,
+    ) -> Self {
         let (on_stop, stopped) = mpsc::channel();
-        let (parts, given) = (next.clone(), settings.clone());
+        let (given, mut acceptor, socket) =
+            (settings.clone(), Acceptor::new(address), dir.join("restart"));
+        if given.header.is_some() {
+            acceptor = acceptor.proxy_protocol(ProxyProtocol::new().timeout(NEVER));
+        }
         let start = move |cx: &mut Context| {
-            let mut acceptor = Acceptor::from("127.0.0.1:0");
-            if given.header.is_some() {
-                acceptor = acceptor.proxy_protocol(ProxyProtocol::new().timeout(NEVER));
-            }
             TcpServer::builder()
-                .listen(if given.tls { acceptor.tls(&TLS.0) } else { acceptor }, move |_| {
-                    let (world, journal) = parts.lock().unwrap().take().unwrap();
-                    Actor::new(world, journal, None)
-                })
+                .listen(if given.tls { acceptor.tls(&TLS.0) } else { acceptor }, move |_| factory())
                 .threads(given.threads)
                 .limits(given.limits())
                 .peer_limits(given.peer_limits())
                 .buffer_budget(given.budget.unwrap_or(1 << 30))
+                .restart(Restart::new(socket).timeout(PATIENCE).shutdown_deadline(NEVER))
                 .on_stopped(move |_| _ = on_stop.send(()))
                 .start(cx)
         };
-        let builder = || EventLoop::builder().backend(settings.backend);
-        let (_accepting, server) = builder().spawn("server", start).unwrap();
-        let (outside, ()) = builder().spawn("outside", |_| Ok(())).unwrap();
-        let file = NamedTempFile::new().unwrap();
+        let (_accepting, server) =
+            EventLoop::builder().backend(settings.backend).spawn("server", start).unwrap();
+        Self { server, stopped, _accepting }
+    }
+}
+
+impl Scenario {
+    fn start(settings: &Settings) -> Self {
+        // The connections are made one at a time, and each finds its handler's parts here.
+        let next = Arc::new(Mutex::new(None));
+        let (parts, dir) = (next.clone(), TempDir::new().unwrap());
+        let first = Server::start(settings, ("127.0.0.1:0", dir.path()), move || {
+            let (world, journal) = parts.lock().unwrap().take().unwrap();
+            Actor::new(world, journal, None)
+        });
+        let builder = EventLoop::builder().backend(settings.backend);
+        let (outside, ()) = builder.spawn("outside", |_| Ok(())).unwrap();
+        let file = dir.path().join("pattern");
         std::fs::write(&file, &*wire::PATTERN).unwrap();
         let world = Arc::new(World {
             settings: settings.clone(),
-            loops: [server.loops(), &[outside.handle()]].concat(),
-            file: file.path().into(),
+            loops: [first.server.loops(), &[outside.handle()]].concat(),
+            file,
             payloads: [40, 20_000, LONGEST].map(|len| Payload::copy_from(wire::piece(0, len))),
         });
-        let connect = |_| {
+        let connect = |number| {
             let journal = SharedJournal::default();
+            journal.lock().number = number;
             *next.lock().unwrap() = Some((world.clone(), journal.clone()));
-            let peer = Peer::connect(server.local_addr().as_inet().unwrap(), settings);
+            let peer = Peer::connect(first.server.local_addr().as_inet().unwrap(), settings);
             wait_until("the connection opens", || journal.lock().handle.is_some());
             let handle = journal.lock().handle.clone().unwrap();
             Conn { peer, journal, handle, repliers: Vec::new() }
         };
-        let conns = (0..settings.connections).map(connect).collect();
-        let is_shutting_down = false;
-        Self { world, server, stopped, conns, is_shutting_down, outside, _accepting, _file: file }
+        let conns = (0..settings.connections as u8).map(connect).collect();
+        Self { world, servers: vec![first], conns, is_shutting_down: false, outside, dir }
+    }
+
+    fn server(&self) -> &TcpServer {
+        &self.servers.last().unwrap().server
+    }
+
+    /// The connections that cannot move are shut down. Those that do move get new handles, and can
+    /// go on to the old server's loops, which are now outside their own.
+    fn restart(&mut self) {
+        self.add_cause(CloseKind::Moved);
+        self.add_cause(CloseKind::Shutdown);
+        let journals = Vec::from_iter(self.conns.iter().map(|conn| conn.journal.clone()));
+        let (world, address) = (self.world.clone(), self.server().local_addr().to_string());
+        let factory = move || Restored::new(world.clone(), journals.clone());
+        let successor = Server::start(&self.world.settings, (&address, self.dir.path()), factory);
+        for target in successor.server.loops() {
+            // This runs behind the post that opens the restored connections.
+            let (done, wait) = mpsc::channel();
+            target.queue_in_loop(move |_| _ = done.send(())).unwrap();
+            wait.recv_timeout(PATIENCE).unwrap();
+        }
+        for conn in &mut self.conns {
+            conn.handle = conn.journal.lock().handle.clone().unwrap();
+        }
+        self.servers.push(successor);
     }
 
     fn step(&mut self, step: &Step) {
@@ -113,10 +160,12 @@ impl Scenario {
                 self.add_cause(CloseKind::Shutdown);
                 self.outside.handle().quit();
             }
+            Step::Restart if self.is_shutting_down => {}
+            Step::Restart => self.restart(),
             Step::Shutdown(deadline) => {
                 self.add_cause(CloseKind::Shutdown);
                 self.is_shutting_down = true;
-                self.server.shutdown(deadline);
+                self.server().shutdown(deadline);
             }
         }
     }
@@ -157,9 +206,14 @@ impl Scenario {
     fn check_nothing_is_left(self) {
         let is_empty = |stats: Stats| stats.open() == 0 && stats.queued_bytes() == 0;
         wait_until("the counts are zero", || self.world.loops.iter().map(Stats::of).all(is_empty));
-        wait_until("the budget's charge is zero", || self.server.buffered_bytes() == 0);
-        self.server.shutdown(NEVER);
-        self.stopped.recv_timeout(PATIENCE).expect("the server never stopped");
+        for Server { server, stopped, .. } in &self.servers {
+            wait_until("its counts are zero", || {
+                server.loops().iter().map(Stats::of).all(is_empty)
+            });
+            wait_until("the budget's charge is zero", || server.buffered_bytes() == 0);
+            server.shutdown(NEVER);
+            stopped.recv_timeout(PATIENCE).expect("the server never stopped");
+        }
     }
 }
 
