@@ -16,13 +16,15 @@ use std::time::Duration;
 use std::{env, fs};
 
 use handbell::prelude::*;
-use handbell::{Acceptor, Backend, ProxyProtocol};
+use handbell::{Acceptor, Backend, Framing, ProxyProtocol, Subscription, WhenSlow};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use crate::relay::{self, Frame, GREETING, Kind, Relay};
 use crate::support::*;
 
 const FILE: &str = "crates/suite/tests/restart/version-1.bin";
+const LINES: Framing =
+    Framing::new("lines", |message, wire| wire.extend([message, b"\n"].concat()));
 
 pub fn recorded() -> Vec<u8> {
     fs::read(suite::root().join(FILE)).unwrap()
@@ -61,7 +63,9 @@ fn server(inherited: &UnixListener, file: Option<String>) -> impl Build + use<> 
     move |app: &std::sync::Arc<App>| {
         let proxied = Acceptor::new(ANY_PORT).proxy_protocol(ProxyProtocol::new());
         let acceptors = [Acceptor::new(ANY_PORT), Acceptor::from_fd(inherited), proxied];
-        app.listening(acceptors.into_iter().chain(file.map(|it| Acceptor::new(&*it)))).threads(0)
+        app.listening(acceptors.into_iter().chain(file.map(|it| Acceptor::new(&*it))))
+            .threads(0)
+            .restart(app.restart().topics(&app.topics, &[LINES]))
     }
 }
 
@@ -94,10 +98,15 @@ fn record() -> Vec<u8> {
     named.connect(&SockAddr::unix(&path).unwrap()).unwrap();
     let _fourth = Client::greeted(patient(named.into()));
 
-    // The fifth began with a PROXY header.
+    // The fifth began with a PROXY header, and has a subscription of each kind.
     let mut proxied = suite::connect(old.address(2));
     proxied.write_all(b"PROXY TCP4 192.0.2.1 192.0.2.2 1111 2222\r\n").unwrap();
-    let _fifth = Client::greeted(proxied);
+    let mut fifth = Client::greeted(proxied);
+    old.run(&mut fifth, |session, conn| {
+        conn.subscribe(&session.app.topics, "plain");
+        let framed = Subscription::new().framing(LINES).when_slow(WhenSlow::Skip);
+        conn.subscribe_with(&session.app.topics, "framed", framed);
+    });
 
     let mut relay = Relay::until(Kind::Ready, &site, server(&inherited, None));
     late.send("late\n").and(closed.close()).unwrap();
@@ -170,6 +179,8 @@ fn replay(recording: &[u8]) {
     assert_eq!(new.run(&mut fifth, peer).to_string(), "192.0.2.1:1111");
     let proxy = new.run(&mut fifth, |_, conn| conn.proxy_header().unwrap().socket_peer().as_inet());
     assert!(proxy.unwrap().ip().is_loopback());
+    new.app.topics.publish("plain", "one, ").and(new.app.topics.publish("framed", "two")).unwrap();
+    assert_eq!(fifth.line(), "one, two");
     assert_eq!(new.app.restored.load(SeqCst), 4);
     assert_eq!(Client::connect(address).server(), "new");
     assert_eq!(Client::connect_unix(&site.file("inherited.sock")).server(), "new");

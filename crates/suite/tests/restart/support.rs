@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use handbell::prelude::*;
-use handbell::{Acceptor, Backend, EventLoopThread, Restart, ServerBuilder};
+use handbell::{Acceptor, Backend, EventLoopThread, Restart, ServerBuilder, Topics};
 use suite::{PATIENCE, wait_until};
 use tempfile::TempDir;
 
@@ -34,6 +34,7 @@ pub struct App {
     /// The server's own state, as the old server saved it.
     pub state: Mutex<String>,
     pub stopped: AtomicBool,
+    pub topics: Topics,
     script: Mutex<Option<Script>>,
 }
 
