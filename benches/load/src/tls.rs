@@ -21,7 +21,7 @@ impl Trust {
         roots.add(certificate)?;
         #[allow(
             deprecated,
-            reason = "ring lacks post-quantum key exchange, but is the provider that handbell uses"
+            reason = "a load client has no need of post-quantum key exchange"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder =

@@ -34,11 +34,8 @@ pub fn plain(loops: Loops, flush: Flush) -> Result<()> {
 
 pub fn tls(loops: Loops, certificate: &Path, key: &Path) -> Result<()> {
     let chain = CertificateDer::pem_file_iter(certificate)?.collect::<Result<_, _>>()?;
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but is the provider that handbell uses"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    // The examples use this provider too.
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
