@@ -4,8 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The folders from the bottom up. Each may name only those before it, and those beside it.
-const LAYERS: [&[&str]; 6] =
-    [&["buffer"], &["conn"], &["transport"], &["remote"], &["reactor"], &["client", "server"]];
+const LAYERS: [&[&str]; 7] = [
+    &["buffer"],
+    &["conn"],
+    &["transport"],
+    &["remote"],
+    &["reactor"],
+    &["topics"],
+    &["client", "server"],
+];
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
