@@ -1,6 +1,7 @@
 //! Turns the shared flags into a running server.
 
 use std::io::Write;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::thread;
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use handbell::prelude::*;
 use handbell::tls::ServerTls;
-use handbell::{Acceptor, LoopHandle, Restart, ServerBuilder, Signal, WhenFull};
+use handbell::{Acceptor, Address, Endpoint, LoopHandle, Restart, ServerBuilder, Signal, WhenFull};
 use listenfd::ListenFd;
 
 use crate::restart::Launcher;
@@ -29,6 +30,8 @@ pub struct Server {
     refusal: Payload,
     tls: Option<ServerTls>,
     restart: Option<Restart>,
+    /// How many of the first listeners come from [`web`](Self::web).
+    web_listeners: usize,
 }
 
 impl Server {
@@ -58,6 +61,7 @@ impl Server {
             limits: Limits::new(),
             refusal: Payload::default(),
             tls: None,
+            web_listeners: 0,
         })
     }
 
@@ -129,6 +133,17 @@ impl Server {
         Self { restart: self.restart.map(change), ..self }
     }
 
+    /// Also serves a web page on `endpoint`, with the same limits. Call [`tls`](Self::tls) first.
+    pub fn web<H: Handler + 'static>(
+        self,
+        endpoint: Endpoint,
+        factory: impl Fn() -> H + Send + Sync + 'static,
+    ) -> Self {
+        let acceptor = configure(Acceptor::new(endpoint), &self.flags, self.tls.as_ref());
+        let builder = self.builder.listen(acceptor, move |_| factory());
+        Self { builder, web_listeners: self.web_listeners + 1, ..self }
+    }
+
     /// Listens, says so, and serves until SIGINT, SIGTERM or a restart.
     pub fn run<H: Handler + 'static>(
         mut self,
@@ -145,10 +160,8 @@ impl Server {
 
         let factory = Arc::new(factory);
         for acceptor in self.acceptors {
-            let acceptor =
-                self.flags.proxy_protocol().into_iter().fold(acceptor, Acceptor::proxy_protocol);
-            let (acceptor, factory) =
-                (self.tls.iter().fold(acceptor, Acceptor::tls), factory.clone());
+            let acceptor = configure(acceptor, &self.flags, self.tls.as_ref());
+            let factory = factory.clone();
             builder = builder.listen(acceptor, move |_| factory());
         }
         let launcher = Launcher::new(self.event_loop.context(), self.restart.is_some())?;
@@ -156,17 +169,39 @@ impl Server {
             builder = builder.restart(restart.shutdown_deadline(SHUTDOWN_DEADLINE));
         }
         let addresses = builder.start(self.event_loop.context())?.local_addrs().to_vec();
+        let (pages, addresses) = addresses.split_at(self.web_listeners);
         if self.flags.listen.is_empty() {
-            launcher.borrow_mut().pass_listeners(&addresses);
+            launcher.borrow_mut().pass_listeners(addresses);
         }
         launcher.borrow().announce_ready();
         for address in addresses {
             writeln!(io::stdout(), "listening on {address}")?;
         }
+        for address in pages {
+            writeln!(io::stdout(), "web page at {}", url(address, self.tls.is_some()))?;
+        }
         self.event_loop.run()?;
         launcher.borrow_mut().wait_for_successor();
         Ok(())
     }
+}
+
+/// Adds the layers that the flags ask for.
+fn configure(acceptor: Acceptor, flags: &ServerFlags, tls: Option<&ServerTls>) -> Acceptor {
+    let acceptor = flags.proxy_protocol().into_iter().fold(acceptor, Acceptor::proxy_protocol);
+    tls.into_iter().fold(acceptor, Acceptor::tls)
+}
+
+/// Where a browser on this host finds a listener. A Unix socket has no URL, and prints as it is.
+fn url(address: &Address, is_tls: bool) -> String {
+    let Some(mut address) = address.as_inet() else { return address.to_string() };
+    if address.ip().is_unspecified() {
+        address.set_ip(match address {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        });
+    }
+    format!("{}://{address}/", if is_tls { "https" } else { "http" })
 }
 
 /// The sockets of systemd's socket activation. This changes the environment, so it must run before
