@@ -17,7 +17,7 @@ use shared::{Framing, MAX_FRAME, printable};
 
 use crate::frames::take_frames;
 use crate::redis::{self, Login, Redis};
-use crate::room::{ROOM, Room};
+use crate::room::Room;
 
 const LOST: &str = "* the link to the other servers is down: only members of this one hear you\n";
 const RESTORED: &str = "* the link to the other servers is back\n";
@@ -130,7 +130,7 @@ impl Session {
     fn set_down(&self, room: &Room, is_down: bool) {
         if self.link.is_down.swap(is_down, SeqCst) != is_down && self.link.framing == Framing::Line
         {
-            let _ = room.topics.publish(ROOM, if is_down { LOST } else { RESTORED });
+            room.publish(if is_down { LOST } else { RESTORED }.as_bytes(), None);
         }
     }
 
@@ -149,7 +149,7 @@ impl Session {
                 fit.map(|line| line + "\n").collect::<String>().into()
             }
         };
-        let _ = room.topics.publish(ROOM, news);
+        room.publish(&news, None);
     }
 }
 

@@ -9,6 +9,8 @@ mod room;
 mod roster;
 #[cfg(test)]
 mod tests;
+mod web;
+mod websocket;
 
 use std::iter;
 use std::process::ExitCode;
@@ -16,8 +18,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use clap::Parser;
-use handbell::Topics;
 use handbell::prelude::*;
+use handbell::{Endpoint, Topics, ws};
 use shared::{Framing, Server, ServerFlags, TlsFlags};
 
 use crate::frames::FrameMember;
@@ -31,7 +33,7 @@ use crate::roster::Roster;
 const MAX_WAITING: usize = 4 << 20;
 const BUFFER_BUDGET: usize = 128 << 20;
 
-/// A chat room for nc and telnet. Listens on 127.0.0.1:2008 by default
+/// A chat room for nc, telnet and browsers. Listens on 127.0.0.1:2008 by default
 #[derive(Parser)]
 #[command(name = "chat")]
 struct Flags {
@@ -46,10 +48,20 @@ struct Flags {
     /// redis://[USER:PASSWORD@]HOST[:PORT], or rediss:// for TLS
     #[arg(long, value_name = "ADDR", value_parser = Redis::parse)]
     redis: Option<Redis>,
+    /// Also serve the room to browsers at HOST:PORT or unix:PATH: a page at /, and a WebSocket at /ws
+    /// on which each text message is a line. It uses TLS if the room does
+    #[arg(long, value_name = "ADDR", value_parser = shared::endpoint)]
+    web: Option<Endpoint>,
 }
 
 fn main() -> ExitCode {
-    shared::main(|Flags { server, tls, framing, redis }| {
+    shared::main(|Flags { server, tls, framing, redis, web }| {
+        if web.is_some() && framing != Framing::Line {
+            return Err(io::Error::other(
+                "--web speaks lines, so it cannot go with --framing length",
+            ));
+        }
+        let config = websocket::config(server.idle_timeout);
         let server = Server::new(server, "127.0.0.1:2008")?
             .tls(tls, &[])?
             .limits(Limits::new().max_output(MAX_WAITING))
@@ -62,11 +74,17 @@ fn main() -> ExitCode {
         }));
         let link = redis.map(|redis| SharedLink::new(redis, framing)).transpose()?;
         let topics = Topics::new();
-        let server = keep_numbers(server.restart_topics(&topics, &[]), &roster, &link);
+        let mut server = keep_numbers(server.restart_topics(&topics, ws::FRAMINGS), &roster, &link);
+        let has_web = web.is_some();
         let rooms = LoopState::new(server.loops(), move |cx, rooms| Room {
             topics: topics.clone(),
+            has_web,
             link: link.as_ref().map(|link| Link::start(cx, link, rooms)),
         });
+        if let Some(endpoint) = web {
+            let site = Arc::new(web::Site { config, rooms: rooms.clone(), roster: roster.clone() });
+            server = server.web(endpoint, move || site.handler());
+        }
         match framing {
             Framing::Line => server
                 .refusal("* the room is full\n")

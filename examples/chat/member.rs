@@ -2,6 +2,9 @@
 //!
 //! The member's handler subscribes to the room and cuts its input into lines. Replies to the member,
 //! like the room's messages, are one or more whole lines that each end in a line feed.
+//!
+//! `page.html` reads the notices about names. Only the server can start a line with `* `, because a
+//! member's line starts with a name, and a name holds no asterisk or space.
 
 use std::io::Write;
 use std::mem;

@@ -1,15 +1,20 @@
-//! The room: one topic, which all members subscribe to, whatever their loop.
+//! The room: a topic for each kind of member, which they subscribe to whatever their loop.
 
 use handbell::Topics;
 use handbell::prelude::*;
 
 use crate::link::Link;
 
+/// The topic of TCP members, on which one message may hold many lines or frames.
 pub const ROOM: &str = "room";
+/// The topic of WebSocket members, on which a message is one line without its line feed.
+pub const WEB_ROOM: &str = "web room";
 
 #[derive(Default)]
 pub struct Room {
     pub topics: Topics,
+    /// Whether the server takes WebSocket members.
+    pub has_web: bool,
     /// The way to other servers, if there are any.
     pub link: Option<Link>,
 }
@@ -20,13 +25,29 @@ impl Room {
         if news.is_empty() {
             return;
         }
-        // This fails only once a restart has taken the members to another process.
-        let _ = match except {
-            Some(speaker) => self.topics.publish_except(ROOM, &news, speaker),
-            None => self.topics.publish(ROOM, &news),
-        };
+        self.publish(&news, except);
         if self.link.is_some() {
             Link::forward(rooms, news);
         }
     }
+
+    /// Sends `news` to the members of this server.
+    pub fn publish(&self, news: &[u8], except: Option<ConnId>) {
+        let publish = |topic: &str, message: &[u8]| {
+            // This fails only once a restart has taken the members to another process.
+            let _ = match except {
+                Some(speaker) => self.topics.publish_except(topic, message, speaker),
+                None => self.topics.publish(topic, message),
+            };
+        };
+        publish(ROOM, news);
+        if self.has_web {
+            lines(news).for_each(|line| publish(WEB_ROOM, line));
+        }
+    }
+}
+
+/// The lines of the room's news, or of the replies to a member, without their line feeds.
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty())
 }

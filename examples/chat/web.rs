@@ -1,0 +1,63 @@
+//! The routes of `--web`: the page, and the WebSocket through which it joins the room.
+
+use std::sync::Arc;
+
+use handbell::http::{Http, Method, Reply, Request, Status};
+use handbell::prelude::*;
+use handbell::ws::{WsConfig, WsHandler};
+
+use crate::room::Room;
+use crate::roster::Roster;
+use crate::websocket::WebMember;
+
+const PAGE: &str = include_str!("page.html");
+
+pub struct Site {
+    pub config: WsConfig,
+    pub rooms: LoopState<Room>,
+    pub roster: Arc<Roster>,
+}
+
+impl Site {
+    /// The handler of one connection, whether it is new or comes from a restart.
+    pub fn handler(self: &Arc<Self>) -> impl Handler + use<> {
+        let (new, old) = (self.clone(), self.clone());
+        Http::new(move |request, reply| new.route(request, reply))
+            .max_body(0)
+            .restore_upgraded(move || old.config.restored(old.member()))
+    }
+
+    fn member(&self) -> impl WsHandler + use<> {
+        WebMember::new(&self.rooms, &self.roster).with_state(&self.rooms)
+    }
+
+    fn route(&self, request: &Request, reply: Reply) {
+        match (request.path(), request.method()) {
+            ("/ws", _) => self.config.accept(request, reply, self.member()),
+            ("/", Method::GET | Method::HEAD) => send_page(reply),
+            ("/", _) => reply.header("Allow", "GET, HEAD").error(Status::METHOD_NOT_ALLOWED),
+            _ => reply.error(Status::NOT_FOUND),
+        }
+    }
+}
+
+/// The policy lets the browser run only the style and the script that carry this reply's nonce.
+fn send_page(reply: Reply) {
+    let mut random = [0; 16];
+    if let Err(error) = getrandom::fill(&mut random) {
+        log::error!("cannot make a nonce for the page: {error}");
+        return reply.error(Status::INTERNAL_SERVER_ERROR);
+    }
+    let nonce = format!("{:032x}", u128::from_ne_bytes(random));
+    let policy = format!(
+        "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; \
+         connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; \
+         frame-ancestors 'none'; require-trusted-types-for 'script'"
+    );
+    reply
+        .header("Content-Type", "text/html; charset=utf-8")
+        .header("Content-Security-Policy", policy)
+        .header("X-Content-Type-Options", "nosniff")
+        .header("Cache-Control", "no-store")
+        .body(PAGE.replace("{nonce}", &nonce));
+}
