@@ -1,8 +1,10 @@
 //! What these tests share: clients that misbehave, and ways to watch a process.
 
+mod browser;
 mod member;
 mod redis;
 mod servers;
+mod web_chat;
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -10,11 +12,13 @@ use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
+pub use browser::Browser;
 pub use member::{Member, frame};
 pub use redis::{Redis, array};
 pub use servers::{Server, each_server};
 use socket2::{Domain, SockRef, Socket, Type};
 use suite::{MIB, PATIENCE, Process, example, wait_until};
+pub use web_chat::WebChat;
 
 /// The flag that picks `backend`.
 pub fn using(backend: handbell::Backend) -> String {

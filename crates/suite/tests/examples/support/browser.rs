@@ -1,0 +1,108 @@
+//! Headless Chromium with one tab, driven through the DevTools protocol.
+
+use std::fs;
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+use std::time::Instant;
+
+use suite::{PATIENCE, Process, connect, wait_until};
+use tempfile::TempDir;
+use tungstenite::WebSocket;
+
+pub struct Browser {
+    tab: WebSocket<TcpStream>,
+    process: Process,
+    _profile: TempDir,
+}
+
+/// Sends a command, and returns the JSON of its reply. Only one is ever outstanding.
+fn call(target: &mut WebSocket<TcpStream>, method: &str, params: &str) -> String {
+    target.send(format!(r#"{{"id":1,"method":"{method}","params":{params}}}"#).into()).unwrap();
+    let mut messages = std::iter::repeat_with(|| target.read().unwrap().to_string());
+    messages.find(|message| message.starts_with(r#"{"id":1,"#)).unwrap()
+}
+
+/// The string called `name` in `json`, up to its first quotation mark.
+fn field<'a>(json: &'a str, name: &str) -> Option<&'a str> {
+    json.split_once(&format!(r#""{name}":""#))?.1.split('"').next()
+}
+
+impl Browser {
+    /// `None` if Chromium is not installed, and so the test is skipped.
+    pub fn start() -> Option<Self> {
+        if !suite::have(&["chromium"]) {
+            return None;
+        }
+        let profile = TempDir::new().unwrap();
+        let mut chromium = Command::new("chromium");
+        chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);
+        chromium.args(["--disable-background-networking", "--disable-component-update"]);
+        chromium.args(["--disable-sync", "--disable-extensions", "--no-proxy-server"]);
+        chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
+        chromium.args(["--remote-debugging-port=0", "--no-startup-window"]);
+        chromium.arg(format!("--user-data-dir={}", profile.path().display()));
+        let is_root = profile.path().metadata().unwrap().uid() == 0;
+        let process = Process::spawn(chromium.args(is_root.then_some("--no-sandbox")));
+
+        let mut written = String::new();
+        wait_until("Chromium listens", || {
+            let file = profile.path().join("DevToolsActivePort");
+            written = fs::read_to_string(file).unwrap_or_default();
+            written.contains("/devtools/browser/")
+        });
+        let (port, path) = written.trim().split_once('\n').unwrap();
+        let address = SocketAddr::from(([127, 0, 0, 1], port.parse().unwrap()));
+        let attach = |path: &str| {
+            tungstenite::client(format!("ws://{address}{path}"), connect(address)).unwrap().0
+        };
+        let created = call(&mut attach(path), "Target.createTarget", r#"{"url":"about:blank"}"#);
+        let mut tab = attach(&format!("/devtools/page/{}", field(&created, "targetId").unwrap()));
+        call(&mut tab, "Emulation.setFocusEmulationEnabled", r#"{"enabled":true}"#);
+        Some(Self { tab, process, _profile: profile })
+    }
+
+    /// Returns once the tab has left its previous page.
+    pub fn open(&mut self, url: &str) {
+        self.evaluate("window.isPrevious = true");
+        call(&mut self.tab, "Page.navigate", &format!(r#"{{"url":{url:?}}}"#));
+        self.wait_for("window.isPrevious", "undefined");
+    }
+
+    /// The value of a JavaScript expression as a string, or the whole reply if it has none.
+    pub fn evaluate(&mut self, expression: &str) -> String {
+        let params = format!(r#"{{"expression":{:?}}}"#, format!("String({expression})"));
+        let reply = call(&mut self.tab, "Runtime.evaluate", &params);
+        field(&reply, "value").unwrap_or(&reply).into()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&mut self, expression: &str, wanted: &str) {
+        let start = Instant::now();
+        wait_until(expression, || {
+            let got = self.evaluate(expression);
+            assert!(got == wanted || start.elapsed() < PATIENCE, "{expression} is still {got}");
+            got == wanted
+        });
+    }
+
+    /// Types into whatever has the focus.
+    pub fn type_text(&mut self, text: &str) {
+        call(&mut self.tab, "Input.insertText", &format!(r#"{{"text":{text:?}}}"#));
+    }
+
+    pub fn press_enter(&mut self) {
+        let key = r#"{"type":"keyDown","key":"Enter","windowsVirtualKeyCode":13,"text":"\r"}"#;
+        call(&mut self.tab, "Input.dispatchKeyEvent", key);
+    }
+}
+
+/// An orderly exit ends Chromium's other processes before their profile is deleted.
+impl Drop for Browser {
+    fn drop(&mut self) {
+        let close = r#"{"id":1,"method":"Browser.close"}"#;
+        if self.tab.send(close.into()).is_ok() && !std::thread::panicking() {
+            self.process.wait();
+        }
+    }
+}
