@@ -80,9 +80,12 @@ impl WsHandler<Room> for WebMember {
         dismiss(ws, CloseCode::GOING_AWAY, SHUTTING_DOWN)
     }
 
-    /// The name is free at once, however long the closing handshake takes.
-    fn on_closing(&mut self, _: &mut WsConnection, room: &mut Room, _: &CloseStatus) {
-        self.0.leave(room);
+    /// The name is free at once, however long the closing handshake takes. A connection that has
+    /// failed keeps it until `on_close`, for any lines that had already arrived.
+    fn on_closing(&mut self, _: &mut WsConnection, room: &mut Room, status: &CloseStatus) {
+        if status.code() != CloseCode::ABNORMAL {
+            self.0.leave(room);
+        }
     }
 
     fn on_close(
