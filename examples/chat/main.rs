@@ -19,7 +19,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use clap::Parser;
 use handbell::prelude::*;
-use handbell::{Endpoint, Topics, ws};
+use handbell::{Endpoint, Restart, Topics, ws};
 use shared::{Framing, Server, ServerFlags, TlsFlags};
 
 use crate::frames::FrameMember;
@@ -74,7 +74,8 @@ fn main() -> ExitCode {
         }));
         let link = redis.map(|redis| SharedLink::new(redis, framing)).transpose()?;
         let topics = Topics::new();
-        let mut server = keep_numbers(server.restart_topics(&topics, ws::FRAMINGS), &roster, &link);
+        let mut server = server
+            .restart(|restart| keep_numbers(restart.topics(&topics, ws::FRAMINGS), &roster, &link));
         let has_web = web.is_some();
         let rooms = LoopState::new(server.loops(), move |cx, rooms| Room {
             topics: topics.clone(),
@@ -95,10 +96,10 @@ fn main() -> ExitCode {
 }
 
 /// Has a restart keep the number of the latest guest, and then the link's tag if there is one.
-fn keep_numbers(server: Server, roster: &Arc<Roster>, link: &Option<Arc<SharedLink>>) -> Server {
+fn keep_numbers(restart: Restart, roster: &Arc<Roster>, link: &Option<Arc<SharedLink>>) -> Restart {
     let (roster, link) = (roster.clone(), link.clone());
     let (new_roster, new_link) = (roster.clone(), link.clone());
-    server.restart_state(
+    restart.state(
         move |_| {
             let tag = link.as_ref().map(|link| link.tag.load(SeqCst));
             iter::once(roster.last_guest()).chain(tag).flat_map(u64::to_be_bytes).collect()

@@ -114,20 +114,6 @@ impl Server {
         Self { refusal: message.into(), ..self }
     }
 
-    /// Sets whose subscriptions move in a restart. See [`Restart::topics`].
-    pub fn restart_topics(self, topics: &handbell::Topics, framings: &[handbell::Framing]) -> Self {
-        Self { restart: self.restart.map(|restart| restart.topics(topics, framings)), ..self }
-    }
-
-    /// Sets how the server's own state moves in a restart. See [`Restart::state`].
-    pub fn restart_state(
-        self,
-        save: impl Fn(&mut Context) -> Vec<u8> + Send + Sync + 'static,
-        restore: impl FnOnce(&[u8], &mut Context) -> io::Result<()> + 'static,
-    ) -> Self {
-        Self { restart: self.restart.map(|restart| restart.state(save, restore)), ..self }
-    }
-
     /// Changes how a restart goes, if `--restart-socket` was given.
     pub fn restart(self, change: impl FnOnce(Restart) -> Restart) -> Self {
         Self { restart: self.restart.map(change), ..self }

@@ -12,8 +12,10 @@ use crate::{CloseCode, CloseStatus, Message, WsConnection, WsWithState};
 /// [`Handler`](handbell_net::Handler) is to bytes, and its callbacks follow the same rules.
 ///
 /// An `Err` closes the WebSocket with 1011, and does not tell the peer what the error was. A panic
-/// resets the connection. Once it is closing, only [`on_closing`](Self::on_closing) and
-/// [`on_close`](Self::on_close) run. See the [crate's example](crate).
+/// resets the connection. Once the closing handshake has begun, only
+/// [`on_closing`](Self::on_closing) and [`on_close`](Self::on_close) run. If the peer resets the
+/// connection instead, the messages that had arrived are still delivered, perhaps after
+/// `on_closing`. See the [crate's example](crate).
 #[allow(unused_variables)]
 pub trait WsHandler<S = ()> {
     /// The handshake is done.
