@@ -59,6 +59,22 @@ impl Context {
         })
     }
 
+    /// An empty context that only fills this one's place while this one is lent by value.
+    pub(crate) fn placeholder(&self) -> Self {
+        let mut io = self.io.placeholder();
+        Self {
+            driver: DriverSlot::default(),
+            channels: Channels::default(),
+            tasks: Tasks::new(queue::new(io.poller().waker()).1),
+            io,
+            handle: self.handle(),
+            settings: self.settings.clone(),
+            timers: Timers::new().0,
+            states: States::default(),
+            failure: None,
+        }
+    }
+
     /// A handle that reaches this loop from any thread.
     #[must_use]
     pub fn handle(&self) -> LoopHandle {

@@ -54,6 +54,17 @@ pub fn settings(cx: &Context) -> LoopBuilder {
     cx.settings.clone()
 }
 
+/// How many callbacks of one kind may run in a turn.
+#[inline]
+pub fn turn_budget(cx: &Context) -> usize {
+    cx.settings.turn_budget
+}
+
+/// A context to swap with `cx`, so that `cx` can be lent by value. It must not be used as a loop.
+pub fn placeholder(cx: &Context) -> Context {
+    cx.placeholder()
+}
+
 /// Runs users' code, named by `what`. A panic is logged and counted, and gives `None`.
 #[inline]
 pub fn contain<R>(cx: &mut Context, what: &str, work: impl FnOnce(&mut Context) -> R) -> Option<R> {

@@ -69,6 +69,12 @@ impl Io {
         Ok(Self { poller: Poller::new(backend)?, sockets: Sockets::default(), batch })
     }
 
+    /// See [`Context::placeholder`](crate::Context::placeholder).
+    pub(crate) fn placeholder(&self) -> Self {
+        let poller = self.poller.placeholder();
+        Self { poller, sockets: Sockets::default(), batch: Batch::default() }
+    }
+
     #[inline]
     pub(crate) fn poller(&mut self) -> &mut Poller {
         &mut self.poller

@@ -52,6 +52,15 @@ impl PostMeter {
         result
     }
 
+    /// Runs `work`, which must not unwind, and counts its posts against nobody.
+    #[inline]
+    pub fn exempt<R>(work: impl FnOnce() -> R) -> R {
+        let outer = METERING.replace(Metering::Off);
+        let result = work();
+        METERING.set(outer);
+        result
+    }
+
     #[inline(never)]
     fn replace_current(meter: Option<Self>) -> Option<Self> {
         // This fails if a loop is dropped along with its thread's locals. Then nothing is counted.

@@ -42,7 +42,7 @@ enum TimerState {
 pub(crate) struct Poller {
     selector: Box<dyn Selector>,
     waker: Waker,
-    timer: TimerFd,
+    timer: Arc<TimerFd>,
     timer_state: TimerState,
 }
 
@@ -54,13 +54,19 @@ impl Poller {
             Backend::Select => Box::new(SelectSelector::new()?),
         };
         let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
-        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?;
+        let timer = Arc::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?);
         let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
         for (fd, token) in [(event.as_fd(), WAKER), (timer.as_fd(), TIMER)] {
             let fd = fd.as_raw_fd();
             selector.add(Watch { fd, token, interest: Ready::READ, trigger: Trigger::Level })?;
         }
         Ok(Self { selector, waker: Waker(Arc::new(event)), timer, timer_state: TimerState::Unset })
+    }
+
+    /// A poller that is never waited on. It opens no descriptor, so making it cannot fail.
+    pub fn placeholder(&self) -> Self {
+        let (selector, timer) = (Box::new(PollSelector::default()), self.timer.clone());
+        Self { selector, waker: self.waker(), timer, timer_state: TimerState::Unset }
     }
 
     pub fn waker(&self) -> Waker {
