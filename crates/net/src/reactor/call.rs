@@ -99,6 +99,16 @@ pub(super) fn call(
     }
 }
 
+/// Runs `work` as if it were one of the connection's callbacks, in any phase. Returns false, and
+/// runs nothing, if the connection has no handler.
+pub(super) fn run_as_callback(
+    conn: &mut TcpConnection,
+    work: impl FnOnce(&mut Context) -> io::Result<()>,
+) -> bool {
+    let call = Call::begin_in_any_phase(entry(conn.cx, conn.key));
+    call.map(|call| call.run(conn.cx, conn.key, |_, conn| work(conn.cx))).is_some()
+}
+
 pub(super) fn run_on_open(cx: &mut Context, key: Key) {
     call(cx, key, |handler, conn| handler.on_open(conn, &mut ()));
 }

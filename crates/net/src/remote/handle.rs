@@ -32,7 +32,7 @@ const LARGEST_COPY: usize = 16 << 10;
 /// ```
 #[derive(Clone)]
 pub struct ConnHandle {
-    mailbox: Arc<Mailbox>,
+    pub(super) mailbox: Arc<Mailbox>,
     /// In a hold, this releases it when the last clone is dropped.
     release: Option<Arc<Release>>,
 }

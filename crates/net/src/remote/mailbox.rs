@@ -5,10 +5,12 @@
 //! they also keep their place among a thread's other posts.
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use handbell_core::driver::Key;
 use handbell_core::{Context, LoopHandle};
 use parking_lot::{Condvar, Mutex};
+use slab::Slab;
 
 use super::queue::CommandQueue;
 use super::{Budget, Command, Threshold, Ticket};
@@ -65,6 +67,8 @@ pub(super) struct MailboxState {
     pub reason: Option<CloseReason>,
     /// A restart is about to commit, so nothing more may be accepted.
     pub suspended: bool,
+    /// The tasks to wake when the connection ends. Few connections have any.
+    pub end_wakers: Option<Box<Slab<Waker>>>,
 }
 
 impl MailboxState {
@@ -104,6 +108,7 @@ impl Mailbox {
             refusals: [None, None],
             reason: None,
             suspended: false,
+            end_wakers: None,
         };
         Self { state: Mutex::new(state), changed: Condvar::new(), budget }
     }

@@ -1,6 +1,7 @@
 //! What other threads can see of a connection and do to it. All of it goes through one `Mailbox`.
 
 mod budget;
+mod end_watch;
 mod handle;
 mod hold;
 mod mailbox;
@@ -8,6 +9,7 @@ mod queue;
 mod receiver;
 
 pub(crate) use budget::{Budget, Threshold};
+pub use end_watch::EndWatch;
 pub use handle::{ConnClosed, ConnHandle};
 pub use hold::Hold;
 pub(crate) use mailbox::{Demand, Report, Route};

@@ -124,8 +124,10 @@ impl MailboxReceiver {
         state.report = Report::default();
         self.forget_expected(state.demand.take().map_or(0, |(_, expected)| expected));
         let commands = mem::take(&mut state.commands);
+        let end_wakers = state.end_wakers.take();
         drop(state);
         self.mailbox.changed.notify_all();
+        end_wakers.into_iter().flat_map(|wakers| *wakers).for_each(|(_, waker)| waker.wake());
         if let Some((budget, holder)) = self.mailbox.budget.as_ref().zip(self.holder.take()) {
             budget.remove_holder(holder);
         }

@@ -3,12 +3,16 @@
 //!
 //! None of this is stable. These are functions so that they do not show on `TcpConnection`.
 
+use std::io;
 use std::time::Duration;
+
+use handbell_core::Context;
 
 use super::TcpConnection;
 pub use crate::conn::Awaited;
 use crate::conn::{Pause, Sender};
-use crate::reactor::memory;
+use crate::reactor::{call, memory};
+pub use crate::remote::EndWatch;
 
 /// What a protocol is told through `on_notify`. It comes that way so that it passes through every
 /// wrapper around the protocol's handler.
@@ -106,4 +110,14 @@ pub fn send_last(conn: &mut TcpConnection, bytes: &[u8]) {
         conn.send(bytes);
     }
     conn.state_mut().end_sends();
+}
+
+/// Runs `work` as if it were one of the connection's callbacks: its posts are counted, its error
+/// closes the connection, and its panic resets it. Returns false, and runs nothing, inside a real
+/// callback.
+pub fn run_as_callback(
+    conn: &mut TcpConnection,
+    work: impl FnOnce(&mut Context) -> io::Result<()>,
+) -> bool {
+    call::run_as_callback(conn, work)
 }
