@@ -37,6 +37,9 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "async")]
+#[doc(inline)]
+pub use handbell_async as task;
 pub use handbell_core::{
     Backend, Channel, ChannelId, Context, Event, EventLoop, EventLoopThread, Interest, LoopBuilder,
     LoopClosed, LoopHandle, LoopState, PanicPolicy, Signal, TimerId, Trigger, Turn, UnknownBackend,

@@ -1,0 +1,144 @@
+//! The ways to start a task.
+
+use std::future::poll_fn;
+use std::mem;
+use std::pin::pin;
+use std::task::Poll;
+
+use handbell_core::{Context, LoopClosed, LoopHandle, driver};
+use handbell_net::layer::EndWatch;
+use handbell_net::{Hold, TcpConnection};
+
+use crate::JoinHandle;
+use crate::executor::{Executor, TaskFuture, TaskWaker};
+use crate::join::Completer;
+
+/// Work and its completer. Fields are dropped in order, so a task that is cancelled before its first
+/// poll is reported finished only once its work has been dropped.
+struct Unstarted<F, T>(F, Completer<T>);
+
+/// A task that gives the result of `work` to `completer`. `None` counts as cancelled.
+fn reporting<T: 'static>(
+    work: impl Future<Output = Option<T>> + 'static,
+    completer: Completer<T>,
+) -> TaskFuture {
+    let unstarted = Unstarted(work, completer);
+    Box::pin(async move {
+        let Unstarted(work, completer) = { unstarted };
+        if let Some(value) = work.await {
+            completer.complete(value);
+        }
+        Ok(())
+    })
+}
+
+/// Runs `future` as a task on this loop, starting soon after the current callback has returned.
+/// Inside a task, get the context from [`with_context`](crate::with_context).
+///
+/// The task is dropped if the loop quits first. A server's shutdown does not wait for it. Its panic
+/// is logged and counted, and ends nothing else.
+pub fn spawn<F: Future + 'static>(cx: &mut Context, future: F) -> JoinHandle<F::Output> {
+    let task = TaskWaker::new(cx.handle());
+    let (handle, completer) = JoinHandle::new(task.clone());
+    Executor::of(cx).spawn(task, None, reporting(async { Some(future.await) }, completer));
+    handle
+}
+
+/// [`spawn`], from any thread. `make` runs on `target`, so the future need not be `Send`.
+///
+/// # Errors
+/// If `target` has quit.
+pub fn spawn_on<F>(
+    target: &LoopHandle,
+    make: impl FnOnce() -> F + Send + 'static,
+) -> Result<JoinHandle<F::Output>, LoopClosed>
+where
+    F: Future<Output: Send> + 'static,
+{
+    let task = TaskWaker::new(target.clone());
+    let (handle, completer) = JoinHandle::new(task.clone());
+    target.queue_in_loop(move |cx| {
+        Executor::of(cx).spawn(task, None, reporting(async { Some(make().await) }, completer));
+    })?;
+    Ok(handle)
+}
+
+/// The hold that a connection's task keeps, whatever its future does with its own clone.
+struct OwedReply {
+    hold: Hold,
+    home: LoopHandle,
+    is_done: bool,
+}
+
+impl OwedReply {
+    fn finish(&mut self) {
+        self.is_done = true;
+    }
+}
+
+impl Drop for OwedReply {
+    /// A connection that has moved can outlive the task's loop. Its peer must not take the stream
+    /// without the reply for complete.
+    fn drop(&mut self) {
+        if !self.is_done && driver::has_quit(&self.home) {
+            // This fails only if the connection is gone.
+            let _ = self.hold.abort();
+        }
+    }
+}
+
+/// Starts a task that belongs to a connection. `make` runs in the task, and gets a [`Hold`] through
+/// which to send.
+///
+/// An orderly close waits for the task, as it does for any hold. The task is dropped when the
+/// connection ends, and its panic resets the connection. If the connection is handed over or moved,
+/// the task stays on this loop and goes on belonging to it.
+///
+/// ```
+/// use std::time::Duration;
+/// use handbell::{TcpConnection, task};
+///
+/// fn answer_slowly(conn: &mut TcpConnection) {
+///     task::spawn_for(conn, async |reply| {
+///         task::sleep(Duration::from_secs(1)).await;
+///         reply.send("42\n")
+///     });
+///     conn.close();
+/// }
+/// ```
+pub fn spawn_for<F: Future + 'static>(
+    conn: &mut TcpConnection,
+    make: impl FnOnce(Hold) -> F + 'static,
+) -> JoinHandle<F::Output> {
+    let task = TaskWaker::new(conn.context().handle());
+    let (handle, completer) = JoinHandle::new(task.clone());
+    let end = EndWatch::new(conn.handle(), task.clone().into());
+    let mut owed = OwedReply { hold: conn.hold(), home: conn.context().handle(), is_done: false };
+    let work = async move {
+        let hold = owed.hold.clone();
+        let mut future = pin!(async { make(hold).await });
+        let output = poll_fn(|task| match end.has_ended() {
+            true => Poll::Ready(None),
+            false => future.as_mut().poll(task).map(Some),
+        })
+        .await;
+        owed.finish();
+        output
+    };
+    let owner = Some(conn.id());
+    Executor::of(conn.context()).spawn(task, owner, reporting(work, completer));
+    handle
+}
+
+/// Lets the loop finish its turn, and goes on in the next. Use it to cut up long work.
+pub async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|task| {
+        if mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        task.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
