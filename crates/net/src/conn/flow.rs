@@ -109,7 +109,8 @@ impl Connection {
 
     /// Keeps what the handler has just left unread.
     pub fn keep_input(&mut self, unread: Box<Unread>, pool: &mut Pool<Unread>) {
-        if unread.bytes().len() > self.limits.max_input && self.is_open() {
+        // Input that is pulled is judged once its reader has seen it.
+        if unread.bytes().len() > self.limits.max_input && self.is_open() && !self.is_pulled() {
             self.close(CloseReason::new(CloseKind::InputLimit));
         }
         if unread.bytes().is_empty() || !self.is_open() {

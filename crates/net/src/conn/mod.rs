@@ -12,6 +12,7 @@ mod flow;
 mod inbound;
 mod lifecycle;
 mod outbound;
+mod pull;
 mod rates;
 mod shutdown;
 #[cfg(feature = "restart")]
@@ -73,6 +74,8 @@ bitflags::bitflags! {
         const HAS_LAST_BYTES = 1 << 10;
         /// It has a throttle, which says how much each read may take.
         const READ_THROTTLED = 1 << 9;
+        /// The handler leaves its input stored, for a task to take between callbacks.
+        const PULLED = 1 << 11;
     }
 }
 
@@ -192,7 +195,7 @@ impl Connection {
         self.inbound.change_handler();
         self.deadlines.clear_handler();
         self.shutdown.repeat_notice();
-        self.facts -= Facts::WATCHES_PEER_END | Facts::RESTORED;
+        self.facts -= Facts::WATCHES_PEER_END | Facts::RESTORED | Facts::PULLED;
         self.facts.set(Facts::OWES_CLOSING, self.is_open());
     }
 
@@ -331,7 +334,7 @@ impl Connection {
         if self.outbound.stage() < Stage::Sealed {
             return false;
         }
-        let input_is_over = self.inbound.end() == InputEnd::Delivered;
+        let input_is_over = self.inbound.end() == InputEnd::Delivered && !self.awaits_pull();
         let orderly = !self.facts.contains(Facts::RESETS_AT_END);
         let just_ended = self.outbound.take_end();
         let undeliverable = !self.is_open() || self.inbound.pauses().intersects(Pause::OF_HANDLER);

@@ -108,7 +108,8 @@ impl Connection {
 
     /// Whether there is input that the handler should see before it hears of the shutdown.
     fn expects_input(&self, in_kernel: u32) -> bool {
-        if self.is_paused(Pause::OF_HANDLER) {
+        // A task that pulls its input ends the protocol's pause by reading on.
+        if self.is_paused(if self.is_pulled() { Pause::USER } else { Pause::OF_HANDLER }) {
             // Only the handler can end this pause, so it must hear now.
             return false;
         }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use handbell_core::Context;
 
 use super::TcpConnection;
+pub use super::pull::*;
 pub use crate::conn::Awaited;
 use crate::conn::{Pause, Sender};
 use crate::reactor::{call, memory};

@@ -4,6 +4,7 @@
 
 pub mod layer;
 mod options;
+mod pull;
 mod send;
 
 use std::any::Any;
