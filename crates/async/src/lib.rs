@@ -16,6 +16,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Start a task | [`spawn`], [`spawn_on`] from another thread, [`spawn_for`] for a connection |
+//! | Write a connection as an `async fn` | [`serve`], [`connect`], [`AsyncConnection`] |
 //! | Wait | [`sleep`], [`timeout`], [`run_job`], [`yield_now`], a [`JoinHandle`] |
 //! | Reach the loop between awaits | [`with_context`], [`with_state`] |
 //!
@@ -23,6 +24,7 @@
 
 #![forbid(unsafe_code)]
 
+mod connection;
 mod current;
 mod executor;
 mod job;
@@ -33,6 +35,7 @@ mod runtime;
 mod spawn;
 mod time;
 
+pub use connection::{AsyncConnection, connect, serve};
 pub use current::{with_context, with_state};
 pub use job::run_job;
 pub use join::{JoinError, JoinHandle};

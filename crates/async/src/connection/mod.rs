@@ -1,0 +1,105 @@
+//! `AsyncConnection`: a connection as a task sees it. Its bytes stay in the connection's own buffers,
+//! so every limit applies to them. Other files add reading, sending and dialling.
+
+mod dial;
+mod handler;
+#[cfg(any(feature = "futures-io-0_3", feature = "tokio-1"))]
+mod io_traits;
+mod link;
+mod read;
+mod send;
+
+use std::rc::Rc;
+use std::{fmt, io, thread};
+
+use handbell_core::{Context, LoopHandle};
+use handbell_net::{CloseReason, ConnId, ContextExt, TcpConnection, layer};
+
+use crate::current::Borrowed;
+use crate::executor::{Executor, TaskWaker};
+use crate::with_context;
+pub use dial::connect;
+pub use handler::serve;
+use link::Link;
+
+/// A connection that tasks on its loop read and write, made by [`serve`] or [`connect`].
+///
+/// Its methods take `&self`, so one future can read while another sends. Dropping it is a
+/// [`close`](TcpConnection::close), which still writes all that was sent. A panic that drops it
+/// resets the connection.
+///
+/// With the feature `futures-io-0_3` or `tokio-1`, it implements that crate's `AsyncRead` and
+/// `AsyncWrite`.
+///
+/// # Panics
+/// Its methods panic outside a task of its loop, and inside a closure that has borrowed the loop.
+pub struct AsyncConnection {
+    id: ConnId,
+    home: LoopHandle,
+    link: Rc<Link>,
+}
+
+impl AsyncConnection {
+    /// Lends the connection as a callback has it: for its addresses, options, TLS, limits and
+    /// handles, to send a file or a shared payload, or to shut it down, abort it or hand it over.
+    ///
+    /// # Errors
+    /// If the connection has ended or has another handler. The error holds the [`CloseReason`].
+    pub fn with<R>(&self, work: impl FnOnce(&mut TcpConnection) -> R) -> io::Result<R> {
+        let lent = self.lend(|conn| {
+            let before = conn.queued_bytes();
+            let result = work(conn);
+            if conn.queued_bytes() > before {
+                self.link.is_unflushed.set(true);
+            }
+            result
+        });
+        lent.map_err(|reason| reason.clone().into())
+    }
+
+    #[inline]
+    fn lend<R>(&self, work: impl FnOnce(&mut TcpConnection) -> R) -> Result<R, &CloseReason> {
+        if let Some(reason) = self.link.ended.get() {
+            return Err(reason);
+        }
+        Ok(with_context(|cx| {
+            work(&mut cx.connection(self.id).expect("the connection belongs to another loop"))
+        }))
+    }
+}
+
+impl Drop for AsyncConnection {
+    fn drop(&mut self) {
+        if self.link.ended.get().is_some() {
+            return;
+        }
+        let (id, link, has_panicked) = (self.id, self.link.clone(), thread::panicking());
+        let end = move |cx: &mut Context| match cx.connection(id) {
+            Some(_) if link.ended.get().is_some() => {}
+            Some(mut conn) if has_panicked => layer::fail_as_panicked(&mut conn),
+            Some(mut conn) if !layer::is_handing_over(&conn) => conn.close(),
+            _ => {}
+        };
+        let mut borrowed = Borrowed::take();
+        let lent = borrowed.as_mut().map(Borrowed::context);
+        if let Some(cx) = lent.filter(|cx| cx.handle() == self.home) {
+            end(cx);
+        } else if let Some(executor) = Executor::find(&self.home) {
+            // The loop is out of reach here, so a task does it.
+            let future = Box::pin(async move {
+                with_context(end);
+                Ok(())
+            });
+            executor.spawn(TaskWaker::new(self.home.clone()), None, future);
+        }
+    }
+}
+
+impl fmt::Debug for AsyncConnection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AsyncConnection")
+            .field("id", &self.id)
+            .field("ended", &self.link.ended.get())
+            .finish_non_exhaustive()
+    }
+}

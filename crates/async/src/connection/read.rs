@@ -1,0 +1,88 @@
+//! The ways to read an `AsyncConnection`. Each takes its input in the poll that completes it, so a
+//! read that is cancelled has taken nothing.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll};
+
+use handbell_net::{CloseReason, Input, TcpConnection, layer};
+
+use super::AsyncConnection;
+use super::link::InputEnd;
+
+type Read<T> = io::Result<Option<T>>;
+
+impl AsyncConnection {
+    /// The bytes that have arrived, at least one. See [`read_with`](Self::read_with) for the end of
+    /// input and the errors.
+    pub async fn read_bytes(&self) -> io::Result<Option<Vec<u8>>> {
+        self.read_with(|input| Ok(Some(input.take_all().to_vec()))).await
+    }
+
+    /// The next line, as [`Input::take_line`] gives it. See [`read_with`](Self::read_with).
+    pub async fn read_line(&self, max: usize) -> io::Result<Option<Vec<u8>>> {
+        self.read_with(|input| Ok(input.take_line(max)?.map(<[u8]>::to_vec))).await
+    }
+
+    /// The next frame's body, as [`Input::take_frame`] gives it. See [`read_with`](Self::read_with).
+    pub async fn read_frame(&self, max: usize) -> io::Result<Option<Vec<u8>>> {
+        self.read_with(|input| Ok(input.take_frame(max)?.map(<[u8]>::to_vec))).await
+    }
+
+    /// Shows `parse` the unread input, which is never empty, until it gives a value. What it leaves
+    /// stays for the next read, so cancelling a read loses nothing.
+    ///
+    /// `None` is the end of input: the peer has ended its output, the server is shutting down, or
+    /// the connection has been closed in order.
+    ///
+    /// # Errors
+    /// If `parse` fails, if the peer ends its output inside a message, or if the connection has
+    /// failed. It fails when `parse` wants more than [`max_input`](handbell_net::Limits::max_input).
+    pub async fn read_with<T>(
+        &self,
+        mut parse: impl FnMut(&mut Input) -> io::Result<Option<T>>,
+    ) -> io::Result<Option<T>> {
+        poll_fn(|task| self.poll_read_with(task, &mut parse)).await
+    }
+
+    pub(super) fn poll_read_with<T>(
+        &self,
+        task: &mut Context,
+        parse: impl FnOnce(&mut Input) -> Read<T>,
+    ) -> Poll<Read<T>> {
+        let polled = self.lend(|conn| {
+            let mut parsed = Ok(None);
+            layer::pull_input(conn, |input| parsed = parse(input));
+            match parsed {
+                Ok(None) => self.poll_end(conn, task).map_ok(|()| None),
+                parsed => Poll::Ready(parsed),
+            }
+        });
+        polled.unwrap_or_else(|reason| Poll::Ready(end_for(reason).map(|()| None)))
+    }
+
+    /// Is ready if no more input will come, and otherwise asks for more.
+    fn poll_end(&self, conn: &mut TcpConnection, task: &mut Context) -> Poll<io::Result<()>> {
+        if conn.is_open() && !layer::withholds_input(conn) {
+            match (self.link.input_end.get(), layer::stored_input(conn)) {
+                (None, _) => layer::pull_more(conn),
+                (Some(InputEnd::Peer), left @ 1..) => {
+                    let message = format!("the peer ended its output {left} bytes into a message");
+                    return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, message)));
+                }
+                (Some(_), _) => return Poll::Ready(Ok(())),
+            }
+        }
+        // After a reset it stays open for the input that had arrived.
+        if let Some(reason) = layer::close_reason(conn).filter(|_| !conn.is_open()) {
+            return Poll::Ready(end_for(reason));
+        }
+        self.link.readers.add(task.waker());
+        Poll::Pending
+    }
+}
+
+/// What a connection's end means to someone who waits on it.
+pub(super) fn end_for(reason: &CloseReason) -> io::Result<()> {
+    if reason.is_clean() { Ok(()) } else { Err(reason.clone().into()) }
+}

@@ -1,0 +1,81 @@
+//! The ways to send on an `AsyncConnection`, and to wait for its output.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll};
+
+use handbell_net::{TcpConnection, layer};
+
+use super::AsyncConnection;
+use super::read::end_for;
+
+impl AsyncConnection {
+    /// Queues a copy of all of `bytes` in its first poll. Then, if the output is past the high-water
+    /// mark, it waits until that has drained. Cancelling it ends only the wait.
+    ///
+    /// # Errors
+    /// If the output has ended, or the connection has.
+    pub async fn send(&self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
+        // The closure owns the bytes, so that no copy waits outside the budget.
+        let is_full = self.queue(move |conn| conn.send(bytes))?;
+        self.wait_if(is_full).await
+    }
+
+    /// [`send`](Self::send), behind a length as in [`TcpConnection::send_frame`].
+    pub async fn send_frame(&self, body: impl AsRef<[u8]>) -> io::Result<()> {
+        let is_full = self.queue(move |conn| conn.send_frame(body))?;
+        self.wait_if(is_full).await
+    }
+
+    /// Waits until the kernel has taken all that was sent. The loop writes at the end of every turn
+    /// without this, and a close loses nothing.
+    ///
+    /// # Errors
+    /// If the connection fails first.
+    pub async fn flush(&self) -> io::Result<()> {
+        poll_fn(|task| self.poll_drained(task)).await
+    }
+
+    /// Runs `send`, and returns whether the output is full.
+    pub(super) fn queue(&self, send: impl FnOnce(&mut TcpConnection)) -> io::Result<bool> {
+        self.with(|conn| {
+            send(conn);
+            check_output(conn).map(|()| conn.is_output_full())
+        })?
+    }
+
+    async fn wait_if(&self, is_full: bool) -> io::Result<()> {
+        if is_full { poll_fn(|task| self.poll_room(task)).await } else { Ok(()) }
+    }
+
+    pub(super) fn poll_room(&self, task: &mut Context) -> Poll<io::Result<()>> {
+        if self.queue(|_| {})? {
+            self.link.writers.add(task.waker());
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    pub(super) fn poll_drained(&self, task: &mut Context) -> Poll<io::Result<()>> {
+        if !self.link.is_unflushed.get() {
+            return Poll::Ready(Ok(()));
+        }
+        match self.lend(|conn| layer::is_drained(conn)) {
+            Ok(true) => Poll::Ready(Ok(())),
+            Ok(false) => {
+                self.link.writers.add(task.waker());
+                Poll::Pending
+            }
+            Err(reason) => Poll::Ready(end_for(reason)),
+        }
+    }
+}
+
+/// Fails if sends are being dropped.
+fn check_output(conn: &TcpConnection) -> io::Result<()> {
+    match layer::close_reason(conn) {
+        _ if layer::can_send(conn) => Ok(()),
+        Some(reason) => Err(reason.clone().into()),
+        None => Err(io::Error::new(io::ErrorKind::BrokenPipe, "cannot send: the output has ended")),
+    }
+}
