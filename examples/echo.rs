@@ -6,6 +6,7 @@ use clap::Parser;
 use handbell::http::Http;
 use handbell::prelude::*;
 use handbell::ws::{Compression, Message, WsConfig, WsConnection, WsHandler};
+use handbell::task::{self, AsyncConnection};
 use shared::{Framing, MAX_FRAME, MAX_LINE, Server, ServerFlags, TlsFlags};
 
 struct Echo;
@@ -83,6 +84,29 @@ fn websocket(config: &WsConfig) -> impl Handler + use<> {
         .restore_upgraded(move || old.restored(EchoWebSocket))
 }
 
+/// The same three servers as an `async fn`. Each loop ends at the end of input, or at a shutdown.
+async fn echo(conn: AsyncConnection, framing: Option<Framing>) -> io::Result<()> {
+    match framing {
+        None => {
+            while let Some(bytes) = conn.read_bytes().await? {
+                conn.send(bytes).await?;
+            }
+        }
+        Some(Framing::Length) => {
+            while let Some(frame) = conn.read_frame(MAX_FRAME).await? {
+                conn.send_frame(frame).await?;
+            }
+        }
+        Some(Framing::Line) => {
+            while let Some(mut line) = conn.read_line(MAX_LINE).await? {
+                line.push(b'\n');
+                conn.send(line).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Sends back whatever it is sent. Listens on 127.0.0.1:2007 by default
 #[derive(Parser)]
 #[command(name = "echo")]
@@ -95,8 +119,11 @@ struct Flags {
     #[arg(long, value_name = "KIND", ignore_case = true)]
     framing: Option<Framing>,
     /// Echo WebSocket messages, on any path
-    #[arg(long, conflicts_with = "framing")]
+    #[arg(long, conflicts_with_all = ["framing", "is_async"])]
     websocket: bool,
+    /// Serve each connection with an async fn, rather than with callbacks
+    #[arg(long = "async")]
+    is_async: bool,
 }
 
 fn main() -> ExitCode {
@@ -106,6 +133,9 @@ fn main() -> ExitCode {
             None if flags.websocket => {
                 let config = WsConfig::new().compression(Compression::PerMessage);
                 server.run(move || websocket(&config))
+            }
+            framing if flags.is_async => {
+                server.run(move || task::serve(move |conn| echo(conn, framing)))
             }
             None => server.run(|| Echo),
             Some(framing) => server.run(move || EchoMessages(framing)),

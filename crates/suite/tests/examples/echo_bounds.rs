@@ -5,12 +5,28 @@ use std::net::{Shutdown, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use handbell::Backend;
 use suite::{MIB, Process, connect, pattern, wait_until};
 
 use crate::support::*;
 
-suite::on_every_backend!(
+/// Runs each test on every back end, against the callbacks and against the `async fn`.
+macro_rules! in_both_styles {
+    ($($test:ident,)*) => {$(
+        mod $test {
+            fn callbacks(backend: handbell::Backend) {
+                super::$test(&[&super::using(backend)]);
+            }
+
+            fn async_fn(backend: handbell::Backend) {
+                super::$test(&[&super::using(backend), "--async"]);
+            }
+
+            suite::on_every_backend!(callbacks, async_fn);
+        }
+    )*};
+}
+
+in_both_styles!(
     a_peer_that_never_reads_costs_little_and_loses_nothing,
     memory_is_given_back_after_a_burst,
     running_out_of_descriptors_costs_little_and_passes,
@@ -21,8 +37,8 @@ fn assert_echoes(mut client: &TcpStream) {
     expect(client, "ring");
 }
 
-fn a_peer_that_never_reads_costs_little_and_loses_nothing(backend: Backend) {
-    let (echo, address) = Process::serve("echo", &[&using(backend), "--threads=1"]);
+fn a_peer_that_never_reads_costs_little_and_loses_nothing(flags: &[&str]) {
+    let (echo, address) = Process::serve("echo", &[flags, &["--threads=1"]].concat());
     let client = connect(address);
     let sent = write_until_held_back(&client, &pattern(1, MIB));
     assert_echoes(&connect(address));
@@ -32,8 +48,8 @@ fn a_peer_that_never_reads_costs_little_and_loses_nothing(backend: Backend) {
     assert!(peak < 16 * MIB, "{peak} bytes");
 }
 
-fn memory_is_given_back_after_a_burst(backend: Backend) {
-    let (echo, address) = Process::serve("echo", &[&using(backend), "--threads=2"]);
+fn memory_is_given_back_after_a_burst(flags: &[&str]) {
+    let (echo, address) = Process::serve("echo", &[flags, &["--threads=2"]].concat());
     let clients = [(); 40].map(|()| connect(address));
     let bulk = pattern(2, 8 * MIB);
     // Each reads only once the server is backed up, or has taken everything.
@@ -53,10 +69,9 @@ fn memory_is_given_back_after_a_burst(backend: Backend) {
     clients.iter().for_each(assert_echoes);
 }
 
-fn running_out_of_descriptors_costs_little_and_passes(backend: Backend) {
+fn running_out_of_descriptors_costs_little_and_passes(flags: &[&str]) {
     let mut command = after_script("ulimit -n 64", "echo");
-    let echo =
-        Process::spawn(command.args(["--listen=127.0.0.1:0", "--threads=2", &using(backend)]));
+    let echo = Process::spawn(command.args(["--listen=127.0.0.1:0", "--threads=2"]).args(flags));
     let address = echo.ready();
     let old = connect(address);
     assert_echoes(&old);

@@ -7,9 +7,9 @@ use suite::{MIB, Process, pattern, wait_until};
 
 use crate::support::*;
 
-on_every_setup!(descriptors_and_memory_end_where_they_began);
+on_every_setup!(descriptors_and_memory_end_where_they_began, the_same_holds_for_async_connections);
 
-fn start_echo(setup: Setup) -> (Process, SocketAddr) {
+fn start_echo(setup: Setup, style: &[&str]) -> (Process, SocketAddr) {
     let (backend, file) = (setup.0.to_string(), tempfile::NamedTempFile::new().unwrap());
     let (mut flags, path) =
         (vec!["--threads", "3", "--backend", &backend], file.path().to_str().unwrap());
@@ -17,7 +17,7 @@ fn start_echo(setup: Setup) -> (Process, SocketAddr) {
         fs::write(path, pem).unwrap();
         flags.extend(["--tls-cert", path, "--tls-key", path]);
     }
-    Process::serve("echo", &flags)
+    Process::serve("echo", &[&flags, style].concat())
 }
 
 /// One client's life. Every byte that it gets back is checked.
@@ -48,8 +48,16 @@ fn visit(mut client: Client, source: &[u8], random: &mut fastrand::Rng) {
 }
 
 fn descriptors_and_memory_end_where_they_began(setup: Setup) {
+    soak(setup, &[]);
+}
+
+fn the_same_holds_for_async_connections(setup: Setup) {
+    soak(setup, &["--async"]);
+}
+
+fn soak(setup: Setup, style: &[&str]) {
     let rounds = env::var("SOAK_ROUNDS").map_or(25, |rounds| rounds.parse().unwrap());
-    let ((server, address), source) = (start_echo(setup), pattern(11, 7 * MIB));
+    let ((server, address), source) = (start_echo(setup, style), pattern(11, 7 * MIB));
     let before = server.usage();
     let crowd = |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
