@@ -64,6 +64,7 @@ mod http;
 mod moves;
 mod restart;
 mod servers;
+mod tasks;
 mod testing;
 mod tls;
 mod topics;

@@ -9,10 +9,11 @@ use std::time::Instant;
 use std::{panic, thread};
 
 use handbell::prelude::*;
-use handbell::{LoopHandle, Throttle};
+use handbell::{LoopHandle, Throttle, task};
 
 use crate::journal::{Journal, SharedJournal};
 use crate::plan::{Act, Reading, Settings, Via, When, rate};
+use crate::tasks;
 use crate::wire::{self, FIRST_HOLD_LANE, HANDLE_LANE, LONGEST, LOOP_LANE};
 
 /// What all the handlers of a scenario share.
@@ -43,6 +44,8 @@ pub struct Actor {
     paused: bool,
     /// It has asked for a successor.
     leaving: bool,
+    /// The handler of the async connection that reads and closes in its place, if one does.
+    reader: Option<Box<dyn Handler>>,
 }
 
 impl Actor {
@@ -53,7 +56,11 @@ impl Actor {
         entries.live_handlers += 1;
         drop(entries);
         let (timers, seen) = Default::default();
-        Self { world, journal, index, home, timers, seen, paused: false, leaving: false }
+        let reader = (world.settings.async_handlers >> (index % 64) & 1 == 1).then(|| {
+            let journal = journal.clone();
+            Box::new(task::serve(|conn| tasks::read_to_end(conn, journal))) as Box<dyn Handler>
+        });
+        Self { world, journal, index, home, timers, seen, paused: false, leaving: false, reader }
     }
 
     /// Checks what holds for every callback, and then does what was waiting for this one.
@@ -104,6 +111,13 @@ impl Actor {
                     (FIRST_HOLD_LANE + journal.holds_taken, can_send(conn, &journal));
                 journal.holds_taken += 1;
                 journal.holds.push_back((conn.hold(), lane, is_owed));
+            }
+            Act::Task(delay, len) => {
+                if self.home.as_ref() == self.world.loops.last() {
+                    // That loop may quit after the connection has moved on, and the reply is lost.
+                    journal.causes.push(CloseKind::Aborted);
+                }
+                tasks::reply_later(conn, &mut journal, delay, len);
             }
             Act::HandOver => {
                 journal.causes.push(CloseKind::HandedOver);
@@ -164,7 +178,7 @@ impl Actor {
 
     /// A successor must hear of the end of input or the shutdown again, and closes then.
     fn close_unless_leaving(&self, conn: &mut TcpConnection) {
-        if !self.leaving {
+        if !self.leaving && self.reader.is_none() {
             conn.close();
         }
     }
@@ -216,7 +230,7 @@ impl Actor {
     }
 }
 
-fn can_send(conn: &TcpConnection, journal: &Journal) -> bool {
+pub fn can_send(conn: &TcpConnection, journal: &Journal) -> bool {
     conn.is_open() && !journal.output_may_end
 }
 
@@ -234,6 +248,7 @@ impl Handler for Actor {
         let is_named = conn.peer_addr().to_string() == wire::CLIENT;
         journal.check(is_named == is_proxied, "the peer's address is wrong");
         drop(journal);
+        self.reader.iter_mut().try_for_each(|reader| reader.on_open(conn, &mut ()))?;
         self.callback(conn, When::Open)
     }
 
@@ -243,7 +258,10 @@ impl Handler for Actor {
         _: &mut (),
         input: &mut Input,
     ) -> io::Result<()> {
-        self.read(conn, input);
+        match &mut self.reader {
+            Some(reader) => reader.on_message(conn, &mut (), input)?,
+            None => self.read(conn, input),
+        }
         self.callback(conn, When::Message)
     }
 
@@ -253,6 +271,7 @@ impl Handler for Actor {
             && journal.consumed + left.len() == journal.peer_sent;
         journal.check(is_true, "on_eof came before the end of the input");
         drop(journal);
+        self.reader.iter_mut().try_for_each(|reader| reader.on_eof(conn, &mut (), left))?;
         self.callback(conn, When::Eof)?;
         self.close_unless_leaving(conn);
         Ok(())
@@ -264,6 +283,7 @@ impl Handler for Actor {
 
     fn on_write_complete(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
         self.journal.lock().check(conn.queued_bytes() == 0, "on_write_complete came too soon");
+        self.reader.iter_mut().try_for_each(|reader| reader.on_write_complete(conn, &mut ()))?;
         self.callback(conn, When::WriteComplete)
     }
 
@@ -294,16 +314,23 @@ impl Handler for Actor {
         let is_true = journal.has_cause(CloseKind::Shutdown);
         journal.check(is_true, "on_shutdown came without a shutdown");
         drop(journal);
+        self.reader.iter_mut().try_for_each(|reader| reader.on_shutdown(conn, &mut ()))?;
         self.callback(conn, When::Shutdown)?;
         self.close_unless_leaving(conn);
         Ok(())
     }
 
     fn save(&self) -> Option<Vec<u8>> {
-        Some(vec![self.journal.lock().number])
+        // An async connection cannot be saved.
+        self.reader.is_none().then(|| vec![self.journal.lock().number])
     }
 
-    fn on_close(&mut self, _: &mut TcpConnection, _: &mut (), reason: &CloseReason) {
+    fn on_closing(&mut self, conn: &mut TcpConnection, _: &mut (), reason: &CloseReason) {
+        self.reader.iter_mut().for_each(|reader| reader.on_closing(conn, &mut (), reason));
+    }
+
+    fn on_close(&mut self, conn: &mut TcpConnection, _: &mut (), reason: &CloseReason) {
+        self.reader.iter_mut().for_each(|reader| reader.on_close(conn, &mut (), reason));
         self.journal.lock().closes[self.index].push(reason.clone());
     }
 }

@@ -16,6 +16,7 @@ mod plan;
 mod promises;
 mod restored;
 mod run;
+mod tasks;
 mod wire;
 
 use std::time::{Duration, Instant};

@@ -40,6 +40,8 @@ pub struct Settings {
     pub header: Option<(ProxyVersion, usize)>,
     /// The bytes each second that all the connections together may read, and may write.
     pub peer_rates: [Option<u64>; 2],
+    /// Bit `n` says whether a connection's `n`th handler reads through an async connection.
+    pub async_handlers: u64,
 }
 
 /// A way for a handler to send.
@@ -76,6 +78,8 @@ pub enum Act {
     ThrottleReads(Option<u64>),
     ThrottleWrites(Option<u64>),
     Hold,
+    /// A task of the connection's sleeps, and then sends a record of this length.
+    Task(Duration, usize),
     HandOver,
     /// The number picks one of the server's loops, or the one outside it.
     Move(usize),
@@ -174,6 +178,7 @@ impl Settings {
             header: rarely(rng, 2, &[ProxyVersion::V1, ProxyVersion::V2])
                 .map(|it| (it, rng.usize(..28))),
             peer_rates: [(); 2].map(|()| rarely(rng, 4, &RATES)),
+            async_handlers: if rng.bool() { rng.u64(..) } else { 0 },
         }
     }
 
@@ -209,7 +214,8 @@ fn act(rng: &mut Rng) -> Act {
         }
         40..46 => Act::Pause,
         46..52 => Act::Resume,
-        52..61 => Act::Hold,
+        52..58 => Act::Hold,
+        58..61 => Act::Task(moment(rng), length(rng)),
         61..67 => Act::HandOver,
         67..81 => Act::Move(rng.usize(..12)),
         81..89 => Act::SetTimer(rng.u32(..3), moment(rng)),

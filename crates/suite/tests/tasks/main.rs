@@ -1,0 +1,13 @@
+//! Futures on the loop: tasks, async connections, and libraries that need tokio.
+
+mod connection_tasks;
+mod ends;
+mod libraries;
+mod limits;
+mod reading;
+mod rig;
+mod sockets;
+mod spawning;
+#[allow(dead_code, unused_imports, reason = "these tests need only part of it")]
+#[path = "../framework/support/mod.rs"]
+mod support;
