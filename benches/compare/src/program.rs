@@ -43,6 +43,7 @@ impl Build {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Example {
     Echo,
+    AsyncEcho,
     Frames,
     Http,
     Https,
@@ -163,7 +164,7 @@ impl Program {
     pub fn stand_in(self) -> Program {
         let Program::Handbell(example, _) = self else { return self };
         match example {
-            Example::Echo => Program::Tokio,
+            Example::Echo | Example::AsyncEcho => Program::Tokio,
             Example::Frames => Program::TokioFrames,
             Example::Http => Program::HyperPipelineFlush,
             Example::Https => Program::HyperTls,
@@ -195,6 +196,7 @@ impl Example {
     fn command(self, setting: Setting, build: &Build) -> (PathBuf, Vec<String>) {
         let (name, mut arguments) = match self {
             Example::Echo => ("echo", vec![]),
+            Example::AsyncEcho => ("echo", vec!["--async".to_owned()]),
             Example::Frames => ("echo", vec!["--framing".to_owned(), "length".to_owned()]),
             Example::Http | Example::Https => ("http", vec![]),
             Example::Kv => ("kv", vec![]),

@@ -147,6 +147,13 @@ fn echoes() -> Vec<Workload> {
         echo("echo", "Echo 64 B, 100 connections", exchange(SMALL, 100, 1), 1.10, 1.0),
         echo("echo-1000", "Echo 64 B, 1,000 connections", exchange(SMALL, 1000, 1), 1.10, 1.10),
         echo("echo-16k", "Echo 16 KiB, 100 connections", exchange(LARGE, 100, 1), 1.05, 1.0),
+        Workload::new(
+            "echo-async",
+            "Echo 64 B as an async fn, 100 connections",
+            ours(Example::AsyncEcho),
+            exchange(SMALL, 100, 1),
+        )
+        .beside(Tokio, &[Efficiency(1.0)]),
         Workload::new("frames", "Frames of 64 B, 16 deep", ours(Example::Frames), frames)
             .beside(TokioFrames, &[Efficiency(1.15), Tail])
             .beside(Floor, &[]),
