@@ -30,10 +30,19 @@
 //! | Run behind a balancer, and limit each peer | [`ProxyProtocol`], [`PeerLimits`], [`Throttle`] |
 //! | Test a handler | [`testing`] |
 //!
-//! The feature `tls` adds the module `tls`, and `http` the module `http`. `restart` adds `Restart`,
-//! with which a new process takes over the connections of a running one. `rustls-0_23` adds
-//! constructors that take configurations from that version of rustls. `ws` adds the module `ws`,
-//! for WebSocket.
+//! No feature is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tls` | The module `tls`, on ring |
+//! | `aws-lc-rs` | The same, on aws-lc-rs |
+//! | `rustls-0_23` | Constructors that take configurations from that version of rustls |
+//! | `http` | The module `http`: an HTTP/1.1 server |
+//! | `ws` | The module `ws`: WebSocket servers and clients |
+//! | `restart` | `Restart`, with which a new process takes over the connections of a running one |
+//! | `async` | The module `task`, which runs futures on the loop |
+//! | `tokio-1` | Support for libraries that need tokio, and its I/O traits on an async connection |
+//! | `futures-io-0_3` | The traits of that crate on an async connection |
 
 #![forbid(unsafe_code)]
 
