@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use clap::Parser;
 use handbell::http::Http;
 use handbell::prelude::*;
-use handbell::ws::{Compression, Message, WsConfig, WsConnection, WsHandler};
 use handbell::task::{self, AsyncConnection};
+use handbell::ws::{Compression, Message, WsConfig, WsConnection, WsHandler};
 use shared::{Framing, MAX_FRAME, MAX_LINE, Server, ServerFlags, TlsFlags};
 
 struct Echo;
