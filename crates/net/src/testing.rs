@@ -30,11 +30,11 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::{self, Read};
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 use handbell_core::{Backend, Context, EventLoop, LoopHandle, PanicPolicy, Turn, driver};
@@ -46,6 +46,10 @@ use crate::{Address, CloseReason, ConnHandle, ConnId, ContextExt, Handler, Limit
 
 /// A handler that is never done would otherwise hang the test.
 const MAX_TURNS: usize = 100_000;
+/// How much real time [`TestLoop::wait_until`] gives its condition.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// How often that condition is checked while nothing wakes the loop.
+const RECHECK: Duration = Duration::from_millis(2);
 
 /// A loop on a virtual clock. See the [module's example](self).
 ///
@@ -162,14 +166,24 @@ impl TestLoop {
 
     /// Connects a client to `handler`, as a server with these limits would.
     pub fn connect_with(&self, limits: Limits, handler: impl Handler + 'static) -> TestClient {
+        self.attach(Address::UNNAMED, limits, Box::new(handler))
+    }
+
+    /// [`connect`](Self::connect), for a client whose
+    /// [`peer_addr`](crate::TcpConnection::peer_addr) is `peer`. Nothing is sent to that address.
+    pub fn connect_from(&self, peer: SocketAddr, handler: impl Handler + 'static) -> TestClient {
+        self.attach(Address::inet(peer), Limits::default(), Box::new(handler))
+    }
+
+    fn attach(&self, peer: Address, limits: Limits, handler: Box<dyn Handler>) -> TestClient {
         let pair = driver::stream_pair();
         let (socket, far) =
             pair.unwrap_or_else(|error| panic!("cannot make a socket pair: {error}"));
         let mut harness = self.0.borrow_mut();
         let (limits, membership) = (Arc::new(limits), harness.group.admit(usize::MAX, 0));
         let cx = harness.event_loop.context();
-        let detached = Detached::accepted(socket, Address::UNNAMED, limits, membership, cx.now());
-        let id = reactor::attach(cx, detached, Some(Box::new(handler)), None);
+        let detached = Detached::accepted(socket, peer, limits, membership, cx.now());
+        let id = reactor::attach(cx, detached, Some(handler), None);
         let handle = cx.connection(id).expect("no turn has passed").handle();
         harness.peers.push(Peer { socket: Some(far), ..Peer::default() });
         harness.settle();
@@ -193,6 +207,23 @@ impl TestLoop {
         let mut harness = self.0.borrow_mut();
         harness.settle();
         while driver::has_jobs(harness.event_loop.context()) && harness.turn(None) != Turn::Quit {
+            harness.settle();
+        }
+    }
+
+    /// Runs the loop until `condition` holds, for something that another thread does. The condition
+    /// may use the loop and its clients. The loop's clock does not move.
+    ///
+    /// # Panics
+    /// If the condition does not hold within 30 s of real time.
+    #[track_caller]
+    pub fn wait_until(&self, mut condition: impl FnMut() -> bool) {
+        let deadline = Instant::now() + PATIENCE;
+        self.0.borrow_mut().settle();
+        while !condition() {
+            assert!(Instant::now() < deadline, "the condition did not hold within {PATIENCE:?}");
+            let mut harness = self.0.borrow_mut();
+            harness.turn(Some(RECHECK));
             harness.settle();
         }
     }
