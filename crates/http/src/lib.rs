@@ -21,4 +21,7 @@ mod proto;
 mod server;
 
 pub use proto::{Method, Status};
-pub use server::{BodyStream, Http, Interrupt, LaterReply, Reply, ReplyWatch, Request};
+pub use server::{
+    BodyStream, EventStream, Http, Interrupt, LaterReply, LogEntry, Reply, ReplyWatch, Request,
+    Stateful,
+};

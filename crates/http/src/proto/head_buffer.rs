@@ -87,6 +87,24 @@ impl HeadBuffer {
         self.push("\r\n");
     }
 
+    /// The header lines that have been added to a head which is not finished.
+    pub fn header_lines(&self) -> &[u8] {
+        &self.bytes[OK_LINE.len()..]
+    }
+
+    /// Adds lines that [`header_lines`](Self::header_lines) gave, except those whose name the head
+    /// has already. `Set-Cookie` and `Vary` add up, so those are always added.
+    pub fn add_missing(&mut self, lines: &[u8]) {
+        let own = OK_LINE.len()..self.bytes.len();
+        for (name, value) in split_lines(lines) {
+            let is_name = |other: &[u8]| name.eq_ignore_ascii_case(other);
+            let is_set = split_lines(&self.bytes[own.clone()]).any(|(other, _)| is_name(other));
+            if !is_set || is_name(b"set-cookie") || is_name(b"vary") {
+                [name, b": ", value, b"\r\n"].into_iter().for_each(|part| self.push(part));
+            }
+        }
+    }
+
     /// Adds the `Content-Type` of plain UTF-8 text.
     #[inline]
     pub fn add_plain_text_type(&mut self) {
@@ -145,6 +163,14 @@ impl HeadBuffer {
     fn push(&mut self, text: impl AsRef<[u8]>) {
         self.bytes.extend_from_slice(text.as_ref());
     }
+}
+
+/// The names and values in header lines that a `HeadBuffer` has written.
+pub(crate) fn split_lines(lines: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    lines.split(|&byte| byte == b'\n').filter_map(|line| {
+        let (name, rest) = line.split_at(memchr::memchr(b':', line)?);
+        Some((name, rest.strip_prefix(b": ")?.strip_suffix(b"\r")?))
+    })
 }
 
 #[cfg(test)]

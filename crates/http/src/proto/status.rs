@@ -21,7 +21,7 @@ macro_rules! statuses {
                 pub const $name: Self = Self($code);
             )*
 
-            fn phrase(self) -> &'static str {
+            pub(crate) fn phrase(self) -> &'static str {
                 match self.0 {
                     $($code => $phrase,)*
                     _ => "",

@@ -32,12 +32,14 @@ pub(crate) enum TimeoutAction {
     Refuse(Refusal),
 }
 
-/// The three timeouts, and the wait that is being timed now. The connection keeps the time.
+/// The timeouts, and the wait that is being timed now. The connection keeps the time.
 #[derive(Debug)]
 pub(crate) struct Deadlines {
     pub keep_alive: Duration,
     pub head: Duration,
     pub body: Duration,
+    /// `None` if it is the same as `keep_alive`.
+    pub half_close: Option<Duration>,
     /// `None` if the next call of `wait_for` begins a new wait, whatever it is for.
     awaiting: Option<Awaiting>,
 }
@@ -45,7 +47,7 @@ pub(crate) struct Deadlines {
 impl Deadlines {
     pub fn new() -> Self {
         let [keep_alive, head, body] = [60, 10, 30].map(Duration::from_secs);
-        Self { keep_alive, head, body, awaiting: None }
+        Self { keep_alive, head, body, half_close: None, awaiting: None }
     }
 
     /// A request has arrived, so the next wait is a new one.
@@ -72,7 +74,7 @@ impl Deadlines {
             // `on_idle` does not run while a pipelined request waits, so this stands in for it.
             Awaiting::Reply => {
                 let idle = layer::idle_timeout(conn).unwrap_or(Duration::MAX);
-                (Awaited::Output, self.keep_alive.min(idle))
+                (Awaited::Output, self.half_close.unwrap_or(self.keep_alive).min(idle))
             }
             Awaiting::Nothing => return layer::clear_deadline(conn),
         };

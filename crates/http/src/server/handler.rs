@@ -8,11 +8,11 @@ use handbell_net::{CloseReason, Handler, Input, TcpConnection, layer};
 
 use super::deadlines::{Awaiting, TimeoutAction};
 use super::exchange::Progress;
-use super::later::{Notice, OnDrained};
-use super::panics::catch_panic;
+use super::later::{LocalNotice, Message, Notice};
+use super::route::{Route, Stateful};
 use super::session::{MAX_HEADERS, Session, Settings};
 use super::upgraded::Upgraded;
-use super::{Reply, Request};
+use super::{Reply, Request, kept};
 use crate::proto::body::MAX_FRAMING;
 use crate::proto::head_buffer::HeadBuffer;
 use crate::proto::{Refusal, Status};
@@ -43,27 +43,36 @@ const MAX_BODY: usize = 8 << 20;
 #[must_use = "a handler does nothing until it is given a connection"]
 pub struct Http<F> {
     route: F,
-    session: Session,
-    /// What a `BodyStream` has asked to run once the output has drained.
-    on_drained: Option<OnDrained>,
+    pub(super) session: Session,
     upgraded: Upgraded,
 }
 
 impl<F: FnMut(&Request, Reply)> Http<F> {
     /// A handler with the default limits.
     pub fn new(route: F) -> Self {
+        Self::with_route(route)
+    }
+}
+
+impl<F> Http<Stateful<F>> {
+    /// [`new`](Http::new), for a route that is also lent its loop's state. See [`Stateful`].
+    pub fn stateful<S>(route: F) -> Self
+    where
+        F: FnMut(&Request, Reply, &mut S),
+    {
+        Self::with_route(Stateful(route))
+    }
+}
+
+impl<F> Http<F> {
+    fn with_route(route: F) -> Self {
         let settings = Settings {
             max_head: MAX_HEAD,
             max_headers: MAX_HEADERS,
             max_body: MAX_BODY,
             stream_filter: None,
         };
-        Self {
-            route,
-            session: Session::new(settings),
-            on_drained: None,
-            upgraded: Upgraded::Unexpected,
-        }
+        Self { route, session: Session::new(settings), upgraded: Upgraded::Unexpected }
     }
 
     /// A longer head gets 431, or 414 if its target alone is too long. The default is 32 KiB.
@@ -97,10 +106,19 @@ impl<F: FnMut(&Request, Reply)> Http<F> {
         self
     }
 
-    /// A connection that starts no request for this long is closed. So is one whose client has
-    /// ended its output, if nothing of the reply is sent for this long. The default is 60 s.
+    /// A connection that starts no request for this long is closed. The default is 60 s.
     pub fn keep_alive_timeout(mut self, timeout: Duration) -> Self {
         self.session.deadlines.keep_alive = timeout;
+        self
+    }
+
+    /// Once a client has ended its output, its connection ends if nothing of the reply is sent for
+    /// this long. The default is the [keep-alive time](Self::keep_alive_timeout).
+    ///
+    /// With zero, a client that leaves cancels its reply at once. So does one that only half-closes,
+    /// since TCP does not tell the two apart.
+    pub fn half_close_timeout(mut self, timeout: Duration) -> Self {
+        self.session.deadlines.half_close = Some(timeout);
         self
     }
 
@@ -137,24 +155,35 @@ impl<F> Http<F> {
     }
 
     /// Acts on a message from a `LaterReply` or a `BodyStream`.
-    fn continue_reply(&mut self, conn: &mut TcpConnection, notice: Notice) {
+    fn continue_reply<A>(&mut self, conn: &mut TcpConnection, message: Message<A>)
+    where
+        A: FnOnce(Reply) + ?Sized,
+    {
         let session = &mut self.session;
+        if let Message::Reply(serial, _) | Message::TimedOut(serial) = message
+            && serial != session.exchange.serial()
+        {
+            return;
+        }
         HeadBuffer::with(conn.context().now(), |buffer| {
-            match notice {
-                Notice::Reply(answer) => {
-                    session.check_shutdown(conn, &[]);
-                    session.exchange.resume_reply();
-                    session.lend_reply(conn, buffer, answer);
+            match message {
+                Message::Reply(_, answer) => session.resume_reply(conn, buffer, answer),
+                Message::TimedOut(_) => {
+                    session.exchange.interrupts.report_closed();
+                    session.resume_reply(conn, buffer, |it| it.error(Status::GATEWAY_TIMEOUT));
                 }
-                Notice::StreamEnded => session.exchange.end_stream(),
-                Notice::WhenDrained(resume) => self.on_drained = Some(resume),
+                Message::StreamEnded => {
+                    session.exchange.end_stream();
+                    session.exchange.extras().end_stream(conn.context());
+                }
+                Message::WhenDrained(resume) => session.exchange.extras().on_drained = Some(resume),
             }
             if !session.exchange.is_reply_pending() {
                 session.exchange.interrupts.end_reply();
             }
             session.finish_exchange(conn, buffer);
         });
-        self.resume_stream(conn);
+        self.check_output(conn);
         if self.session.is_between_requests() {
             self.session.deadlines.wait_for(conn, Awaiting::Request);
             layer::resume_read(conn);
@@ -177,18 +206,20 @@ impl<F> Http<F> {
         }
     }
 
-    /// Runs the callback of `BodyStream::when_drained`, if there is one and the output is empty.
-    fn resume_stream(&mut self, conn: &mut TcpConnection) {
-        if let Some(resume) = self.on_drained.take_if(|_| conn.queued_bytes() == 0) {
-            catch_panic(conn, |conn| resume(conn.context()));
+    /// Acts on what has been written since the last call.
+    #[inline]
+    fn check_output(&mut self, conn: &mut TcpConnection) {
+        let exchange = &mut self.session.exchange;
+        if let Some(extras) = &mut exchange.extras {
+            extras.check_output(conn, &exchange.interrupts);
         }
     }
 }
 
-impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
-    fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+impl<F: Route<S>, S> Handler<S> for Http<F> {
+    fn on_open(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
         if let Some(handler) = self.upgraded.take_restored() {
-            conn.hand_over(handler);
+            kept::hand_over(conn, &mut self.session.exchange, handler);
             self.session.exchange.close();
             return Ok(());
         }
@@ -206,16 +237,16 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
     fn on_message(
         &mut self,
         conn: &mut TcpConnection,
-        _: &mut (),
+        state: &mut S,
         input: &mut Input,
     ) -> io::Result<()> {
         HeadBuffer::with(conn.context().now(), |buffer| {
-            self.session.serve(conn, input, buffer, &mut self.route)
+            self.route.lend(state, |route| self.session.serve(conn, input, buffer, route));
         });
         Ok(())
     }
 
-    fn on_eof(&mut self, conn: &mut TcpConnection, _: &mut (), _: &mut Input) -> io::Result<()> {
+    fn on_eof(&mut self, conn: &mut TcpConnection, _: &mut S, _: &mut Input) -> io::Result<()> {
         if self.session.is_mid_request() {
             self.refuse(conn, Refusal::bad("the request ended early"));
         } else {
@@ -225,30 +256,36 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
         Ok(())
     }
 
-    fn on_write_complete(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        self.resume_stream(conn);
+    fn on_high_water(&mut self, _: &mut TcpConnection, _: &mut S) -> io::Result<()> {
+        self.session.exchange.interrupts.report_full(true);
+        Ok(())
+    }
+
+    fn on_write_complete(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
+        self.check_output(conn);
         Ok(())
     }
 
     fn on_notify(
         &mut self,
         conn: &mut TcpConnection,
-        _: &mut (),
+        _: &mut S,
         value: Box<dyn Any>,
     ) -> io::Result<()> {
-        match value.downcast() {
+        match value.downcast::<Notice>().map_err(|other| other.downcast::<LocalNotice>()) {
             Ok(notice) => self.continue_reply(conn, *notice),
-            Err(other) => match other.downcast_ref() {
+            Err(Ok(notice)) => self.continue_reply(conn, *notice),
+            Err(Err(other)) => match other.downcast_ref() {
                 Some(layer::Notice::Deadline) => self.on_deadline(conn),
                 Some(layer::Notice::PeerEnded) => self.on_client_ended(conn),
-                None => {}
+                _ => {}
             },
         }
         Ok(())
     }
 
     /// A client that waits for its reply, or that is being held back, is not idle.
-    fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+    fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
         if self.session.is_mid_request() {
             if !conn.is_read_paused() {
                 self.refuse(conn, Refusal(Status::REQUEST_TIMEOUT, "the request stalled"));
@@ -259,7 +296,7 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
         Ok(())
     }
 
-    fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+    fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
         self.session.wind_down(conn, &[]);
         // Unless reading is held up, all that had arrived has been seen, and it began no request.
         let is_held_up = conn.is_read_paused() || conn.is_output_full();
@@ -271,12 +308,19 @@ impl<F: FnMut(&Request, Reply)> Handler for Http<F> {
     }
 
     /// If a wrapper does not forward this, the reply's owner is told when the handler is dropped.
-    fn on_closing(&mut self, _: &mut TcpConnection, _: &mut (), _: &CloseReason) {
+    fn on_closing(&mut self, _: &mut TcpConnection, _: &mut S, _: &CloseReason) {
         self.session.exchange.interrupts.report_closed();
     }
 
+    fn on_close(&mut self, conn: &mut TcpConnection, _: &mut S, reason: &CloseReason) {
+        if let Some(extras) = &mut self.session.exchange.extras {
+            extras.close(conn, reason);
+        }
+    }
+
     fn save(&self) -> Option<Vec<u8>> {
-        self.session.save().filter(|_| self.on_drained.is_none())
+        let extras = self.session.exchange.extras.as_ref();
+        self.session.save().filter(|_| extras.is_none_or(|extras| extras.on_drained.is_none()))
     }
 
     fn restore(&mut self, saved: &[u8]) -> io::Result<()> {

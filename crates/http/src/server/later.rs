@@ -1,16 +1,24 @@
 //! `LaterReply`: a reply that is given after the route has returned, from any thread.
 
 use handbell_core::Context;
-use handbell_net::ConnHandle;
+use handbell_net::{ConnHandle, ConnId, ContextExt, TcpConnection};
 
+use super::extras::Serial;
 use super::{Reply, ReplyWatch};
 
 pub(crate) type OnDrained = Box<dyn FnOnce(&mut Context) + Send>;
 
-/// A message from a `LaterReply` or a `BodyStream`, on any thread, to its connection's handler.
-pub(crate) enum Notice {
-    /// Run this function to write the reply that was put off.
-    Reply(Box<dyn FnOnce(Reply) + Send>),
+/// A message from any thread.
+pub(crate) type Notice = Message<dyn FnOnce(Reply) + Send>;
+/// A message from the connection's own loop.
+pub(crate) type LocalNotice = Message<dyn FnOnce(Reply)>;
+
+/// A message from a `LaterReply` or a `BodyStream` to its connection's handler.
+pub(crate) enum Message<A: ?Sized> {
+    /// Run this function to write the reply that was put off, if that reply is still owed.
+    Reply(Serial, Box<A>),
+    /// The deadline of this reply has passed.
+    TimedOut(Serial),
     /// Run this function once the kernel has taken all the output.
     WhenDrained(OnDrained),
     /// The last byte of a streamed body has been queued.
@@ -35,12 +43,14 @@ pub(crate) enum Notice {
 pub struct LaterReply {
     /// `None` once finished.
     conn: Option<ConnHandle>,
+    id: ConnId,
+    serial: Serial,
     watch: ReplyWatch,
 }
 
 impl LaterReply {
-    pub(crate) fn new(conn: ConnHandle, watch: ReplyWatch) -> Self {
-        Self { conn: Some(conn), watch }
+    pub(crate) fn new(conn: &mut TcpConnection, serial: Serial, watch: ReplyWatch) -> Self {
+        Self { conn: Some(conn.handle()), id: conn.id(), serial, watch }
     }
 
     /// Reports when the client ends, the connection goes or the server shuts down, so that work
@@ -55,9 +65,22 @@ impl LaterReply {
         self.post(Box::new(answer));
     }
 
+    /// [`finish`](Self::finish), from the connection's own loop, so `answer` need not be `Send`.
+    ///
+    /// # Panics
+    /// If `cx` is another loop.
+    #[track_caller]
+    pub fn finish_local(mut self, cx: &mut Context, answer: impl FnOnce(Reply) + 'static) {
+        assert!(cx.handle() == *self.watch.home(), "this reply belongs to another loop");
+        self.conn = None;
+        if let Some(mut conn) = cx.connection(self.id) {
+            conn.notify(LocalNotice::Reply(self.serial, Box::new(answer)));
+        }
+    }
+
     fn post(&mut self, answer: Box<dyn FnOnce(Reply) + Send>) {
         if let Some(conn) = self.conn.take() {
-            let _ = conn.notify(Notice::Reply(answer));
+            let _ = conn.notify(Notice::Reply(self.serial, answer));
         }
     }
 }

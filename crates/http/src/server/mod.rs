@@ -3,24 +3,36 @@
 //! `handler` receives the connection's callbacks and passes them to `session`, which reads one
 //! request at a time and calls the route. The route answers through `reply`, `later` or `stream`,
 //! and `exchange` records how far that answer has come. `watch` tells the answer's owner what
-//! happens to the connection meanwhile.
+//! happens to the connection meanwhile. `extras` holds what only some connections use, such as the
+//! `hooks` and the `access_log`.
 
+mod access_log;
 mod deadlines;
+mod events;
 mod exchange;
+mod extras;
 mod handler;
+mod hooks;
+mod kept;
 mod later;
 mod panics;
 mod reply;
 mod request;
+mod route;
 mod session;
 mod shutdown;
 mod stream;
+#[cfg(feature = "async")]
+mod task;
 mod upgraded;
 mod watch;
 
+pub use access_log::LogEntry;
+pub use events::EventStream;
 pub use handler::Http;
 pub use later::LaterReply;
 pub use reply::Reply;
 pub use request::Request;
+pub use route::Stateful;
 pub use stream::BodyStream;
 pub use watch::{Interrupt, ReplyWatch};

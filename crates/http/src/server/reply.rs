@@ -3,13 +3,15 @@
 use std::fmt;
 use std::fs::File;
 use std::ops::Range;
+use std::time::Duration;
 
 use handbell_core::{Context, WorkerPool};
 use handbell_net::{ContextExt, Handler, Payload, TcpConnection};
 
 use super::exchange::{Exchange, ReplyBody, ReplyPlan};
+use super::extras::Body;
 use super::later::Notice;
-use super::{BodyStream, LaterReply};
+use super::{BodyStream, LaterReply, kept};
 use crate::proto::Status;
 use crate::proto::body_encoder::BodyEncoder;
 use crate::proto::head_buffer::{CONTINUE, HeadBuffer, ReplyFraming};
@@ -32,13 +34,14 @@ const SMALL_BODY: usize = 256;
 /// ```
 #[must_use = "a reply that is dropped answers 500"]
 pub struct Reply<'a> {
-    conn: TcpConnection<'a>,
-    exchange: &'a mut Exchange,
+    pub(super) conn: TcpConnection<'a>,
+    pub(super) exchange: &'a mut Exchange,
     head: &'a mut HeadBuffer,
     status: Status,
     /// The name of a header was not a token, so this reply must not be sent.
     has_invalid_header: bool,
     has_content_type: bool,
+    is_stream: bool,
 }
 
 impl<'a> Reply<'a> {
@@ -58,6 +61,7 @@ impl<'a> Reply<'a> {
             status: Status::OK,
             has_invalid_header: false,
             has_content_type: false,
+            is_stream: false,
         }
     }
 
@@ -70,6 +74,36 @@ impl<'a> Reply<'a> {
     #[must_use]
     pub fn connection(&self) -> &TcpConnection<'a> {
         &self.conn
+    }
+
+    /// The connection, to pause it, change its limits or set a timer. Do not send on it, since those
+    /// bytes would not be part of any reply.
+    pub fn connection_mut(&mut self) -> &mut TcpConnection<'a> {
+        &mut self.conn
+    }
+
+    /// Answers 504 if this reply is put off, and has not begun within `limit` of that. Its watch then
+    /// reports [`Closed`](crate::Interrupt::Closed), its task is dropped, and a late answer is ignored.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use handbell::http::Http;
+    /// use handbell::testing::TestLoop;
+    ///
+    /// let test = TestLoop::new();
+    /// let client = test.connect(Http::new(|_, reply| {
+    ///     reply.timeout(Duration::from_secs(2)).later(|later, conn| {
+    ///         let pause = Duration::from_secs(9);
+    ///         conn.context().run_after(pause, |_| later.finish(|reply| reply.text("too late")));
+    ///     });
+    /// }));
+    /// client.send("GET / HTTP/1.1\r\nHost: here\r\n\r\n");
+    /// test.advance(Duration::from_secs(10));
+    /// assert!(client.take_text().ends_with("504 Gateway Timeout\n"));
+    /// ```
+    pub fn timeout(self, limit: Duration) -> Self {
+        self.exchange.extras().reply_timeout = Some(limit);
+        self
     }
 
     /// Sets the status. The default is 200.
@@ -86,6 +120,11 @@ impl<'a> Reply<'a> {
     pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
         self.add_header(name, value.as_ref());
         self
+    }
+
+    /// Sets the `Content-Type`, unless one is set.
+    pub(super) fn or_content_type(self, value: &str) -> Self {
+        if self.has_content_type { self } else { self.header("Content-Type", value) }
     }
 
     fn add_header(&mut self, name: &str, value: &[u8]) {
@@ -114,8 +153,23 @@ impl<'a> Reply<'a> {
             return None;
         }
         let plan = self.exchange.send_reply(self.status, length);
+        if self.exchange.extras.is_some() {
+            self.tell_extras(self.status.code(), length, plan.body);
+        }
         self.head.finish(self.status, plan.framing, plan.connection);
         Some(plan)
+    }
+
+    #[inline(never)]
+    fn tell_extras(&mut self, status: u16, length: Option<u64>, body: ReplyBody) {
+        let body = match body {
+            ReplyBody::Omitted => Body::Whole(0),
+            ReplyBody::Sent if self.is_stream => {
+                Body::Streamed(self.exchange.interrupts.watch(self.conn.context()))
+            }
+            ReplyBody::Sent => Body::Whole(length.unwrap_or(0)),
+        };
+        self.exchange.extras().begin_reply(self.conn.context(), self.head, status, body);
     }
 
     /// Finishes and sends the head, and returns whether the body is to follow.
@@ -160,9 +214,20 @@ impl<'a> Reply<'a> {
         self.body(text);
     }
 
-    /// Ends the reply with `status`, and its name as the text.
+    /// Ends the reply with `status`, and its name as the text, or the body that
+    /// [`Http::error_body`](crate::Http::error_body) makes.
     pub fn error(self, status: Status) {
-        self.status(status).text(format!("{status}\n"));
+        self.send_error(status, None);
+    }
+
+    pub(super) fn send_error(mut self, status: Status, why: Option<&str>) {
+        self.status = status;
+        let (extras, cause) = (self.exchange.extras.as_mut(), why.unwrap_or(status.phrase()));
+        match (extras.and_then(|it| it.error_body(&mut self.conn, status, cause)), why) {
+            (Some((content_type, body)), _) => self.or_content_type(content_type).body(body),
+            (None, Some(why)) => self.text(format!("{status}: {why}\n")),
+            (None, None) => self.text(format!("{status}\n")),
+        }
     }
 
     /// Ends the reply with a `Vec`, a `String` or a shared [`Payload`], without a copy.
@@ -182,7 +247,7 @@ impl<'a> Reply<'a> {
 
     /// Sends the head now, and the body as it becomes known: in chunks, or to an HTTP/1.0 client
     /// until the connection closes.
-    pub fn stream(self) -> BodyStream {
+    pub fn stream(mut self) -> BodyStream {
         self.start_stream(None)
     }
 
@@ -208,11 +273,14 @@ impl<'a> Reply<'a> {
     /// client.send("GET / HTTP/1.1\r\nHost: here\r\n\r\n");
     /// assert!(client.take_text().ends_with("Content-Length: 8\r\n\r\ndingdong"));
     /// ```
-    pub fn stream_sized(self, length: u64) -> BodyStream {
+    pub fn stream_sized(mut self, length: u64) -> BodyStream {
         self.start_stream(Some(length))
     }
 
-    fn start_stream(mut self, length: Option<u64>) -> BodyStream {
+    pub(super) fn start_stream(&mut self, length: Option<u64>) -> BodyStream {
+        // The extras are what hears that the output has drained.
+        self.exchange.extras();
+        self.is_stream = true;
         self.send_continue_if_awaited();
         let Some(plan) = self.finish_head(length) else {
             return BodyStream::without_body(self.context());
@@ -230,6 +298,7 @@ impl<'a> Reply<'a> {
         self.conn.send(head);
         self.exchange.begin_stream();
         let watch = self.exchange.interrupts.watch(self.conn.context());
+        self.exchange.interrupts.report_full(self.conn.is_output_full());
         BodyStream::new(self.conn.handle(), encoder, watch)
     }
 
@@ -238,9 +307,16 @@ impl<'a> Reply<'a> {
     ///
     /// `start` gets the [`LaterReply`], and the connection, through which it can dial or reach the loop.
     pub fn later(mut self, start: impl FnOnce(LaterReply, &mut TcpConnection)) {
-        self.exchange.defer_reply();
+        self.defer();
         let watch = self.exchange.interrupts.watch(self.conn.context());
-        start(LaterReply::new(self.conn.handle(), watch), &mut self.conn);
+        start(LaterReply::new(&mut self.conn, self.exchange.serial(), watch), &mut self.conn);
+    }
+
+    fn defer(&mut self) {
+        self.exchange.defer_reply();
+        if let Some(extras) = &mut self.exchange.extras {
+            extras.start_reply_timeout(&mut self.conn);
+        }
     }
 
     /// [`later`](Self::later), for blocking work: runs `job` on one of `workers`, and then `answer`
@@ -252,17 +328,17 @@ impl<'a> Reply<'a> {
         job: impl FnOnce() -> T + Send + 'static,
         answer: impl FnOnce(T, Reply) + Send + 'static,
     ) {
-        let conn = self.conn.handle();
+        let (conn, serial) = (self.conn.handle(), self.exchange.serial());
         let submitted = workers.submit(self.conn.context(), job, move |outcome, _| {
             let answer = Box::new(|reply: Reply| match outcome {
                 Ok(value) => answer(value, reply),
                 Err(error) => log::error!("cannot answer a request: {error}"),
             });
             // This fails only if the connection has gone.
-            let _ = conn.notify(Notice::Reply(answer));
+            let _ = conn.notify(Notice::Reply(serial, answer));
         });
         match submitted {
-            Ok(()) => self.exchange.defer_reply(),
+            Ok(()) => self.defer(),
             Err(_) => self.error(Status::SERVICE_UNAVAILABLE),
         }
     }
@@ -274,9 +350,12 @@ impl<'a> Reply<'a> {
         self.add_header("Upgrade", protocol.as_bytes());
         if !self.has_invalid_header {
             self.send_continue_if_awaited();
+            if self.exchange.extras.is_some() {
+                self.tell_extras(101, None, ReplyBody::Omitted);
+            }
             self.head.finish_upgrade();
             self.conn.send(self.head.as_bytes());
-            self.conn.hand_over(handler);
+            kept::hand_over(&mut self.conn, self.exchange, handler);
             self.exchange.close();
         }
     }

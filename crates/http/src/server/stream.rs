@@ -52,6 +52,21 @@ impl BodyStream {
         Self { conn: None, encoder: Mutex::new(BodyEncoder::UntilClose), watch }
     }
 
+    /// Gives up the duty to finish the body. Returns `None` if the reply has no body.
+    pub(crate) fn into_parts(mut self) -> Option<(ConnHandle, ReplyWatch)> {
+        Some((self.conn.take()?, self.watch()))
+    }
+
+    /// Whether the client has fallen behind: its output has passed the
+    /// [high-water mark](handbell_net::Limits::high_water), and has not drained since. A sender that
+    /// cannot wait can then skip a piece or drop the stream.
+    ///
+    /// Pieces count once the connection's loop has tried to write them.
+    #[must_use]
+    pub fn is_full(&self) -> bool {
+        self.watch.is_full()
+    }
+
     /// Reports when the client ends, the connection goes or the server shuts down, so that a quiet
     /// stream can be finished or forgotten.
     #[must_use]
@@ -85,7 +100,9 @@ impl BodyStream {
             let why = "the body is longer than its stated length";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         };
-        Ok(conn.send_owned(bytes)?)
+        conn.send_owned(bytes)?;
+        self.watch.count_sent(piece.len());
+        Ok(())
     }
 
     /// [`ConnHandle::wait_until_drained`], which a loop must not call.

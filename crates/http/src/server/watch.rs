@@ -1,5 +1,6 @@
 //! `ReplyWatch`: tells the owner of an unfinished reply what has happened to its connection.
 
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, mem};
 
@@ -13,10 +14,10 @@ pub enum Interrupt {
     Shutdown,
     /// The client has ended its output. Usually it has gone, but one that only half-closed can
     /// still read the reply. From now on the connection ends if nothing is sent for the
-    /// [keep-alive time](crate::Http::keep_alive_timeout), or for the idle time if that is shorter.
+    /// [half-close time](crate::Http::half_close_timeout), or for the idle time if that is shorter.
     ClientEnded,
-    /// Nothing more can be sent, because the connection has gone or the reply has no body. No
-    /// interrupt follows this one.
+    /// Nothing more can be sent, because the connection has gone, the reply has no body, or its
+    /// [deadline](crate::Reply::timeout) has passed. No interrupt follows this one.
     Closed,
 }
 
@@ -52,6 +53,10 @@ struct Watched {
     /// The connection's loop, on which the callbacks run.
     home: LoopHandle,
     state: Mutex<WatchState>,
+    /// Whether the output has passed the high-water mark since it last drained.
+    is_full: AtomicBool,
+    /// How many bytes of a streamed body have been queued.
+    sent: AtomicU64,
 }
 
 #[derive(Default)]
@@ -72,7 +77,24 @@ fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl ReplyWatch {
     fn new(cx: &Context) -> Self {
-        Self(Arc::new(Watched { home: cx.handle(), state: Mutex::default() }))
+        let (state, is_full, sent) = Default::default();
+        Self(Arc::new(Watched { home: cx.handle(), state, is_full, sent }))
+    }
+
+    pub(crate) fn home(&self) -> &LoopHandle {
+        &self.0.home
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.0.is_full.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn sent(&self) -> u64 {
+        self.0.sent.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn count_sent(&self, bytes: usize) {
+        self.0.sent.fetch_add(bytes as u64, Ordering::Relaxed);
     }
 
     /// The watch of a stream on which nothing can be sent.
@@ -177,6 +199,10 @@ impl Interrupts {
     pub fn report_shutdown(&mut self) {
         self.shutting_down = true;
         self.current.iter().for_each(|watch| watch.raise(Interrupt::Shutdown));
+    }
+
+    pub fn report_full(&self, is_full: bool) {
+        self.current.iter().for_each(|watch| watch.0.is_full.store(is_full, Ordering::Relaxed));
     }
 
     pub fn report_closed(&mut self) {

@@ -1,5 +1,6 @@
 //! `Exchange`: the state of one request and its reply. It does no I/O.
 
+use super::extras::{Extras, Serial};
 use super::watch::Interrupts;
 use crate::proto::head::{Head, Version};
 use crate::proto::head_buffer::{ConnectionHeader, ReplyFraming};
@@ -72,12 +73,24 @@ pub(crate) struct Exchange {
     reply_body: ReplyBody,
     persistence: Persistence,
     pub interrupts: Interrupts,
+    /// `None` until the connection uses a hook, a deadline for a reply, or a stream.
+    pub extras: Option<Box<Extras>>,
 }
 
 impl Exchange {
     #[inline]
     pub fn progress(&self) -> Progress {
         self.progress
+    }
+
+    /// The extras, which are made if need be.
+    pub fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    /// Identifies the reply that is owed now.
+    pub fn serial(&self) -> Serial {
+        self.extras.as_ref().map_or_else(Serial::default, |extras| extras.serial())
     }
 
     /// Whether a `LaterReply` or a `BodyStream` has yet to finish the reply.
@@ -182,6 +195,11 @@ impl Exchange {
             (Persistence::KeepAlive, Version::Http11) => ConnectionHeader::Omitted,
         };
         ReplyPlan { framing, connection, body }
+    }
+
+    /// Has a body of unknown length end with the connection, as it must for HTTP/1.0.
+    pub fn forgo_chunks(&mut self) {
+        self.version = Version::Http10;
     }
 
     /// Records that `send_reply` covered only the head, and that a `BodyStream` sends the body.

@@ -1,5 +1,7 @@
 //! `Session`: takes requests from a connection's input one at a time, and has each one answered.
 
+mod ending;
+
 use std::io;
 use std::mem::{self, MaybeUninit};
 
@@ -10,7 +12,7 @@ use super::exchange::{Exchange, Progress, RequestBody};
 use super::panics::catch_panic;
 use super::request::BodySink;
 use super::shutdown::ShutdownQuota;
-use super::{Reply, Request};
+use super::{Reply, Request, extras};
 use crate::proto::body::{BodyScan, Decoder, Step, whole_body};
 use crate::proto::head::{self, Framing, Head};
 use crate::proto::head_buffer::{CONTINUE, HeadBuffer};
@@ -199,6 +201,10 @@ impl Session {
             return Ok(Some(Awaiting::Head));
         };
 
+        if self.exchange.extras.is_some() {
+            extras::begin_exchange(conn, &mut self.exchange, buffer, Some(&head))?;
+        }
+
         let mut joined = Vec::new();
         let mut body = &[][..];
         let mut len = head.len;
@@ -329,6 +335,18 @@ impl Session {
         }
     }
 
+    /// [`lend_reply`](Self::lend_reply), for a reply that was put off.
+    pub fn resume_reply(
+        &mut self,
+        conn: &mut TcpConnection,
+        buffer: &mut HeadBuffer,
+        answer: impl FnOnce(Reply),
+    ) {
+        self.check_shutdown(conn, &[]);
+        self.exchange.resume_reply();
+        self.lend_reply(conn, buffer, answer);
+    }
+
     /// Gives the sink what has arrived of a streamed body. Returns `None` once the body has ended.
     fn deliver_body(
         &mut self,
@@ -358,54 +376,5 @@ impl Session {
         self.exchange.end_request_body();
         self.check_shutdown(conn, input.peek());
         Ok(None)
-    }
-
-    /// Sends 500 if the user's code dropped the reply, and closes the connection if its last reply
-    /// is complete. It does nothing while a reply is deferred or streaming.
-    #[inline]
-    pub fn finish_exchange(&mut self, conn: &mut TcpConnection, buffer: &mut HeadBuffer) {
-        if self.exchange.progress() == Progress::Unanswered {
-            Reply::new(conn, &mut self.exchange, buffer).error(Status::INTERNAL_SERVER_ERROR);
-        }
-        if self.exchange.should_close(self.is_mid_request()) {
-            self.close(conn);
-        }
-    }
-
-    /// Sends the refusal and closes in order, so that a client that is still sending can read it.
-    /// If the request has a reply already, no second one is sent, and an unfinished one is aborted.
-    #[cold]
-    pub fn refuse(
-        &mut self,
-        conn: &mut TcpConnection,
-        buffer: &mut HeadBuffer,
-        Refusal(status, why): Refusal,
-    ) {
-        if self.exchange.progress() == Progress::Streaming {
-            conn.abort();
-        } else if !self.exchange.has_replied_early() {
-            self.exchange.close_after_reply();
-            Reply::new(conn, &mut self.exchange, buffer)
-                .status(status)
-                .text(format!("{status}: {why}\n"));
-        }
-        self.close(conn);
-    }
-
-    /// Ends a connection on which nothing has happened for too long. A body that ends with the
-    /// connection would look complete after an orderly close, so an unfinished stream is reset.
-    pub fn close_as_idle(&mut self, conn: &mut TcpConnection) {
-        if self.exchange.progress() == Progress::Streaming {
-            conn.abort();
-        } else {
-            conn.close_as_idle();
-        }
-        self.close(conn);
-    }
-
-    fn close(&mut self, conn: &mut TcpConnection) {
-        self.exchange.close();
-        self.exchange.interrupts.report_closed();
-        conn.close();
     }
 }

@@ -1,0 +1,54 @@
+//! The two kinds of route: one that is lent its loop's state, and one that is not.
+
+use std::fmt;
+
+use super::session::Route as PlainRoute;
+use super::{Reply, Request};
+
+/// A function that answers requests. Users cannot name this trait, so it can change.
+pub trait Route<S> {
+    /// Gives `serve` the route, with `state` bound to it.
+    fn lend(&mut self, state: &mut S, serve: impl FnOnce(PlainRoute));
+}
+
+impl<F: FnMut(&Request, Reply)> Route<()> for F {
+    #[inline]
+    fn lend(&mut self, _: &mut (), serve: impl FnOnce(PlainRoute)) {
+        serve(self);
+    }
+}
+
+/// A route that is also lent its loop's state, made by [`Http::stateful`](crate::Http::stateful).
+///
+/// The state is lent for the whole of each of the connection's callbacks. So a task can borrow it,
+/// but the function that ends a later reply cannot: give that what it needs.
+///
+/// ```
+/// use handbell::TcpServer;
+/// use handbell::http::{Http, Reply, Request};
+///
+/// fn count(_: &Request, reply: Reply, visits: &mut u64) {
+///     *visits += 1;
+///     reply.text(visits.to_string());
+/// }
+///
+/// let mut event_loop = handbell::EventLoop::new()?;
+/// TcpServer::builder()
+///     .listen_with_state("127.0.0.1:0", |_, _| 0, |_, _| Http::stateful(count))
+///     .start(event_loop.context())?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct Stateful<F>(pub(super) F);
+
+impl<F: FnMut(&Request, Reply, &mut S), S> Route<S> for Stateful<F> {
+    #[inline]
+    fn lend(&mut self, state: &mut S, serve: impl FnOnce(PlainRoute)) {
+        serve(&mut |request, reply| self.0(request, reply, state));
+    }
+}
+
+impl<F> fmt::Debug for Stateful<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stateful").finish_non_exhaustive()
+    }
+}

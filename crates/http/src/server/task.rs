@@ -1,0 +1,51 @@
+//! Answers a request with the output of a future.
+
+use handbell_async as task;
+
+use super::{Interrupt, Reply};
+
+impl Reply<'_> {
+    /// [`later`](Self::later), for async work: runs `future` as a task on the connection's loop, and
+    /// then `answer` with its output. Neither need be `Send`. Like `later`, this forgets any status
+    /// and headers, so set them in `answer`.
+    ///
+    /// The future is dropped when the connection ends or the reply's [deadline](Self::timeout)
+    /// passes. If it panics, the answer is 500. A shutdown waits for it.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use handbell::http::Http;
+    /// use handbell::{task, testing::TestLoop};
+    ///
+    /// async fn think() -> u32 {
+    ///     task::sleep(Duration::from_secs(1)).await;
+    ///     42
+    /// }
+    ///
+    /// let test = TestLoop::new();
+    /// let client = test.connect(Http::new(|_, reply| {
+    ///     reply.spawn(think(), |number, reply| reply.text(number.to_string()));
+    /// }));
+    /// client.send("GET / HTTP/1.1\r\nHost: here\r\n\r\n");
+    /// test.advance(Duration::from_secs(1));
+    /// assert!(client.take_text().ends_with("42"));
+    /// ```
+    pub fn spawn<T: 'static>(
+        self,
+        future: impl Future<Output = T> + 'static,
+        answer: impl FnOnce(T, Reply) + 'static,
+    ) {
+        self.later(|later, conn| {
+            let watch = later.watch();
+            let running = task::spawn(conn.context(), async move {
+                let output = future.await;
+                task::with_context(|cx| later.finish_local(cx, |reply| answer(output, reply)));
+            });
+            watch.on_interrupt(move |interrupt, _| {
+                if interrupt == Interrupt::Closed {
+                    running.cancel();
+                }
+            });
+        });
+    }
+}
