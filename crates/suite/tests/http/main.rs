@@ -1,5 +1,7 @@
 //! The HTTP server, and the `http` example, as their clients see them.
 
+mod access_log;
+mod api_example;
 mod blocked_loop;
 #[path = "../faults/child.rs"]
 #[allow(dead_code, reason = "the fault tests use the rest")]
@@ -7,9 +9,11 @@ mod child;
 mod cuts;
 mod deadlines;
 mod deploys;
+mod events;
 mod example;
 mod failures;
 mod files;
+mod hooks;
 mod later;
 mod layers;
 mod limits;
@@ -22,6 +26,7 @@ mod restarts;
 mod rig;
 mod shutdown;
 mod sized_streams;
+mod slow_routes;
 mod streams;
 mod support;
 mod upgrade;

@@ -61,6 +61,7 @@ mod draining;
 mod edge;
 mod event_loop;
 mod http;
+mod http_services;
 mod moves;
 mod restart;
 mod servers;
