@@ -38,8 +38,8 @@ pub(crate) enum ConnectionHeader {
 pub(crate) struct HeadBuffer {
     bytes: Vec<u8>,
     date_line: String,
-    /// The turn of the loop in which the system clock was last read, and the date that it gave.
-    date_read: Option<(Instant, HttpDate)>,
+    /// The turn of the loop in which the system clock was last read, and the second that it gave.
+    date_read: Option<(Instant, u64)>,
 }
 
 thread_local! {
@@ -62,8 +62,9 @@ impl HeadBuffer {
 
     #[inline]
     fn set_date(&mut self, turn: Instant, time: SystemTime) {
-        let date = time.max(SystemTime::UNIX_EPOCH).into();
-        if self.date_read.replace((turn, date)).is_none_or(|(_, old)| old != date) {
+        let second = time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_secs());
+        if self.date_read.replace((turn, second)).is_none_or(|(_, old)| old != second) {
+            let date = HttpDate::from(time.max(SystemTime::UNIX_EPOCH));
             self.date_line.clear();
             let _ = write!(self.date_line, "Date: {date}\r\n");
         }
