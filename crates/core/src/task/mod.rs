@@ -74,14 +74,21 @@ impl Context {
 
     /// Runs the functors that are waiting now, so one that posts itself waits for the next turn.
     /// Returns whether there were any.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run_functors(&mut self) -> bool {
         let waiting = self.tasks.functors.waiting(&self.handle.shared.functors);
+        if waiting > 0 {
+            self.run_each_functor(waiting);
+        }
+        waiting > 0
+    }
+
+    #[inline(never)]
+    fn run_each_functor(&mut self, waiting: usize) {
         for _ in 0..waiting.min(self.settings.turn_budget) {
             let Some(post) = self.tasks.functors.take() else { break };
             self.contain("a functor", |cx| post.run(cx));
         }
-        waiting > 0
     }
 
     /// Refuses further posts, and runs all that were accepted.
@@ -91,8 +98,15 @@ impl Context {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run_deferred(&mut self) {
+        if !self.tasks.deferred.is_empty() {
+            self.run_each_deferred();
+        }
+    }
+
+    #[inline(never)]
+    fn run_each_deferred(&mut self) {
         for _ in 0..self.tasks.deferred.len().min(self.settings.turn_budget) {
             let Some(task) = self.tasks.deferred.pop_front() else { break };
             self.contain("a deferred task", task);
