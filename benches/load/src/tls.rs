@@ -19,10 +19,7 @@ impl Trust {
     pub fn only(certificate: CertificateDer) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add(certificate)?;
-        #[allow(
-            deprecated,
-            reason = "a load client has no need of post-quantum key exchange"
-        )]
+        #[allow(deprecated, reason = "a load client has no need of post-quantum key exchange")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder =
             ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
