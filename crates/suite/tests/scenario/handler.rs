@@ -240,6 +240,9 @@ impl Handler for Actor {
             conn.set_send_buffer_size(bytes)?;
         }
         let mut journal = self.journal.lock();
+        if self.world.settings.subscribes && self.index == 0 {
+            conn.subscribe(&journal.topics, &journal.number.to_string());
+        }
         let is_same = *journal.handle.get_or_insert_with(|| conn.handle()) == conn.handle();
         journal.check(is_same, "the handle changed");
         journal.check(conn.tls().is_some() == self.world.settings.tls, "the transport changed");

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use handbell::{CloseKind, CloseReason, ConnHandle, Hold};
+use handbell::{CloseKind, CloseReason, ConnHandle, Hold, Topics};
 
 use crate::plan::{Act, Reading, When};
 use crate::wire::{Counts, Lane};
@@ -14,6 +14,8 @@ pub struct Journal {
     /// Its place among the scenario's connections, which is all that a handler saves.
     pub number: u8,
     pub handle: Option<ConnHandle>,
+    /// The topics of the server that has the connection. Its own topic is named after its number.
+    pub topics: Topics,
     /// What the handler is to do in later callbacks.
     pub waiting: Vec<(When, Vec<Act>)>,
     pub reading: Reading,

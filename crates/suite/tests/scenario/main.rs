@@ -48,16 +48,17 @@ fn seeds() -> Box<dyn Iterator<Item = u64>> {
 #[test]
 fn the_promises_hold_when_features_meet() {
     let has_uring = suite::allows(Backend::Uring);
-    let mut passed = 0;
+    let (mut passed, mut published) = (0, 0);
     for seed in seeds() {
         let plan = Plan::new(seed);
         if plan.settings.backend == Backend::Uring && !has_uring {
             continue;
         }
-        if panic::catch_unwind(|| run::run(&plan)).is_err() {
-            panic!("{plan}\nSCENARIO_SEED={seed} failed, after {passed} seeds had passed");
-        }
+        published += panic::catch_unwind(|| run::run(&plan)).unwrap_or_else(|_| {
+            panic!("{plan}\nSCENARIO_SEED={seed} failed, after {passed} seeds had passed")
+        });
         passed += 1;
     }
+    assert!(published > 0 || setting("SCENARIO_SEED").is_some(), "no topic delivered anything");
     println!("{passed} seeds passed, and {:?} connections moved in restarts", restored::COUNT);
 }

@@ -42,6 +42,8 @@ pub struct Settings {
     pub peer_rates: [Option<u64>; 2],
     /// Bit `n` says whether a connection's `n`th handler reads through an async connection.
     pub async_handlers: u64,
+    /// Each connection's first handler subscribes to a topic.
+    pub subscribes: bool,
 }
 
 /// A way for a handler to send.
@@ -116,6 +118,7 @@ pub enum ConnStep {
     PeerHalfCloses,
     PeerResets,
     HandleSends(usize),
+    Publish(usize),
     HandleShutsDown,
     HandleCloses,
     HandleAborts,
@@ -179,6 +182,7 @@ impl Settings {
                 .map(|it| (it, rng.usize(..28))),
             peer_rates: [(); 2].map(|()| rarely(rng, 4, &RATES)),
             async_handlers: if rng.bool() { rng.u64(..) } else { 0 },
+            subscribes: rng.bool(),
         }
     }
 
@@ -238,7 +242,8 @@ fn conn_step(rng: &mut Rng) -> ConnStep {
         }
         90..130 => ConnStep::PeerSends(length(rng)),
         130..145 => ConnStep::PeerStalls(rng.u32(..3) > 0),
-        145..175 => ConnStep::HandleSends(length(rng)),
+        145..162 => ConnStep::HandleSends(length(rng)),
+        162..175 => ConnStep::Publish(length(rng)),
         175..192 => ConnStep::Reply((0..rng.u32(..6)).map(|_| length(rng)).collect()),
         192..195 => ConnStep::PeerHalfCloses,
         195..197 => ConnStep::PeerResets,

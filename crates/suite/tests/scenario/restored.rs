@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use handbell::Topics;
 use handbell::prelude::*;
 
 use crate::handler::{Actor, World};
@@ -16,12 +17,13 @@ pub static COUNT: AtomicUsize = AtomicUsize::new(0);
 pub struct Restored {
     world: Arc<World>,
     journals: Vec<SharedJournal>,
+    topics: Topics,
     own: Option<SharedJournal>,
 }
 
 impl Restored {
-    pub fn new(world: Arc<World>, journals: Vec<SharedJournal>) -> Self {
-        Self { world, journals, own: None }
+    pub fn new(world: Arc<World>, journals: Vec<SharedJournal>, topics: Topics) -> Self {
+        Self { world, journals, topics, own: None }
     }
 }
 
@@ -37,6 +39,7 @@ impl Handler for Restored {
         let mut journal = shared.lock();
         journal.check(conn.is_restored(), "it does not know that it was restored");
         journal.handle = Some(conn.handle());
+        journal.topics = self.topics.clone();
         drop(journal);
         COUNT.fetch_add(1, Relaxed);
         conn.hand_over(actor);

@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use handbell::prelude::*;
-use handbell::{Acceptor, EventLoopThread, ProxyProtocol, Restart, Stats};
+use handbell::{Acceptor, EventLoopThread, ProxyProtocol, Restart, Stats, Topics};
 use suite::{PATIENCE, wait_until};
 use tempfile::TempDir;
 
@@ -16,7 +16,7 @@ use crate::peer::{Peer, TLS};
 use crate::plan::{Act, ConnStep, NEVER, Plan, Reading, Settings, Step, When};
 use crate::promises;
 use crate::restored::Restored;
-use crate::wire::{self, HANDLE_LANE, LONGEST};
+use crate::wire::{self, HANDLE_LANE, LONGEST, TOPIC_LANE};
 
 struct Conn {
     peer: Peer,
@@ -27,6 +27,7 @@ struct Conn {
 
 struct Server {
     server: TcpServer,
+    topics: Topics,
     stopped: mpsc::Receiver<()>,
     _accepting: EventLoopThread,
 }
@@ -42,7 +43,8 @@ struct Scenario {
     dir: TempDir,
 }
 
-pub fn run(plan: &Plan) {
+/// Returns how many of the published records arrived. None is owed, since a close can come first.
+pub fn run(plan: &Plan) -> u32 {
     let mut scenario = Scenario::start(&plan.settings);
     for step in &plan.steps {
         scenario.step(step);
@@ -53,14 +55,17 @@ pub fn run(plan: &Plan) {
         conn.repliers.drain(..).for_each(|replier| replier.join().unwrap());
         promises::check(&plan.settings, &conn.journal.lock(), &conn.peer);
     }
+    let published =
+        scenario.conns.iter().filter_map(|it| it.peer.reader.counts.get(&TOPIC_LANE)).sum();
     scenario.check_nothing_is_left();
+    published
 }
 
 impl Server {
     fn start<H: Handler + 'static>(
         settings: &Settings,
         (address, dir): (&str, &Path),
-        factory: impl Fn() -> H + Send + Sync + 'static,
+        factory: impl Fn(&Topics) -> H + Send + Sync + 'static,
     ) -> Self {
         let (on_stop, stopped) = mpsc::channel();
         let (given, mut acceptor, socket) =
@@ -68,20 +73,25 @@ impl Server {
         if given.header.is_some() {
             acceptor = acceptor.proxy_protocol(ProxyProtocol::new().timeout(NEVER));
         }
+        let topics = Topics::new();
+        let shared = topics.clone();
         let start = move |cx: &mut Context| {
+            let restart = Restart::new(socket).topics(&shared, &[]);
             TcpServer::builder()
-                .listen(if given.tls { acceptor.tls(&TLS.0) } else { acceptor }, move |_| factory())
+                .listen(if given.tls { acceptor.tls(&TLS.0) } else { acceptor }, move |_| {
+                    factory(&shared)
+                })
                 .threads(given.threads)
                 .limits(given.limits())
                 .peer_limits(given.peer_limits())
                 .buffer_budget(given.budget.unwrap_or(1 << 30))
-                .restart(Restart::new(socket).timeout(PATIENCE).shutdown_deadline(NEVER))
+                .restart(restart.timeout(PATIENCE).shutdown_deadline(NEVER))
                 .on_stopped(move |_| _ = on_stop.send(()))
                 .start(cx)
         };
         let (_accepting, server) =
             EventLoop::builder().backend(settings.backend).spawn("server", start).unwrap();
-        Self { server, stopped, _accepting }
+        Self { server, topics, stopped, _accepting }
     }
 }
 
@@ -90,7 +100,7 @@ impl Scenario {
         // The connections are made one at a time, and each finds its handler's parts here.
         let next = Arc::new(Mutex::new(None));
         let (parts, dir) = (next.clone(), TempDir::new().unwrap());
-        let first = Server::start(settings, ("127.0.0.1:0", dir.path()), move || {
+        let first = Server::start(settings, ("127.0.0.1:0", dir.path()), move |_| {
             let (world, journal) = parts.lock().unwrap().take().unwrap();
             Actor::new(world, journal, None)
         });
@@ -107,6 +117,7 @@ impl Scenario {
         let connect = |number| {
             let journal = SharedJournal::default();
             journal.lock().number = number;
+            journal.lock().topics = first.topics.clone();
             *next.lock().unwrap() = Some((world.clone(), journal.clone()));
             let peer = Peer::connect(first.server.local_addr().as_inet().unwrap(), settings);
             wait_until("the connection opens", || journal.lock().handle.is_some());
@@ -128,7 +139,8 @@ impl Scenario {
         self.add_cause(CloseKind::Shutdown);
         let journals = Vec::from_iter(self.conns.iter().map(|conn| conn.journal.clone()));
         let (world, address) = (self.world.clone(), self.server().local_addr().to_string());
-        let factory = move || Restored::new(world.clone(), journals.clone());
+        let factory =
+            move |topics: &Topics| Restored::new(world.clone(), journals.clone(), topics.clone());
         let successor = Server::start(&self.world.settings, (&address, self.dir.path()), factory);
         for target in successor.server.loops() {
             // This runs behind the post that opens the restored connections.
@@ -245,6 +257,14 @@ impl Conn {
                 let number = journal.next_record(HANDLE_LANE, *len, false);
                 drop(journal);
                 _ = self.handle.send_owned(wire::record(HANDLE_LANE, number, *len));
+            }
+            ConnStep::Publish(len) => {
+                let record =
+                    wire::record(TOPIC_LANE, journal.next_record(TOPIC_LANE, *len, false), *len);
+                let (topics, topic) = (journal.topics.clone(), journal.number.to_string());
+                drop(journal);
+                // This fails for a connection that a restart has left behind.
+                _ = topics.publish(&topic, record);
             }
             ConnStep::HandleShutsDown => {
                 journal.output_may_end = true;

@@ -28,8 +28,9 @@ pub fn proxy_header(version: ProxyVersion) -> &'static [u8] {
 pub type Lane = u32;
 pub const LOOP_LANE: Lane = 0;
 pub const HANDLE_LANE: Lane = 1;
+pub const TOPIC_LANE: Lane = 2;
 /// Each hold has the next lane from here on.
-pub const FIRST_HOLD_LANE: Lane = 2;
+pub const FIRST_HOLD_LANE: Lane = 3;
 
 /// How many records each lane has.
 pub type Counts = BTreeMap<Lane, u32>;
