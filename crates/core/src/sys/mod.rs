@@ -19,6 +19,7 @@ mod selector;
 pub(crate) use any_box::AnyBox;
 use linux as os;
 
+pub use os::SigpipeGuard;
 pub use os::{
     Batch, Pages, accept, is_failed_connection, pin_thread, send_file, set_keepalive, stream_pair,
     stream_socket, unsent_bytes, wake_other_acceptors,

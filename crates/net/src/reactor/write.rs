@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::{io, iter};
 
-use handbell_core::driver::{self, Io, Key};
+use handbell_core::driver::{self, Io, Key, SigpipeGuard};
 
 use super::{Entry, Reactor};
 use crate::buffer::{FileRange, Output, Pool};
@@ -67,16 +67,25 @@ fn write_together(reactor: &mut Reactor, io: &mut Io) {
     let Reactor { table, arena, outputs, scratch, counters, .. } = reactor;
     let (batch, sockets) = io.batch();
     let mut sends = batch.sends();
+    let mut sends_files = false;
     for entry in scratch.keys.iter().map(|&key| &table.entries[key]) {
         let socket = sockets[entry.socket.expect("it is connected")].as_fd();
         let output = entry.state.output().expect("it has output");
-        scratch.offered.push(match output.wire() {
+        let offered = match output.wire() {
             [] => sends.push(socket, output.slices(arena)),
             wire => sends.push(socket, iter::once(wire)),
-        });
+        };
+        // What is left is nearly always a file, which `finish` sends.
+        if (offered as u64) < output.len() && entry.transport.is_plain() {
+            sends.expect_more();
+            sends_files = true;
+        }
+        scratch.offered.push(offered);
     }
     sends.submit(&mut scratch.outcomes);
 
+    // One guard for all the files saves two system calls for each.
+    let _guard = sends_files.then(SigpipeGuard::block);
     let outcomes = scratch.offered.drain(..).zip(scratch.outcomes.drain(..));
     for (key, (offered, outcome)) in scratch.keys.drain(..).zip(outcomes) {
         let entry = &mut table.entries[key];

@@ -129,6 +129,12 @@ impl<'a> Sends<'a> {
         bytes
     }
 
+    /// Says that another write follows the send which was added last, so that the two can share a
+    /// segment. That write must come at once, or the end of this one is delayed.
+    pub fn expect_more(&mut self) {
+        self.batch.operations.last_mut().expect("a send has been added").expect_more();
+    }
+
     /// Makes the sends, and appends their outcomes in the same order.
     pub fn submit(self, outcomes: &mut Vec<io::Result<usize>>) {
         let batch = self.batch;

@@ -9,6 +9,7 @@ mod epoll;
 mod pages;
 mod poller;
 mod ring;
+mod sigpipe;
 mod socket;
 
 pub use affinity::pin_thread;
@@ -20,6 +21,7 @@ pub use datagram::{ReplyPath, receive_datagram, record_destinations, send_reply}
 pub(super) use epoll::EpollSelector as NestedSelector;
 pub use pages::Pages;
 pub(crate) use poller::{Poller, Waker};
+pub use sigpipe::SigpipeGuard;
 pub use socket::{
     accept, is_failed_connection, send_file, set_keepalive, stream_pair, stream_socket,
     unsent_bytes, wake_other_acceptors,

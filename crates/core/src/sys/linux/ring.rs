@@ -23,13 +23,20 @@ pub(super) enum Call {
 pub(super) struct Operation {
     socket: RawFd,
     pub call: Call,
+    /// The flags of a send.
+    send_flags: libc::c_int,
     outcome: Option<Result<usize, Errno>>,
 }
 
 impl Operation {
     #[inline]
     pub fn new(socket: RawFd, call: Call) -> Self {
-        Self { socket, call, outcome: None }
+        Self { socket, call, send_flags: SEND_FLAGS, outcome: None }
+    }
+
+    /// Lets the kernel hold a send's last segment back, to fill it from the socket's next write.
+    pub fn expect_more(&mut self) {
+        self.send_flags |= libc::MSG_MORE;
     }
 
     pub fn is_done(&self) -> bool {
@@ -48,8 +55,8 @@ impl Operation {
         let returned = unsafe {
             match self.call {
                 Call::Receive(to, len) => libc::recv(self.socket, to.cast(), len, RECEIVE_FLAGS),
-                Call::Send(from, len) => libc::send(self.socket, from.cast(), len, SEND_FLAGS),
-                Call::Gather(header) => libc::sendmsg(self.socket, header, SEND_FLAGS),
+                Call::Send(from, len) => libc::send(self.socket, from.cast(), len, self.send_flags),
+                Call::Gather(header) => libc::sendmsg(self.socket, header, self.send_flags),
             }
         };
         self.outcome = Some(Errno::result(returned).map(|bytes| bytes as usize));
@@ -63,10 +70,10 @@ impl Operation {
                 opcode::Recv::new(socket, to, clamp(len)).flags(RECEIVE_FLAGS).build()
             }
             Call::Send(from, len) => {
-                opcode::Send::new(socket, from, clamp(len)).flags(SEND_FLAGS).build()
+                opcode::Send::new(socket, from, clamp(len)).flags(self.send_flags).build()
             }
             Call::Gather(header) => {
-                opcode::SendMsg::new(socket, header).flags(SEND_FLAGS as u32).build()
+                opcode::SendMsg::new(socket, header).flags(self.send_flags as u32).build()
             }
         }
     }

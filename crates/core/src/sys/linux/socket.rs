@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::sendfile::sendfile64;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
+
+use super::sigpipe::without_sigpipe;
 
 /// The kernel's `MAX_TCP_KEEPIDLE` and `MAX_TCP_KEEPINTVL`.
 const LONGEST_KEEPALIVE: Duration = Duration::from_secs(32_767);
@@ -73,17 +75,6 @@ pub fn send_file(
     offset: u64,
     len: usize,
 ) -> io::Result<usize> {
-    // sendfile has no MSG_NOSIGNAL, so this thread blocks the signal and collects it.
-    let pipe = SigSet::from(Signal::SIGPIPE);
     let mut offset = i64::try_from(offset).map_err(|_| Errno::EOVERFLOW)?;
-    let mask = pipe.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let sent = nix::sys::sendfile::sendfile64(socket, file, Some(&mut offset), len);
-    // A call that fails part of the way raises the signal too, but reports the part.
-    if sent != Ok(len) {
-        let no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: both pointers are to live values, and the second argument may be null.
-        unsafe { libc::sigtimedwait(pipe.as_ref(), std::ptr::null_mut(), &no_wait) };
-    }
-    mask.thread_set_mask()?;
-    Ok(sent?)
+    Ok(without_sigpipe(len, || sendfile64(socket, file, Some(&mut offset), len))?)
 }

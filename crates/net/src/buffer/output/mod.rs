@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::fifo::WORTH_TRIMMING;
 use super::pool::Reusable;
@@ -17,7 +18,8 @@ const FILE_WEIGHT: usize = 64 << 10;
 const WORTH_SHARING: usize = 128;
 
 pub(crate) struct FileRange {
-    pub file: File,
+    /// Other connections may be sending it too, so its own offset is never used.
+    pub file: Arc<File>,
     pub range: Range<u64>,
 }
 

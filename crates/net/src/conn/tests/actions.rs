@@ -202,7 +202,7 @@ impl Model {
             9..11 => output.push_shared(&Payload::from(bytes), None),
             _ => {
                 // The model takes a file's bytes from the pattern, so any file will do.
-                let file = File::open("/dev/null").unwrap();
+                let file = File::open("/dev/null").unwrap().into();
                 output.push_file(FileRange { file, range: range.start as u64..range.end as u64 });
             }
         }

@@ -3,7 +3,10 @@
 //!
 //! None of this is stable. These are functions so that they do not show on `TcpConnection`.
 
+use std::fs::File;
 use std::io;
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use handbell_core::Context;
@@ -96,6 +99,11 @@ pub fn should_leave_input(conn: &TcpConnection) -> bool {
     !state.is_open()
         || state.is_paused(Pause::OF_HANDLER | Pause::HAND_OVER)
         || (state.is_output_full() && state.pauses_at_high_water())
+}
+
+/// As [`TcpConnection::send_file`], for a file that stays open for other connections.
+pub fn send_shared_file(conn: &mut TcpConnection, file: Arc<File>, range: Range<u64>) {
+    conn.send_shared_file(file, range);
 }
 
 /// Sends `bytes`, which must not be empty, behind all that the present holds send, and drops every

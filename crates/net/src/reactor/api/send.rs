@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::TcpConnection;
 use crate::buffer::{FileRange, Ledger, Output, QueuedPayload, frame_length};
@@ -107,6 +108,10 @@ impl TcpConnection<'_> {
     /// The loop waits for the disk if the range is not cached. If the file turns out shorter, the
     /// connection is reset.
     pub fn send_file(&mut self, file: File, range: Range<u64>) {
+        self.send_shared_file(Arc::new(file), range);
+    }
+
+    pub(super) fn send_shared_file(&mut self, file: Arc<File>, range: Range<u64>) {
         if self.queued_bytes().saturating_add(range.end) > i64::MAX as u64 {
             let error = io::Error::new(
                 io::ErrorKind::InvalidInput,
