@@ -22,6 +22,7 @@
 //! |---|---|
 //! | Serve connections | [`Handler`], [`TcpConnection`], [`Input`], [`ServerBuilder`] |
 //! | Dial out | [`ContextExt::connect`], [`TcpClient`] |
+//! | Join two connections, as a proxy does | [`TcpConnection::relay`] |
 //! | Share state between connections | [`ServerBuilder::listen_with_state`], [`LoopState`] |
 //! | Send one message to many | [`Topics`] |
 //! | Cross threads | [`ConnHandle`], [`Hold`], [`LoopHandle`], [`WorkerPool`] |

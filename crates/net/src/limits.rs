@@ -56,8 +56,8 @@ impl Limits {
     }
 
     /// Whether to stop reading while output is full. By default accepted connections do, and
-    /// dialled ones do not. Turn it off for a relay, and for clients that write everything before
-    /// they read: both ends would wait for ever.
+    /// dialled ones do not. Turn it off for clients that write everything before they read: both
+    /// ends would wait for ever. It does not apply in a [relay](crate::TcpConnection::relay).
     pub fn pause_at_high_water(self, pause: bool) -> Self {
         Self { pause_at_high_water: Some(pause), ..self }
     }

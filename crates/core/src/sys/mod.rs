@@ -6,6 +6,7 @@
 //! - [`Poller`] waits for descriptors, for its [`Waker`] and for a deadline.
 //! - [`Batch`] makes many receives or sends at once, where the system can.
 //! - [`Pages`] is memory that goes back to the system when it is dropped.
+//! - [`Pipe`] moves bytes between sockets without a copy. Where the system cannot, none can be made.
 //! - The functions are socket calls that never raise `SIGPIPE`, and block only if they say so. Every socket that
 //!   they make is non-blocking and close-on-exec.
 //!
@@ -15,6 +16,7 @@ mod any_box;
 mod linux;
 mod posix;
 mod selector;
+mod spliced;
 
 pub(crate) use any_box::AnyBox;
 use linux as os;
@@ -24,9 +26,11 @@ pub use os::{
     Batch, Pages, accept, is_failed_connection, pin_thread, send_file, set_keepalive, stream_pair,
     stream_socket, unsent_bytes, wake_other_acceptors,
 };
+pub use os::{Pipe, Splicer};
 pub(crate) use os::{Poller, Waker};
 pub use os::{ReplyPath, receive_datagram, record_destinations, send_reply};
 pub use os::{bind_private, check_same_user, release_freed_memory};
+pub use posix::is_out_of_descriptors;
 pub use posix::{
     DESCRIPTORS_PER_MESSAGE, receive_descriptors, reserve_descriptors, send_descriptors,
 };
@@ -36,3 +40,4 @@ pub use posix::{
 };
 pub use selector::Token;
 pub(crate) use selector::Watch;
+pub use spliced::Spliced;

@@ -12,7 +12,7 @@ use socket2::Socket;
 
 use super::Connector;
 use crate::conn::{Exit, Role};
-use crate::reactor::{Attempt, Membership, Owner, start_connecting};
+use crate::reactor::{Attempt, Membership, Owner, release_pipe, start_connecting};
 use crate::{Address, CloseKind, CloseReason, ConnId, Handler, TcpConnection};
 
 /// A Unix socket with a full backlog cannot be waited for, so it is tried again this often.
@@ -93,7 +93,7 @@ impl Dial {
         while let Some(address) = self.untried.pop_front() {
             // Without a socket, this cannot fail.
             let _ = conn.set_socket(None, address.clone());
-            match connect(&address)
+            match connect(conn.context(), &address)
                 .and_then(|socket| conn.set_socket(Some(socket), address.clone()))
             {
                 Ok(()) => {
@@ -134,9 +134,13 @@ impl Dial {
     }
 }
 
-fn connect(address: &Address) -> io::Result<Socket> {
+fn connect(cx: &mut Context, address: &Address) -> io::Result<Socket> {
     let target = address.to_kernel()?;
-    let socket = driver::stream_socket(target.domain())?;
+    let open = || driver::stream_socket(target.domain());
+    let socket = match open() {
+        Err(error) if driver::is_out_of_descriptors(&error) && release_pipe(cx) => open()?,
+        opened => opened?,
+    };
     if !target.is_unix() {
         socket.set_tcp_nodelay(true)?;
     }

@@ -35,10 +35,10 @@ impl Connection {
         }
     }
 
-    /// Whether a read needs no permission from the handshake queue or a throttle.
+    /// Whether a read needs no permission from the handshake queue or a throttle, and is no splice.
     #[inline(always)]
     pub fn reads_freely(&self) -> bool {
-        !self.facts.intersects(Facts::HANDSHAKING | Facts::READ_THROTTLED)
+        !self.facts.intersects(Facts::HANDSHAKING | Facts::READ_THROTTLED | Facts::SPLICES)
     }
 
     /// Records that `bytes` were read from the socket.
@@ -109,8 +109,12 @@ impl Connection {
 
     /// Keeps what the handler has just left unread.
     pub fn keep_input(&mut self, unread: Box<Unread>, pool: &mut Pool<Unread>) {
-        // Input that is pulled is judged once its reader has seen it.
-        if unread.bytes().len() > self.limits.max_input && self.is_open() && !self.is_pulled() {
+        // Input that is pulled is judged once its reader has seen it. A relay leaves input only
+        // while it is paused.
+        if unread.bytes().len() > self.limits.max_input
+            && self.is_open()
+            && !(self.is_pulled() || self.is_relayed())
+        {
             self.close(CloseReason::new(CloseKind::InputLimit));
         }
         if unread.bytes().is_empty() || !self.is_open() {
@@ -231,7 +235,7 @@ impl Connection {
     }
 
     #[cold]
-    fn write_failed(&mut self, error: io::Error) {
+    pub(super) fn write_failed(&mut self, error: io::Error) {
         if CloseReason::is_reset(&error) {
             self.socket_failed(error);
         } else {
@@ -301,7 +305,8 @@ impl Connection {
 
     #[inline]
     pub fn pauses_at_high_water(&self) -> bool {
-        self.limits.pause_at_high_water.unwrap_or(self.role == Role::Accepted)
+        // A side of a relay is paused for the other's output. A pause for its own could deadlock.
+        self.limits.pause_at_high_water.unwrap_or(self.role == Role::Accepted) && !self.is_relayed()
     }
 
     /// What the poller should watch the socket for, or `None` if it should not watch it at all.

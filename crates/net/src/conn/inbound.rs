@@ -9,7 +9,7 @@ bitflags::bitflags! {
     pub(crate) struct Pause: u8 {
         /// The user called `pause_read`.
         const USER = 1;
-        /// A protocol such as HTTP, which runs as the handler, cannot take more yet.
+        /// A relay, or a protocol such as HTTP, which runs as the handler, cannot take more yet.
         const PROTOCOL = 1 << 1;
         /// Too many of the posts that its callbacks made have yet to run.
         const POSTS = 1 << 2;
@@ -161,6 +161,11 @@ impl Inbound {
     /// Forgets the old handler's pauses. The new one is shown the unread input, and then any end.
     pub fn change_handler(&mut self) {
         self.pauses -= Pause::OF_HANDLER;
+        self.deliver_again();
+    }
+
+    /// Has the unread input shown again, and then any end.
+    pub fn deliver_again(&mut self) {
         self.redelivery = Redelivery::Now;
         self.end = self.end.min(InputEnd::Read);
     }

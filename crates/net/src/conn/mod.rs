@@ -14,6 +14,7 @@ mod lifecycle;
 mod outbound;
 mod pull;
 mod rates;
+mod relay;
 mod shutdown;
 #[cfg(feature = "restart")]
 mod snapshot;
@@ -76,6 +77,10 @@ bitflags::bitflags! {
         const READ_THROTTLED = 1 << 9;
         /// The handler leaves its input stored, for a task to take between callbacks.
         const PULLED = 1 << 11;
+        /// The handler has joined it to another connection, to which its input goes.
+        const RELAYED = 1 << 12;
+        /// The relay wants its next read to be a splice.
+        const SPLICES = 1 << 13;
     }
 }
 
@@ -196,6 +201,7 @@ impl Connection {
         self.deadlines.clear_handler();
         self.shutdown.repeat_notice();
         self.facts -= Facts::WATCHES_PEER_END | Facts::RESTORED | Facts::PULLED;
+        self.facts -= Facts::RELAYED | Facts::SPLICES;
         self.facts.set(Facts::OWES_CLOSING, self.is_open());
     }
 

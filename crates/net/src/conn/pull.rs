@@ -13,7 +13,7 @@ impl Connection {
         self.facts |= Facts::PULLED;
     }
 
-    pub(super) fn is_pulled(&self) -> bool {
+    pub fn is_pulled(&self) -> bool {
         self.facts.contains(Facts::PULLED)
     }
 

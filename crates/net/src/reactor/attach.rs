@@ -10,7 +10,7 @@ use socket2::Socket;
 use super::entry::{Carried, Extra};
 use super::hand_over::Successor;
 use super::{ConnId, Entry, Follower, Handler, Membership, PRESENT, Reactor, TcpConnection};
-use super::{call, commands, entry, follower, timers};
+use super::{call, commands, entry, follower, relay, timers};
 use crate::conn::{Connection, Direction, Exit, Pause, Phase, Role};
 use crate::rate::SetBy;
 use crate::remote::{MailboxReceiver, Ticket};
@@ -214,6 +214,7 @@ pub(super) fn close(cx: &mut Context, key: Key) {
         match next {
             Successor::Here(handler) => call::run_on_close(cx, key, handler, &reason),
             Successor::Elsewhere(unused) => _ = driver::contain(cx, "a handler", |_| drop(unused)),
+            Successor::Relay => relay::end(cx, key, &reason),
         }
     }
     timers::disarm(cx, key);

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use handbell_core::{Context, LoopHandle, driver};
 use parking_lot::Mutex;
 
-use super::{ConnId, Reactor, TcpConnection};
+use super::{ConnId, Reactor, TcpConnection, release_pipe};
 use crate::buffer::Ledger;
 use crate::conn::ShutdownPlan;
 use crate::remote::Budget;
@@ -65,6 +65,14 @@ impl Group {
     pub fn all_loops(&self) -> Vec<LoopHandle> {
         let own = self.loops.iter().map(|(handle, _)| handle);
         own.chain(&*self.other_loops.lock()).cloned().collect()
+    }
+
+    /// Asks the relays on all those loops to give up their pipes, since descriptors have run out.
+    pub fn release_pipes(&self) {
+        for target in self.all_loops() {
+            // A loop that has quit has no pipe.
+            let _ = target.queue_in_loop(|cx| _ = release_pipe(cx));
+        }
     }
 
     /// How many accepted connections each of the server's own loops has.

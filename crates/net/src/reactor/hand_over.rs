@@ -6,7 +6,7 @@ use handbell_core::driver::{self, Key};
 use handbell_core::{Context, LoopHandle};
 
 use super::timers::{self, Timer};
-use super::{Detached, Entry, Handler, TcpConnection, attach, call, commands, entry};
+use super::{Detached, Entry, Handler, TcpConnection, attach, call, commands, entry, relay};
 use crate::conn::Pause;
 use crate::remote::Ticket;
 use crate::{CloseKind, CloseReason};
@@ -17,6 +17,8 @@ type MakeHandler = Box<dyn FnOnce(&mut Context) -> Box<dyn Handler> + Send>;
 pub(super) enum Successor {
     Here(Box<dyn Handler>),
     Elsewhere((LoopHandle, MakeHandler)),
+    /// A relay, which keeps the present handler behind it.
+    Relay,
 }
 
 impl TcpConnection<'_> {
@@ -75,7 +77,7 @@ impl TcpConnection<'_> {
         Err(io::Error::new(io::ErrorKind::InvalidInput, message))
     }
 
-    fn add_successor(&mut self, successor: Successor) {
+    pub(super) fn add_successor(&mut self, successor: Successor) {
         let entry = self.entry_mut();
         entry.extra().successors.push_back(successor);
         entry.state.pause(Pause::HAND_OVER);
@@ -117,6 +119,11 @@ pub(super) fn run(cx: &mut Context, key: Key) {
             driver::contain(cx, "a handler", |_| drop(make));
         }
         Successor::Elsewhere((target, make)) => depart(cx, key, &target, make),
+        Successor::Relay => {
+            relay::start(cx, key);
+            resume_unless_more_follow(&mut TcpConnection { cx, key });
+            release_unused(cx, key);
+        }
     }
 }
 
@@ -132,6 +139,11 @@ fn release_handler(cx: &mut Context, key: Key, kind: CloseKind) {
     entry.extra().is_changing_handler = false;
     entry.extra().protocol_memory = 0;
     entry.state.change_handler();
+    resume_unless_more_follow(&mut conn);
+}
+
+fn resume_unless_more_follow(conn: &mut TcpConnection) {
+    let entry = conn.entry_mut();
     if entry.extra().successors.is_empty() {
         entry.state.resume(Pause::HAND_OVER);
     }

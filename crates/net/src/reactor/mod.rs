@@ -19,6 +19,7 @@ mod handshake;
 mod memory;
 mod preamble;
 mod receive;
+mod relay;
 mod settle;
 #[cfg(feature = "restart")]
 mod snapshot;
@@ -48,6 +49,8 @@ pub(crate) use follower::Follower;
 pub(crate) use group::{Group, GroupListener, Membership};
 pub use handler::Handler;
 pub(crate) use preamble::read_preamble;
+use relay::Relays;
+pub(crate) use relay::release_pipe;
 pub use wrappers::WithState;
 
 /// Only `settle` removes a connection, and no callback can run that.
@@ -88,6 +91,7 @@ struct Reactor {
     scratch: Scratch,
     /// The connections whose handshake has input waiting, in the order in which it came.
     handshakes: VecDeque<Key>,
+    relays: Relays,
     /// The bytes that connections have queued or stored since the last flush.
     allocated: usize,
     counters: Arc<Counters>,
@@ -127,6 +131,7 @@ impl Driver for Reactor {
             outputs: Pool::default(),
             scratch: Scratch::default(),
             handshakes: VecDeque::new(),
+            relays: Relays::default(),
             allocated: 0,
             counters: driver::published(handle),
             refusals: LogLimit::default(),

@@ -8,7 +8,7 @@ use handbell_core::driver::{self, Batch, Key, Ready, SocketId, Token};
 
 use super::call::Call;
 use super::{Attempt, Entry, Handler, Reactor, TcpConnection};
-use super::{connect, entry, handshake, mark_dirty, memory, throttle};
+use super::{connect, entry, handshake, mark_dirty, memory, relay, throttle};
 use crate::buffer::Unread;
 use crate::conn::{Direction, Exit, Pause, Phase};
 use crate::stats::Counters;
@@ -100,6 +100,7 @@ fn take_other_event(cx: &mut Context, key: Key, ready: Ready) {
         match (ready == Ready::WRITE, entry.state.is_handshaking()) {
             (true, _) => {}
             (false, true) => handshake::enqueue(reactor, key),
+            (false, false) if entry.state.splices() => relay::enqueue(cx, key),
             (false, false) => receive_now(cx, key),
         }
     } else if ready.intersects(Ready::HANG_UP | Ready::ERROR)

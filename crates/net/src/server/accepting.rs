@@ -88,6 +88,9 @@ impl Accepting {
                 if self.warnings.allows(cx.now()) {
                     log::warn!("cannot accept on {} for now: {error}", listener.address);
                 }
+                if driver::is_out_of_descriptors(&error) {
+                    self.group.release_pipes();
+                }
                 pause(cx, channel);
                 resume_later(cx, channel);
             }

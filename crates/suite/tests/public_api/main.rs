@@ -63,6 +63,7 @@ mod event_loop;
 mod http;
 mod http_services;
 mod moves;
+mod relays;
 mod restart;
 mod servers;
 mod tasks;

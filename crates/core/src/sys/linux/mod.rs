@@ -7,6 +7,7 @@ mod credentials;
 mod datagram;
 mod epoll;
 mod pages;
+mod pipe;
 mod poller;
 mod ring;
 mod sigpipe;
@@ -20,6 +21,7 @@ pub use datagram::{ReplyPath, receive_datagram, record_destinations, send_reply}
 /// A set of descriptors that is itself readable when one of them is ready.
 pub(super) use epoll::EpollSelector as NestedSelector;
 pub use pages::Pages;
+pub use pipe::{Pipe, Splicer};
 pub(crate) use poller::{Poller, Waker};
 pub use sigpipe::SigpipeGuard;
 pub use socket::{

@@ -1,6 +1,8 @@
 //! What every Unix does in the same way.
 
 mod descriptors;
+#[cfg_attr(target_os = "linux", allow(dead_code, reason = "Linux has a pipe of its own"))]
+pub(super) mod pipe;
 mod poll;
 mod select;
 mod socket;
@@ -11,5 +13,6 @@ pub use descriptors::{
 pub(super) use poll::PollSelector;
 pub(super) use select::SelectSelector;
 pub use select::check_selectable;
+pub use socket::is_out_of_descriptors;
 pub(super) use socket::{RECEIVE_FLAGS, SEND_FLAGS};
 pub use socket::{is_in_progress, is_transient, peek, receive, send, send_blocking, unread_bytes};

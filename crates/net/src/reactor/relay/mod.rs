@@ -1,0 +1,190 @@
+//! Joins two connections of one loop, so that each sends what the other receives.
+//!
+//! This file makes and ends the link. `forward` is the handler that copies the bytes and passes on
+//! pauses and ends. `splice` moves large transfers without a copy, through the pipe of `pipe`.
+
+mod forward;
+mod pipe;
+mod splice;
+
+use std::io;
+
+use handbell_core::Context;
+use handbell_core::driver::Key;
+use slotmap::SecondaryMap;
+
+use super::hand_over::Successor;
+use super::{ConnId, Entry, Reactor, TcpConnection, entry, mark_dirty};
+use crate::{CloseKind, CloseReason};
+use forward::Forward;
+use pipe::SharedPipe;
+pub(crate) use pipe::release_pipe;
+pub(super) use splice::enqueue;
+
+/// A loop's relays. It allocates nothing until there is one.
+#[derive(Default)]
+pub(super) struct Relays {
+    sides: SecondaryMap<Key, Side>,
+    /// The sides that are readable, and wait for this turn's run of splices.
+    readable: Vec<Key>,
+    pipe: SharedPipe,
+}
+
+/// One of the two connections of a relay.
+struct Side {
+    other: Key,
+    /// It is open, and [`Forward`] has taken its handler's place.
+    is_started: bool,
+    /// The end of its input has been passed on.
+    has_passed_end: bool,
+    /// What the other side had yet to deliver when this one was last idle.
+    undelivered: u64,
+    splicing: splice::History,
+}
+
+impl Relays {
+    /// The other side of `key`, unless that has left or has been joined to a third.
+    #[inline]
+    fn other(&self, key: Key) -> Option<(Key, &Side)> {
+        let other = self.sides.get(key)?.other;
+        Some((other, self.sides.get(other).filter(|side| side.other == key)?))
+    }
+}
+
+impl TcpConnection<'_> {
+    /// Joins this connection to `other`, so that each sends what the other receives. That begins
+    /// with the input that their handlers leave unread, and goes behind what they have sent. Either
+    /// may still be connecting, and input then waits until it has had its `on_open`.
+    ///
+    /// - Each side is read only as fast as the other takes its bytes.
+    /// - A half-close is passed on, and both sides close when both peers have ended their output.
+    /// - Any other end is passed on as a reset, behind the bytes that came before it. To prevent
+    ///   that, close the other side, hand it over or join it to a third, at the latest in the
+    ///   `on_close` of the side that ends. That is how to answer a client when a dial has failed.
+    /// - When either side's [idle deadline](crate::Limits::idle_timeout) passes and no bytes are on
+    ///   their way, both are reset. In a shutdown, that deadline is at most one second.
+    ///
+    /// The handlers stay, and from now on get only `on_timer`, `on_notify`, `on_closing` and
+    /// `on_close`. A hand-over or a move of either side ends the relay, and a restart leaves both
+    /// sides in the old process. On Linux, large transfers between plain TCP sockets use `splice`.
+    ///
+    /// ```
+    /// use handbell::prelude::*;
+    ///
+    /// enum Proxy {
+    ///     Client,
+    ///     Upstream,
+    /// }
+    ///
+    /// impl Handler for Proxy {
+    ///     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+    ///         if let Self::Client = self {
+    ///             let upstream = conn.connect("127.0.0.1:2007", Self::Upstream);
+    ///             conn.relay(upstream)?;
+    ///         }
+    ///         Ok(())
+    ///     }
+    ///
+    ///     fn on_message(&mut self, _: &mut TcpConnection, _: &mut (), _: &mut Input) -> io::Result<()> {
+    ///         Ok(())
+    ///     }
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If `other` is this connection or is not on this loop, or if either is in a relay already, is
+    /// being handed over or moved, or is read by a task. Both then stay as they were.
+    pub fn relay(&mut self, other: ConnId) -> io::Result<()> {
+        let (own, theirs) = (self.key, other.key);
+        let refusal = if other.find(self.cx).is_none() {
+            "the other connection is gone, or is on another loop".to_owned()
+        } else if own == theirs {
+            "a connection cannot be joined to itself".to_owned()
+        } else if let Some(why) = obstacle(Reactor::of(self.cx), own) {
+            format!("this connection {why}")
+        } else if let Some(why) = obstacle(Reactor::of(self.cx), theirs) {
+            format!("the other connection {why}")
+        } else {
+            link(self.cx, own, theirs);
+            link(self.cx, theirs, own);
+            // Two sides that are left from earlier relays have no start to wait for.
+            offer_input_if_started(self.cx, own);
+            return Ok(());
+        };
+        Err(io::Error::new(io::ErrorKind::InvalidInput, format!("cannot relay: {refusal}")))
+    }
+}
+
+/// Why `key` cannot join a relay, if it cannot.
+fn obstacle(reactor: &Reactor, key: Key) -> Option<&'static str> {
+    let entries = &reactor.table.entries;
+    if is_changing_handler(&entries[key]) {
+        Some("is being handed over or moved")
+    } else if entries[key].state.is_pulled() {
+        Some("is read by a task")
+    } else if reactor.relays.other(key).is_some_and(|(other, _)| !entries[other].state.is_closed())
+    {
+        Some("is in a relay already")
+    } else {
+        None
+    }
+}
+
+fn is_changing_handler(entry: &Entry) -> bool {
+    entry.extra.as_ref().is_some_and(|extra| {
+        extra.is_changing_handler
+            || extra.successors.iter().any(|next| !matches!(next, Successor::Relay))
+    })
+}
+
+fn link(cx: &mut Context, key: Key, other: Key) {
+    let sides = &mut Reactor::of(cx).relays.sides;
+    let was_started = sides.get(key).map(|side| side.is_started);
+    let is_started = was_started == Some(true);
+    let splicing = splice::History::default();
+    sides.insert(key, Side { other, is_started, has_passed_end: false, undelivered: 0, splicing });
+    if was_started.is_none() {
+        // Its handler may be running, so the relay takes over as a new handler would.
+        let mut conn = TcpConnection { cx, key };
+        conn.state_mut().join_relay();
+        conn.add_successor(Successor::Relay);
+    }
+}
+
+/// Puts the relay in front of the handler of a side that is open.
+pub(super) fn start(cx: &mut Context, key: Key) {
+    let started = entry(cx, key);
+    started.handler = Some(Box::new(Forward::new(started.handler.take())));
+    started.state.start_relay();
+    Reactor::of(cx).relays.sides[key].is_started = true;
+    offer_input_if_started(cx, key);
+}
+
+/// Lets the input of both sides flow, if both have started.
+fn offer_input_if_started(cx: &mut Context, key: Key) {
+    let Reactor { table, relays, .. } = Reactor::of(cx);
+    if let Some((other, Side { is_started: true, .. })) = relays.other(key)
+        && relays.sides[key].is_started
+    {
+        for side in [key, other] {
+            table.mark_dirty(side).into_iter().for_each(|entry| entry.state.offer_input_again());
+        }
+    }
+}
+
+/// Takes a side out of its relay, after its handler's `on_close`. Unless both streams are complete,
+/// or the user has made other plans for it, the other side is reset.
+pub(super) fn end(cx: &mut Context, key: Key, reason: &CloseReason) {
+    let relays = &mut Reactor::of(cx).relays;
+    let other = relays.other(key).map(|(other, side)| (other, side.has_passed_end));
+    let (Some(side), Some((other, other_passed_end))) = (relays.sides.remove(key), other) else {
+        return;
+    };
+    let is_complete =
+        reason.kind() == CloseKind::PeerClosed && side.has_passed_end && other_passed_end;
+    let has_plans =
+        |entry: &mut Entry| entry.state.reason().is_some() || is_changing_handler(entry);
+    if !is_complete && !mark_dirty(cx, other).is_none_or(has_plans) {
+        TcpConnection { cx, key: other }.abort_after_drain();
+    }
+}

@@ -1,0 +1,162 @@
+//! Moves a relay's large transfers from socket to socket, without a copy.
+//!
+//! A side begins to splice after a large read, and goes back to copying when its reads become small
+//! or anything is in the way. The readable sides of a turn are spliced in one run, with no callback
+//! in between, so they share the cost of blocking `SIGPIPE`. What a socket does not take at once is
+//! read from the pipe into its ordinary output. So the pipe is empty after each transfer, and the
+//! limits, the deadlines and the budget need know nothing of it.
+
+use std::os::fd::AsFd;
+use std::{io, mem};
+
+use handbell_core::Context;
+use handbell_core::driver::{Key, Spliced, Splicer};
+
+use super::pipe;
+use crate::conn::{Pause, READ_SIZE};
+use crate::reactor::{PRESENT, Reactor, TcpConnection, entry, mark_dirty, receive};
+use crate::{CloseKind, CloseReason};
+
+/// From this size on, a read is cheaper to splice than to copy.
+pub(super) const LARGE: usize = 8 << 10;
+/// This many small reads in a row end the splicing. A single one is often a large message's tail.
+const SMALL_READS: u8 = 2;
+/// The most that one side is spliced in one turn.
+const MOST_PER_TURN: usize = 512 << 10;
+
+/// What decides whether a side splices.
+#[derive(Default)]
+pub(super) struct History {
+    /// Whether both sockets are TCP, once that has been asked.
+    is_tcp: Option<bool>,
+    small_reads: u8,
+    /// It is in the list for the next run.
+    is_queued: bool,
+}
+
+/// What became of one side's attempt.
+#[derive(Clone, Copy, PartialEq)]
+enum Attempt {
+    Done,
+    /// The side must be read in the ordinary way.
+    MustCopy,
+    /// The same, and the pipe cannot be used for any other side.
+    Refused,
+}
+
+/// The other side of `key`, if nothing but this turn's output keeps bytes from being spliced to it.
+fn target(reactor: &Reactor, key: Key) -> Option<Key> {
+    let (other, side) = reactor.relays.other(key)?;
+    let [from, to] = [key, other].map(|key| &reactor.table.entries[key]);
+    let are_plain = from.transport.is_plain() && to.transport.is_plain();
+    (side.is_started && are_plain && from.state.can_splice_from() && to.state.can_splice_to())
+        .then_some(other)
+}
+
+/// Has the next reads of `key` spliced, after one that was large.
+pub(super) fn begin_if_possible(cx: &mut Context, key: Key) {
+    let now = cx.now();
+    let (reactor, io) = Reactor::with_io(cx);
+    let Some(other) = target(reactor, key).filter(|_| reactor.relays.pipe.may_open(now)) else {
+        return;
+    };
+    let is_tcp = |key: Key| {
+        let address = reactor.table.entries[key].socket.map(|id| io.sockets()[id].local_addr());
+        matches!(address, Some(Ok(address)) if !address.is_unix())
+    };
+    let history = &mut reactor.relays.sides[key].splicing;
+    history.small_reads = 0;
+    let splices = *history.is_tcp.get_or_insert_with(|| is_tcp(key) && is_tcp(other));
+    reactor.table.entries[key].state.set_splicing(splices);
+}
+
+/// Puts a readable side in this turn's run.
+pub(in crate::reactor) fn enqueue(cx: &mut Context, key: Key) {
+    let relays = &mut Reactor::of(cx).relays;
+    if !mem::replace(&mut relays.sides[key].splicing.is_queued, true) {
+        relays.readable.push(key);
+        if relays.readable.len() == 1 {
+            cx.defer(run);
+        }
+    }
+}
+
+/// Splices the sides that are readable, and then reads those for which that was not possible.
+fn run(cx: &mut Context) {
+    let relays = &mut Reactor::of(cx).relays;
+    let mut keys = mem::take(&mut relays.readable);
+    // A side may have left its relay since its event.
+    keys.retain(|&key| relays.sides.get_mut(key).map(|it| it.splicing.is_queued = false).is_some());
+
+    if let Some(mut pipe) = pipe::take(cx) {
+        let (mut splicer, mut last) = (pipe.splicer(), Attempt::Done);
+        keys.retain(|&key| {
+            if last != Attempt::Refused {
+                last = splice(cx, key, &mut splicer);
+            }
+            last != Attempt::Done
+        });
+        drop(splicer);
+        pipe::put_back(cx, (last != Attempt::Refused).then_some(pipe));
+    }
+    for key in keys.drain(..) {
+        entry(cx, key).state.set_splicing(false);
+        receive::receive_now(cx, key);
+    }
+    Reactor::of(cx).relays.readable = keys;
+}
+
+/// Makes one transfer from `key` to its other side. This runs no callback.
+fn splice(cx: &mut Context, key: Key, splicer: &mut Splicer) -> Attempt {
+    let (reactor, io) = Reactor::with_io(cx);
+    let entries = &reactor.table.entries;
+    let is_next = |&other: &Key| entries[other].state.output().is_none();
+    let Some(other) = target(reactor, key).filter(is_next) else { return Attempt::MustCopy };
+    let [from, to] =
+        [key, other].map(|key| io.sockets()[entries[key].socket.expect("it is open")].as_fd());
+    // All of it may have to be queued, so a low mark allows no more than an ordinary read does.
+    let most = entries[other].state.limits().high_water.clamp(READ_SIZE, MOST_PER_TURN);
+    match splicer.transfer(from, to, most) {
+        Ok(Some(spliced)) => record(cx, key, other, spliced),
+        Ok(None) => Attempt::MustCopy,
+        Err(error) if is_refusal(&error) => Attempt::Refused,
+        Err(error) => {
+            // The kernel reports an error only once. The ordinary read then meets the end of input.
+            mark_dirty(cx, key).expect(PRESENT).state.socket_failed(error);
+            Attempt::MustCopy
+        }
+    }
+}
+
+fn is_refusal(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::Unsupported
+}
+
+/// Tells both sides of a transfer, and queues what `other` has not taken.
+fn record(cx: &mut Context, key: Key, other: Key, spliced: Spliced) -> Attempt {
+    let Spliced { received, sent, rest } = spliced;
+    let is_refused = sent.as_ref().is_err_and(is_refusal) || rest.is_err();
+    let sent = sent.or_else(|error| if is_refusal(&error) { Ok(0) } else { Err(error) });
+
+    let mut to = TcpConnection { cx, key: other };
+    let written = to.state_mut().spliced(sent);
+    match rest {
+        Ok(rest) if rest.is_empty() => {}
+        Ok(rest) => to.send_owned(rest),
+        Err(error) => to.state_mut().fail(CloseReason::because(CloseKind::Io, error)),
+    }
+    let is_full = to.is_output_full();
+
+    let Reactor { table, relays, counters, .. } = Reactor::of(cx);
+    counters.received.add(received as u64);
+    counters.sent.add(written as u64);
+    let small_reads = &mut relays.sides[key].splicing.small_reads;
+    *small_reads = if received < LARGE { small_reads.saturating_add(1) } else { 0 };
+    let from = &mut table.mark_dirty(key).expect(PRESENT).state;
+    from.received(received);
+    from.set_splicing(*small_reads < SMALL_READS && written == received);
+    if is_full && !from.is_broken() {
+        from.pause(Pause::PROTOCOL);
+    }
+    if is_refused { Attempt::Refused } else { Attempt::Done }
+}
