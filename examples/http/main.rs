@@ -1,6 +1,5 @@
 //! A web server. Try it with `curl 127.0.0.1:8080`, and load it with wrk.
 
-mod files;
 mod metrics;
 
 use std::path::PathBuf;
@@ -9,14 +8,12 @@ use std::sync::Arc;
 
 use clap::Parser;
 use handbell::LoopHandle;
-use handbell::http::{Http, Method, Reply, Request, Status};
+use handbell::http::{Http, Method, Reply, Request, StaticFiles, Status};
 use shared::{Server, ServerFlags, TlsFlags};
-
-use crate::files::Files;
 
 struct Site {
     loops: Vec<LoopHandle>,
-    files: Option<Files>,
+    files: Option<StaticFiles>,
 }
 
 impl Site {
@@ -44,7 +41,7 @@ impl Site {
             ("/plaintext" | "/json" | "/peer" | "/metrics", _) => {
                 reply.header("Allow", "GET, HEAD").error(Status::METHOD_NOT_ALLOWED);
             }
-            (path, Some(files)) if reads && files::is_mounted(path) => files.serve(request, reply),
+            (_, Some(files)) if reads => files.serve(request, reply),
             _ => reply.error(Status::NOT_FOUND),
         }
     }
@@ -70,7 +67,8 @@ struct Flags {
 
 fn main() -> ExitCode {
     shared::main(|flags: Flags| {
-        let files = flags.root.as_deref().map(Files::open).transpose()?;
+        let files = flags.root.map(StaticFiles::new).transpose()?;
+        let files = files.map(|files| files.mount("/files").dot_files(true));
         let server = Server::new(flags.server, "127.0.0.1:8080")?
             .tls(flags.tls, &["http/1.1", "http/1.0"])?
             .refusal("HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");

@@ -16,6 +16,7 @@ pub use crate::health::{Counter, LogLimit};
 pub use crate::io::{Driver, Io, Key, SocketId, Sockets};
 pub use crate::queue::PostMeter;
 pub use crate::readiness::Ready;
+pub use crate::spare::SpareDescriptors;
 pub use crate::sys::*;
 pub use crate::task::DropGuard;
 use crate::{Backend, ChannelId, Context, LoopBuilder, LoopClosed, LoopHandle};

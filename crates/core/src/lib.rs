@@ -17,6 +17,7 @@ mod io;
 mod queue;
 mod readiness;
 mod signal;
+mod spare;
 mod state;
 #[allow(unsafe_code)]
 mod sys;

@@ -17,9 +17,11 @@
 
 #![forbid(unsafe_code)]
 
+mod files;
 mod proto;
 mod server;
 
+pub use files::StaticFiles;
 pub use proto::{Method, Status};
 pub use server::{
     BodyStream, EventStream, Http, Interrupt, LaterReply, LogEntry, Reply, ReplyWatch, Request,

@@ -7,7 +7,10 @@
 //! - [`Batch`] makes many receives or sends at once, where the system can.
 //! - [`Pages`] is memory that goes back to the system when it is dropped.
 //! - [`Pipe`] moves bytes between sockets without a copy. Where the system cannot, none can be made.
-//! - The functions are socket calls that never raise `SIGPIPE`, and block only if they say so. Every socket that
+//! - [`FileRoot`] opens the files beneath a directory, and [`read_file`] and [`prefetch`] read them. Each
+//!   can be told not to block.
+//! - [`SigpipeGuard`] makes many calls of [`send_file`] cheaper, where that has to block `SIGPIPE`.
+//! - The other functions are socket calls that never raise `SIGPIPE`, and block only if they say so. Every socket that
 //!   they make is non-blocking and close-on-exec.
 //!
 //! `posix` has what every Unix does in the same way, and `linux` has the rest.
@@ -26,6 +29,7 @@ pub use os::{
     Batch, Pages, accept, is_failed_connection, pin_thread, send_file, set_keepalive, stream_pair,
     stream_socket, unsent_bytes, wake_other_acceptors,
 };
+pub use os::{Blocking, FileError, FileRoot, prefetch, read_file};
 pub use os::{Pipe, Splicer};
 pub(crate) use os::{Poller, Waker};
 pub use os::{ReplyPath, receive_datagram, record_destinations, send_reply};

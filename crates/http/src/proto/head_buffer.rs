@@ -97,6 +97,9 @@ impl HeadBuffer {
     /// has already. `Set-Cookie` and `Vary` add up, so those are always added.
     pub fn add_missing(&mut self, lines: &[u8]) {
         let own = OK_LINE.len()..self.bytes.len();
+        if own.is_empty() {
+            return self.push(lines);
+        }
         for (name, value) in split_lines(lines) {
             let is_name = |other: &[u8]| name.eq_ignore_ascii_case(other);
             let is_set = split_lines(&self.bytes[own.clone()]).any(|(other, _)| is_name(other));

@@ -4,6 +4,7 @@
 
 pub(crate) mod body;
 pub(crate) mod body_encoder;
+pub(crate) mod conditions;
 pub(crate) mod event;
 pub(crate) mod head;
 pub(crate) mod head_buffer;

@@ -1,12 +1,13 @@
 //! `Reply`: writes one response.
 
-use std::fmt;
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, mem};
 
 use handbell_core::{Context, WorkerPool};
-use handbell_net::{ContextExt, Handler, Payload, TcpConnection};
+use handbell_net::{ContextExt, Handler, Payload, TcpConnection, layer};
 
 use super::exchange::{Exchange, ReplyBody, ReplyPlan};
 use super::extras::Body;
@@ -358,6 +359,49 @@ impl<'a> Reply<'a> {
             kept::hand_over(&mut self.conn, self.exchange, handler);
             self.exchange.close();
         }
+    }
+}
+
+/// What `StaticFiles` needs beyond the public methods.
+impl Reply<'_> {
+    /// Returns whether this is the connection's first request for a file.
+    pub(crate) fn note_file_request(&mut self) -> bool {
+        !mem::replace(&mut self.exchange.has_asked_for_file, true)
+    }
+
+    /// Adds whole, valid header lines, except those whose name is set already.
+    #[inline]
+    pub(crate) fn or_header_lines(self, lines: &[u8]) -> Self {
+        self.head.add_missing(lines);
+        self
+    }
+
+    /// Forgets the headers that have been set.
+    pub(crate) fn without_headers(self) -> Self {
+        self.head.start();
+        Self { has_content_type: false, ..self }
+    }
+
+    /// [`file`](Self::file), for a file that stays open for other replies.
+    pub(crate) fn shared_file(mut self, file: &Arc<File>, range: Range<u64>) {
+        if self.send_head(range.end - range.start) {
+            layer::send_shared_file(&mut self.conn, file.clone(), range);
+        }
+    }
+
+    /// [`offload`](Self::offload), but the reply that `answer` gets has this one's headers.
+    pub(crate) fn offload_with_headers<T: Send + 'static>(
+        self,
+        workers: &WorkerPool,
+        job: impl FnOnce() -> T + Send + 'static,
+        answer: impl FnOnce(T, Reply) + Send + 'static,
+    ) {
+        let lines = self.head.header_lines().to_vec();
+        let Self { has_content_type, has_invalid_header, .. } = self;
+        self.without_headers().offload(workers, job, move |value, reply| {
+            let reply = reply.or_header_lines(&lines);
+            answer(value, Reply { has_content_type, has_invalid_header, ..reply });
+        });
     }
 }
 

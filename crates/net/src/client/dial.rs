@@ -138,7 +138,11 @@ fn connect(cx: &mut Context, address: &Address) -> io::Result<Socket> {
     let target = address.to_kernel()?;
     let open = || driver::stream_socket(target.domain());
     let socket = match open() {
-        Err(error) if driver::is_out_of_descriptors(&error) && release_pipe(cx) => open()?,
+        Err(error) if driver::is_out_of_descriptors(&error) => {
+            release_pipe(cx);
+            driver::SpareDescriptors::reclaim(cx);
+            open()?
+        }
         opened => opened?,
     };
     if !target.is_unix() {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use handbell_core::driver::{self, LogLimit, explain};
+use handbell_core::driver::{self, LogLimit, SpareDescriptors, explain};
 use handbell_core::{Channel, ChannelId, Context, Interest, Trigger};
 
 use super::listener::{AcceptedBy, Listener};
@@ -90,6 +90,7 @@ impl Accepting {
                 }
                 if driver::is_out_of_descriptors(&error) {
                     self.group.release_pipes();
+                    SpareDescriptors::reclaim(cx);
                 }
                 pause(cx, channel);
                 resume_later(cx, channel);

@@ -66,6 +66,7 @@ mod moves;
 mod relays;
 mod restart;
 mod servers;
+mod static_files;
 mod tasks;
 mod testing;
 mod tls;

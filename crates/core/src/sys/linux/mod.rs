@@ -6,6 +6,7 @@ mod batch;
 mod credentials;
 mod datagram;
 mod epoll;
+mod files;
 mod pages;
 mod pipe;
 mod poller;
@@ -20,6 +21,7 @@ pub use credentials::{bind_private, check_same_user};
 pub use datagram::{ReplyPath, receive_datagram, record_destinations, send_reply};
 /// A set of descriptors that is itself readable when one of them is ready.
 pub(super) use epoll::EpollSelector as NestedSelector;
+pub use files::{Blocking, FileError, FileRoot, prefetch, read_file};
 pub use pages::Pages;
 pub use pipe::{Pipe, Splicer};
 pub(crate) use poller::{Poller, Waker};

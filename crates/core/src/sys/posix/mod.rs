@@ -1,6 +1,7 @@
 //! What every Unix does in the same way.
 
 mod descriptors;
+pub(super) mod files;
 #[cfg_attr(target_os = "linux", allow(dead_code, reason = "Linux has a pipe of its own"))]
 pub(super) mod pipe;
 mod poll;

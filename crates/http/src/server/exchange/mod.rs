@@ -72,6 +72,8 @@ pub(crate) struct Exchange {
     request_body: RequestBody,
     reply_body: ReplyBody,
     persistence: Persistence,
+    /// Whether `StaticFiles` has been given a request of this connection.
+    pub has_asked_for_file: bool,
     pub interrupts: Interrupts,
     /// `None` until the connection uses a hook, a deadline for a reply, or a stream.
     pub extras: Option<Box<Extras>>,

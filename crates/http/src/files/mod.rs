@@ -1,0 +1,188 @@
+//! `StaticFiles`: serves the files under one directory.
+//!
+//! `target` turns a request's path into a file's, `lookup` finds that file, `cache` keeps it for the
+//! loop's next requests, and `resource` writes the reply.
+
+mod cache;
+mod lookup;
+mod resource;
+mod target;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use handbell_core::WorkerPool;
+use handbell_core::driver::{Blocking, FileError, FileRoot, SpareDescriptors, explain};
+
+use self::cache::{Cache, Cached, Key, SiteId};
+use self::lookup::{Found, look_up};
+use self::target::{DotFiles, Target, with_slash};
+use crate::proto::conditions::is_condition;
+use crate::{Method, Reply, Request, Status};
+
+const WORKERS: usize = 2;
+/// How many requests may wait for the workers. Further ones get 503.
+const WAITING: usize = 16_384;
+
+/// The files under one directory, for a route to serve. No path leaves that directory, whether by
+/// `..` or by a symbolic link.
+///
+/// It answers `GET` and `HEAD`, with index files, conditional requests and single ranges. Each loop
+/// keeps the files that are in use, and a worker is asked only for what would block.
+///
+/// A file that is replaced or removed is noticed within one second, as is a swap of the directory or
+/// of a link to it. A connection's first request for a file always sees the directory as it is.
+///
+/// ```
+/// use handbell::http::{Http, StaticFiles};
+/// use handbell::testing::TestLoop;
+///
+/// let files = StaticFiles::new("src")?.mount("/source");
+/// let client = TestLoop::new().connect(Http::new(move |request, reply| match request.path() {
+///     "/" => reply.text("Hello, World!"),
+///     _ => files.serve(request, reply.header("Cache-Control", "max-age=60")),
+/// }));
+/// client.send("DELETE /source/lib.rs HTTP/1.1\r\nHost: here\r\n\r\n");
+/// assert!(client.take_text().starts_with("HTTP/1.1 405"));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct StaticFiles {
+    /// Clones share this, and so share the loops' cached files. A change of settings replaces it.
+    id: SiteId,
+    root: Arc<FileRoot>,
+    workers: WorkerPool,
+    /// Empty, or a path that starts with a slash and does not end with one.
+    prefix: Arc<str>,
+    dot_files: DotFiles,
+}
+
+impl StaticFiles {
+    /// Serves `root` at `/`. This starts two worker threads, so make one value and clone it.
+    ///
+    /// # Errors
+    /// If `root` is not a directory that can be opened, or a thread cannot be started.
+    pub fn new(root: impl AsRef<Path>) -> io::Result<Self> {
+        let path = root.as_ref();
+        let root = FileRoot::new(path)
+            .map_err(|error| explain(format!("cannot serve {}", path.display()), error))?;
+        Ok(Self {
+            id: SiteId::new(),
+            root: Arc::new(root),
+            workers: WorkerPool::new(WORKERS, WAITING)?,
+            prefix: "".into(),
+            dot_files: DotFiles::Hidden,
+        })
+    }
+
+    /// Serves the directory under `prefix`, such as `/assets`. The slashes at its ends are optional.
+    /// It is compared with the path as that was sent, so write it percent-encoded.
+    #[must_use]
+    pub fn mount(self, prefix: &str) -> Self {
+        let prefix = format!("/{}", prefix.trim_matches('/'));
+        Self { id: SiteId::new(), prefix: prefix.trim_end_matches('/').into(), ..self }
+    }
+
+    /// Whether to serve paths in which a name starts with a dot, such as `.env` and `.git/config`.
+    /// By default they get 404, except for `.well-known`.
+    #[must_use]
+    pub fn dot_files(self, serve: bool) -> Self {
+        let dot_files = if serve { DotFiles::Served } else { DotFiles::Hidden };
+        Self { id: SiteId::new(), dot_files, ..self }
+    }
+
+    /// Answers `request`. A path outside the [mount](Self::mount) gets 404, so this can be a route's
+    /// last case.
+    ///
+    /// Headers that are set on `reply`, such as `Cache-Control`, go out with a 200, 206 or 304, in
+    /// place of any with the same name. They are left off a redirect or an error.
+    pub fn serve(&self, request: &Request, mut reply: Reply) {
+        let rest = request.path().strip_prefix(&*self.prefix);
+        let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with('/')) else {
+            return reply.without_headers().error(Status::NOT_FOUND);
+        };
+        if !matches!(request.method(), Method::GET | Method::HEAD) {
+            let reply = reply.without_headers().header("Allow", "GET, HEAD");
+            return reply.error(Status::METHOD_NOT_ALLOWED);
+        }
+        // Whoever changes a file and then connects expects to see the change.
+        let is_first = reply.note_file_request();
+        let cache = Cache::of(reply.context());
+        let now = reply.context().now();
+        let known = match cache.get(self.id, rest, now) {
+            Some(Cached::Fresh(resource)) if !is_first => {
+                return resource.answer(conditions(request), reply);
+            }
+            Some(Cached::Fresh(resource) | Cached::Stale(resource)) => Some(resource),
+            None => None,
+        };
+        let Some(target) = Target::parse(rest, self.dot_files) else {
+            return reply.without_headers().error(Status::NOT_FOUND);
+        };
+
+        let attempt = || look_up(&self.root, &target, known.clone(), Blocking::Forbidden);
+        let mut outcome = attempt();
+        if matches!(outcome, Err(FileError::NoDescriptor)) && cache.release_descriptors(now) {
+            outcome = attempt();
+        }
+        let key = Key::new(self.id, rest, now);
+        if !matches!(outcome, Err(FileError::WouldBlock)) {
+            return finish(outcome, key, conditions(request), || with_slash(request), reply);
+        }
+
+        let copy = |(name, value): (&str, &[u8])| (name.to_owned(), value.to_owned());
+        let conditions: Vec<_> = conditions(request).map(copy).collect();
+        let (root, location) = (self.root.clone(), with_slash(request));
+        reply.offload_with_headers(
+            &self.workers,
+            move || look_up(&root, &target, known, Blocking::Allowed),
+            move |outcome, reply| {
+                let conditions = conditions.iter().map(|(name, value)| (&**name, &**value));
+                finish(outcome, key, conditions, || location, reply);
+            },
+        );
+    }
+}
+
+/// The headers that decide which answer a file gets. Only `GET` has ranges.
+fn conditions<'a>(request: &Request<'a>) -> impl Iterator<Item = (&'a str, &'a [u8])> + use<'a> {
+    let is_get = request.method() == Method::GET;
+    request.headers().filter(move |(name, _)| {
+        is_condition(name) && (is_get || !name.eq_ignore_ascii_case("range"))
+    })
+}
+
+/// Records the outcome of a look-up in the loop's cache, and answers with it.
+fn finish<'a>(
+    outcome: Result<Found, FileError>,
+    key: Key,
+    conditions: impl Iterator<Item = (&'a str, &'a [u8])>,
+    location: impl FnOnce() -> String,
+    mut reply: Reply,
+) {
+    let cache = Cache::of(reply.context());
+    if let Ok(Found::File(resource)) = outcome {
+        cache.insert(reply.context(), key, &resource);
+        return resource.answer(conditions, reply);
+    }
+    cache.remove(&key);
+    let mut reply = reply.without_headers();
+    let status = match outcome {
+        Ok(_) => return reply.header("Location", location()).error(Status::MOVED_PERMANENTLY),
+        Err(FileError::NotFound) => Status::NOT_FOUND,
+        // The root may be missing for a moment during a deploy. A cache could keep a 404, but not a 503.
+        Err(FileError::Unavailable | FileError::WouldBlock) => Status::SERVICE_UNAVAILABLE,
+        Err(FileError::NoDescriptor) => {
+            SpareDescriptors::reclaim(reply.context());
+            Status::SERVICE_UNAVAILABLE
+        }
+        Err(FileError::Failed(error)) => {
+            if cache.may_warn(reply.context().now()) {
+                log::warn!("cannot read the file for {:?}: {error}", key.path());
+            }
+            Status::INTERNAL_SERVER_ERROR
+        }
+    };
+    reply.error(status);
+}
