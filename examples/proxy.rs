@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use handbell::prelude::*;
-use handbell::{Connector, Endpoint, ProxyVersion};
+use handbell::proxy_protocol::ProxyVersion;
+use handbell::{Connector, Endpoint};
 use shared::{Server, ServerFlags};
 
 /// Dials the upstream, and joins the two connections.
@@ -21,7 +22,8 @@ impl Handler for Client {
             // Behind a balancer, what the client dialled is in the header that came with it.
             let passed_on = conn.proxy_header().and_then(|header| header.destination().cloned());
             let destination = passed_on.map_or_else(|| conn.local_addr(), Ok)?;
-            connector = connector.proxy_header(ProxyVersion::V1, conn.peer_addr(), &destination);
+            connector =
+                connector.send_proxy_header(ProxyVersion::V1, conn.peer_addr(), &destination);
         }
         let upstream = conn.connect(connector, Upstream);
         conn.relay(upstream)

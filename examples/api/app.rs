@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use handbell::LoopHandle;
 use handbell::http::{Http, LogEntry, Reply, Request};
 use handbell::prelude::*;
+use handbell::topics::Topics;
 use handbell::ws::WsConfig;
-use handbell::{LoopHandle, Topics};
 use matchit::Router;
 use serde::Serialize;
 use serde_json::json;
@@ -67,7 +68,7 @@ impl App {
 
     /// An entry escapes the client's text when it is displayed, and the id is our own.
     fn write_log(&self, entry: &LogEntry) {
-        let id = entry.header(REQUEST_ID).unwrap_or(b"-");
+        let id = entry.reply_header(REQUEST_ID).unwrap_or(b"-");
         (self.log)(format!("{} {entry}", id.escape_ascii()));
     }
 }

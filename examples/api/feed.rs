@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use handbell::http::{EventStream, Reply, Request};
+use handbell::http::{Reply, Request};
 use handbell::prelude::*;
+use handbell::topics::Topics;
 use handbell::ws::{Message, WsConnection, WsHandler};
-use handbell::{Subscription, Topics};
 
 use crate::app::App;
 
@@ -17,7 +17,7 @@ pub fn follow(app: &App, request: &Request, reply: Reply) {
         return app.websocket.accept(request, reply, Follower::new(app));
     }
     reply.events(HEARTBEAT, |_, conn| {
-        conn.subscribe_with(&app.topics, TOPIC, Subscription::new().framing(EventStream::FRAMING));
+        conn.subscribe(&app.topics, TOPIC);
     });
 }
 

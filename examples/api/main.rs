@@ -42,7 +42,8 @@ fn main() -> ExitCode {
         let (old, new) = (app.clone(), app.clone());
         let server = server.restart(|restart| {
             restart
-                .topics(&app.topics, ws::FRAMINGS)
+                .topics(&app.topics)
+                .framings(ws::FRAMINGS)
                 .state(move |_| old.notes().save(), move |saved, _| new.notes().restore(saved))
         });
         server.run(move || app.handler())

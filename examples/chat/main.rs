@@ -19,7 +19,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use clap::Parser;
 use handbell::prelude::*;
-use handbell::{Endpoint, Restart, Topics, ws};
+use handbell::topics::Topics;
+use handbell::{Endpoint, Restart, ws};
 use shared::{Framing, Server, ServerFlags, TlsFlags};
 
 use crate::frames::FrameMember;
@@ -74,8 +75,9 @@ fn main() -> ExitCode {
         }));
         let link = redis.map(|redis| SharedLink::new(redis, framing)).transpose()?;
         let topics = Topics::new();
-        let mut server = server
-            .restart(|restart| keep_numbers(restart.topics(&topics, ws::FRAMINGS), &roster, &link));
+        let mut server = server.restart(|restart| {
+            keep_numbers(restart.topics(&topics).framings(ws::FRAMINGS), &roster, &link)
+        });
         let has_web = web.is_some();
         let rooms = LoopState::new(server.loops(), move |cx, rooms| Room {
             topics: topics.clone(),

@@ -1,7 +1,7 @@
 //! The room: a topic for each kind of member, which they subscribe to whatever their loop.
 
-use handbell::Topics;
 use handbell::prelude::*;
+use handbell::topics::Topics;
 
 use crate::link::Link;
 

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, ValueEnum};
-use handbell::{Backend, Endpoint, IpNetwork, PeerLimits, ProxyProtocol, Rate};
+use handbell::peers::{IpNetwork, PeerLimits, Rate};
+use handbell::proxy_protocol::ProxyProtocol;
+use handbell::{Backend, Endpoint};
 
 /// The longest chat line, in bytes.
 pub const MAX_LINE: usize = 4096;

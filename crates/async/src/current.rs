@@ -70,8 +70,8 @@ impl Drop for Borrowed {
     }
 }
 
-/// Lends the running task its loop, as a callback has it: to spawn, dial, set timers or find a
-/// connection.
+/// Calls `work` with the [`Context`] of the running task's loop, to spawn, dial, set timers or find
+/// a connection.
 ///
 /// ```
 /// use handbell::{EventLoop, task};
@@ -92,7 +92,8 @@ pub fn with_context<R>(work: impl FnOnce(&mut Context) -> R) -> R {
     work(borrowed.context())
 }
 
-/// Lends the running task its loop's value of `state`. The borrow cannot last across an await.
+/// Calls `work` with the value that `state` has on the running task's loop. The borrow cannot last
+/// across an await.
 ///
 /// # Panics
 /// As [`with_context`] and [`LoopState::with`] do.

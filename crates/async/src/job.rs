@@ -13,7 +13,7 @@ use crate::with_context;
 ///
 /// # Panics
 /// If it is polled outside a task.
-pub async fn run_job<T: Send + 'static>(
+pub async fn offload<T: Send + 'static>(
     workers: &WorkerPool,
     job: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, WorkerError> {

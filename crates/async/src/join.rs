@@ -66,8 +66,8 @@ impl<T> JoinHandle<T> {
         (Self { task, state: state.clone() }, Completer(Some(state)))
     }
 
-    /// Has the loop drop the task's future in place of its next poll. A task that finishes first
-    /// keeps its result.
+    /// Cancels the task: the loop drops its future instead of polling it again. A task that has
+    /// already finished keeps its result.
     pub fn cancel(&self) {
         self.task.cancel();
     }

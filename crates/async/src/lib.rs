@@ -17,7 +17,7 @@
 //! |---|---|
 //! | Start a task | [`spawn`], [`spawn_on`] from another thread, [`spawn_for`] for a connection |
 //! | Write a connection as an `async fn` | [`serve`], [`connect`], [`AsyncConnection`] |
-//! | Wait | [`sleep`], [`timeout`], [`run_job`], [`yield_now`], a [`JoinHandle`] |
+//! | Wait | [`sleep`], [`timeout`], [`offload`], [`yield_now`], a [`JoinHandle`] |
 //! | Reach the loop between awaits | [`with_context`], [`with_state`] |
 //!
 //! Depend on `handbell`, not on `handbell-async`: only what `handbell` re-exports is stable.
@@ -37,7 +37,7 @@ mod time;
 
 pub use connection::{AsyncConnection, connect, serve};
 pub use current::{with_context, with_state};
-pub use job::run_job;
+pub use job::offload;
 pub use join::{JoinError, JoinHandle};
 #[cfg(feature = "tokio-1")]
 pub use runtime::use_tokio;

@@ -7,11 +7,12 @@ use tokio::runtime::Handle;
 
 use crate::executor::Executor;
 
-/// Has each of `loops` enter `runtime` whenever it polls or drops a task, so that libraries which
-/// need tokio work there. Call it before you spawn those tasks or start the server.
+/// Lets the tasks on `loops` use libraries that need tokio. Call it before you spawn those tasks or
+/// start the server.
 ///
-/// The tasks still run on their loops. The runtime drives only the sockets, timers and tasks that
-/// the libraries give it, so it needs a thread of its own, as a multi-thread runtime has.
+/// The tasks still run on their loops, which enter `runtime` whenever they poll or drop one. The
+/// runtime drives only the sockets, timers and tasks that the libraries give it. So it needs a
+/// thread of its own, as a multi-thread runtime has.
 ///
 /// # Errors
 /// If any of the loops has quit. The others still use the runtime.

@@ -6,8 +6,8 @@ use std::pin::pin;
 use std::task::Poll;
 
 use handbell_core::{Context, LoopClosed, LoopHandle, driver};
-use handbell_net::layer::EndWatch;
-use handbell_net::{Hold, TcpConnection};
+use handbell_net::layer::{EndWatch, TaskOwner};
+use handbell_net::{ConnHandle, TcpConnection};
 
 use crate::JoinHandle;
 use crate::executor::{Executor, TaskFuture, TaskWaker};
@@ -44,7 +44,8 @@ pub fn spawn<F: Future + 'static>(cx: &mut Context, future: F) -> JoinHandle<F::
     handle
 }
 
-/// [`spawn`], from any thread. `make` runs on `target`, so the future need not be `Send`.
+/// As [`spawn`], from any thread. `make` runs on the loop `target`, so the future does not have to
+/// be `Send`.
 ///
 /// # Errors
 /// If `target` has quit.
@@ -64,31 +65,32 @@ where
 }
 
 /// The hold that a connection's task keeps, whatever its future does with its own clone.
-struct OwedReply {
-    hold: Hold,
+struct OwedReply<H> {
+    hold: H,
+    conn: ConnHandle,
     home: LoopHandle,
     is_done: bool,
 }
 
-impl OwedReply {
+impl<H> OwedReply<H> {
     fn finish(&mut self) {
         self.is_done = true;
     }
 }
 
-impl Drop for OwedReply {
+impl<H> Drop for OwedReply<H> {
     /// A connection that has moved can outlive the task's loop. Its peer must not take the stream
     /// without the reply for complete.
     fn drop(&mut self) {
         if !self.is_done && driver::has_quit(&self.home) {
             // This fails only if the connection is gone.
-            let _ = self.hold.abort();
+            let _ = self.conn.abort();
         }
     }
 }
 
-/// Starts a task that belongs to a connection. `make` runs in the task, and gets a [`Hold`] through
-/// which to send.
+/// Starts a task that belongs to `conn`, which is a [`TcpConnection`] or a `WsConnection`. `make`
+/// runs in the task, and gets a [`Hold`](handbell_net::Hold) or a `WsHold` through which to send.
 ///
 /// An orderly close waits for the task, as it does for any hold. The task is dropped when the
 /// connection ends, and its panic resets the connection. If the connection is handed over or moved,
@@ -106,14 +108,24 @@ impl Drop for OwedReply {
 ///     conn.close();
 /// }
 /// ```
-pub fn spawn_for<F: Future + 'static>(
+pub fn spawn_for<H: Clone + 'static, F: Future + 'static>(
+    conn: &mut impl TaskOwner<Hold = H>,
+    make: impl FnOnce(H) -> F + 'static,
+) -> JoinHandle<F::Output> {
+    let hold = conn.hold_for_task();
+    conn.with_connection(|conn| spawn_holding(conn, hold, make))
+}
+
+fn spawn_holding<H: Clone + 'static, F: Future + 'static>(
     conn: &mut TcpConnection,
-    make: impl FnOnce(Hold) -> F + 'static,
+    hold: H,
+    make: impl FnOnce(H) -> F + 'static,
 ) -> JoinHandle<F::Output> {
     let task = TaskWaker::new(conn.context().handle());
     let (handle, completer) = JoinHandle::new(task.clone());
     let end = EndWatch::new(conn.handle(), task.clone().into());
-    let mut owed = OwedReply { hold: conn.hold(), home: conn.context().handle(), is_done: false };
+    let home = conn.context().handle();
+    let mut owed = OwedReply { hold, conn: conn.handle(), home, is_done: false };
     let work = async move {
         let hold = owed.hold.clone();
         let mut future = pin!(async { make(hold).await });

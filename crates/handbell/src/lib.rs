@@ -24,11 +24,11 @@
 //! | Dial out | [`ContextExt::connect`], [`TcpClient`] |
 //! | Join two connections, as a proxy does | [`TcpConnection::relay`] |
 //! | Share state between connections | [`ServerBuilder::listen_with_state`], [`LoopState`] |
-//! | Send one message to many | [`Topics`] |
+//! | Send one message to many | [`topics`] |
 //! | Cross threads | [`ConnHandle`], [`Hold`], [`LoopHandle`], [`WorkerPool`] |
 //! | Use timers, signals and other descriptors | [`Context`], [`Channel`], [`UdpChannel`] |
 //! | Bound memory and time | [`Limits`], [`CloseKind`] |
-//! | Run behind a balancer, and limit each peer | [`ProxyProtocol`], [`PeerLimits`], [`Throttle`] |
+//! | Limit the connections and byte rates of each client | [`peers`] |
 //! | Test a handler | [`testing`] |
 //!
 //! No feature is on by default.
@@ -40,6 +40,7 @@
 //! | `rustls-0_23` | Constructors that take configurations from that version of rustls |
 //! | `http` | The module `http`: an HTTP/1.1 server |
 //! | `ws` | The module `ws`: WebSocket servers and clients |
+//! | `proxy-protocol` | The module `proxy_protocol`, for servers behind a load balancer |
 //! | `restart` | `Restart`, with which a new process takes over the connections of a running one |
 //! | `async` | The module `task`, which runs futures on the loop |
 //! | `tokio-1` | Support for libraries that need tokio, and its I/O traits on an async connection |
@@ -65,14 +66,36 @@ pub use handbell_net::tls;
 pub use handbell_net::{
     Acceptor, Address, Assignment, ClientBuilder, CloseKind, CloseReason, ConnClosed, ConnHandle,
     ConnId, Connector, ContextExt, Datagram, Endpoint, EventLoopThreadPool, Handler, Hold,
-    Incoming, Input, IpNetwork, Limits, Payload, PeerLimits, ProxyHeader, ProxyProtocol,
-    ProxyVersion, Rate, ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer, Throttle,
+    Incoming, Input, Limits, Payload, ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer,
     TimerKey, UdpChannel, WhenFull, WithState, testing,
 };
-pub use handbell_net::{Framing, Skipped, Subscription, Topics, TopicsMoved, WhenSlow};
 #[cfg(feature = "ws")]
 #[doc(inline)]
 pub use handbell_ws as ws;
+
+/// Limits on what each client may use: connections, and bytes each second.
+///
+/// [`PeerLimits`](peers::PeerLimits) applies the same limits to every client of a server. A
+/// [`Throttle`](peers::Throttle) limits the connections that you choose. To refuse clients by their
+/// address, use [`ServerBuilder::admit`].
+pub mod peers {
+    pub use handbell_net::{IpNetwork, PeerLimits, Rate, Throttle};
+}
+
+/// The PROXY protocol, with which a load balancer tells a server each client's real address.
+///
+/// A server requires the header with [`Acceptor::proxy_protocol`], and a client sends one with
+/// [`Connector::send_proxy_header`].
+#[cfg(feature = "proxy-protocol")]
+pub mod proxy_protocol {
+    pub use handbell_net::{ProxyHeader, ProxyProtocol, ProxyVersion};
+}
+
+/// Publish and subscribe: one message goes to many connections, on any loops. Start at
+/// [`Topics`](topics::Topics).
+pub mod topics {
+    pub use handbell_net::{Framing, Skipped, Subscription, Topics, TopicsMoved, WhenSlow};
+}
 
 /// What most handlers need, and `std::io` for their results: `use handbell::prelude::*;`.
 pub mod prelude {

@@ -29,7 +29,7 @@ pub use client::{ClientBuilder, Connector, ContextExt, TcpClient};
 pub use conn::TimerKey;
 pub use limits::Limits;
 pub use rate::{Rate, Throttle};
-pub use reactor::{ConnId, Handler, TcpConnection, WithState, layer};
+pub use reactor::{ConnId, Handler, TcpConnection, WithState};
 pub use reason::{CloseKind, CloseReason};
 pub use remote::{ConnClosed, ConnHandle, Hold};
 #[cfg(feature = "restart")]
@@ -40,5 +40,14 @@ pub use server::{
 pub use stats::Stats;
 pub use thread_pool::EventLoopThreadPool;
 pub use topics::{Framing, Skipped, Subscription, Topics, TopicsMoved, WhenSlow};
-pub use transport::{ProxyHeader, ProxyVersion};
+pub use transport::ProxyHeader;
+#[cfg(feature = "proxy-protocol")]
+pub use transport::ProxyVersion;
 pub use udp::{Datagram, UdpChannel};
+
+/// What a protocol that runs as a handler, such as HTTP, can ask beyond the public API. None of this
+/// is stable.
+pub mod layer {
+    pub use crate::reactor::layer::*;
+    pub use crate::topics::layer::*;
+}

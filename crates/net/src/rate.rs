@@ -17,7 +17,7 @@ const LEAST_SHARE: u64 = 512;
 /// A number of bytes each second, and how many may pass at once after a quiet time.
 ///
 /// ```
-/// let rate = handbell::Rate::per_second(1_000_000).burst(64 << 10);
+/// let rate = handbell::peers::Rate::per_second(1_000_000).burst(64 << 10);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "a rate applies only once a `Throttle` or `PeerLimits` is given it"]
@@ -27,12 +27,12 @@ pub struct Rate {
 }
 
 impl Rate {
-    /// So many `bytes` each second, and at least one. The burst is a tenth of a second's worth.
+    /// A rate of `bytes` each second, with a burst of a tenth of that. Zero counts as one.
     pub fn per_second(bytes: u64) -> Self {
         Self { per_second: bytes.max(1), burst: (bytes / 10).max(1) }
     }
 
-    /// Lets so many `bytes`, and at least one, pass at once.
+    /// Sets how many bytes may pass at once after a quiet time. Zero counts as one.
     pub fn burst(self, bytes: u64) -> Self {
         Self { burst: bytes.max(1), ..self }
     }
@@ -43,11 +43,14 @@ impl Rate {
     }
 }
 
-/// Holds the connections that are given it, or a clone of it, to one [`Rate`] between them. They may
-/// be on any loops. See [`throttle_reads`](crate::TcpConnection::throttle_reads).
+/// Limits a group of connections to one [`Rate`] in total. Give it, or a clone of it, to
+/// [`throttle_reads`](crate::TcpConnection::throttle_reads) or
+/// [`throttle_writes`](crate::TcpConnection::throttle_writes) on each of them. They may be on any
+/// loops.
 ///
 /// ```
-/// use handbell::{Rate, TcpConnection, Throttle};
+/// use handbell::peers::{Rate, Throttle};
+/// use handbell::TcpConnection;
 ///
 /// fn limit_download(conn: &mut TcpConnection, all_guests: &Throttle, is_guest: bool) {
 ///     let alone = || Throttle::new(Rate::per_second(10_000_000));

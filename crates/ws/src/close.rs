@@ -124,7 +124,7 @@ impl CloseStatus {
         self.from_peer
     }
 
-    /// Whether each side has given its Close frame.
+    /// Whether the closing handshake was completed, with a Close frame from each side.
     #[must_use]
     pub fn is_clean(&self) -> bool {
         self.sent && self.received

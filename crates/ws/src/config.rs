@@ -94,8 +94,8 @@ impl WsConfig {
         self
     }
 
-    /// A longer message gets 1009, as soon as its size is announced or inflating passes the limit.
-    /// The default is 16 MiB.
+    /// The longest message that a peer may send, after any decompression. A longer one closes the
+    /// WebSocket with 1009, as soon as its size is known to pass the limit. The default is 16 MiB.
     pub fn max_message(self, bytes: usize) -> Self {
         self.with(|settings| settings.max_message = bytes)
     }
@@ -121,8 +121,8 @@ impl WsConfig {
         self.with(|settings| settings.close_timeout = timeout)
     }
 
-    /// The subprotocols to speak, best first. A client offers them all. A server takes the first
-    /// that the client offers, and goes on without one if there is none.
+    /// The subprotocols to speak, best first. A client offers them all. A server chooses the first
+    /// in this list that the client has offered, and goes on without one if none matches.
     ///
     /// # Panics
     /// If there are more than 255.
@@ -132,7 +132,7 @@ impl WsConfig {
     }
 
     /// Lets in pages from these origins, such as `https://app.example.com`, as well as those whose
-    /// origin matches the request's `Host`.
+    /// origin matches the request's `Host`. A second call replaces the list.
     pub fn allow_origins(self, origins: &[&str]) -> Self {
         let origins = origins.iter().map(|origin| origin.trim_end_matches('/').into()).collect();
         self.with(|settings| settings.origins = Origins::Named(origins))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use handbell_core::{Context, LoopHandle, LoopState};
-use handbell_net::{Address, ConnId, ContextExt, Limits, TcpConnection, TimerKey};
+use handbell_net::{Address, ConnId, ContextExt, Limits, TcpConnection, TimerKey, layer};
 
 use crate::codec::{MAX_CONTROL, Opcode};
 use crate::session::{Phase, Session};
@@ -111,6 +111,12 @@ impl<'a> WsConnection<'a> {
         &self.conn
     }
 
+    /// The connection under the WebSocket, to set socket options, throttle it or dial from it. Do
+    /// not send on it, close it or hand it over, since that would bypass the WebSocket protocol.
+    pub fn connection_mut(&mut self) -> &mut TcpConnection<'a> {
+        &mut self.conn
+    }
+
     /// The connection's loop.
     #[inline]
     pub fn context(&mut self) -> &mut Context {
@@ -184,8 +190,8 @@ impl<'a> WsConnection<'a> {
         WsHandle::new(self.conn.handle(), self.session.role())
     }
 
-    /// Promises more messages, from any thread. Once the WebSocket is closing, that is too late,
-    /// and what the hold sends is dropped.
+    /// Makes a close wait for messages that you will send later, from any thread. See [`WsHold`].
+    /// If the WebSocket is closing already, what the hold sends is dropped.
     pub fn hold(&mut self) -> WsHold {
         if self.is_open() {
             WsHold::new(self.conn.hold(), self.session.role())
@@ -200,7 +206,7 @@ impl<'a> WsConnection<'a> {
         self.conn.hand_over(WebSocket::new(self.session.successor(), successor));
     }
 
-    /// As [`hand_over`](Self::hand_over), to the handler that `make` gives on the loop `target`. An
+    /// Moves the WebSocket to the loop `target`, where `make` creates its next handler. An
     /// incomplete message and any compression context move too. See [`TcpConnection::move_to`].
     ///
     /// # Errors
@@ -216,6 +222,18 @@ impl<'a> WsConnection<'a> {
         }
         let session = self.session.successor();
         self.conn.move_to(target, move |cx| WebSocket::new(session, make(cx)))
+    }
+}
+
+impl layer::TaskOwner for WsConnection<'_> {
+    type Hold = WsHold;
+
+    fn hold_for_task(&mut self) -> WsHold {
+        self.hold()
+    }
+
+    fn with_connection<R>(&mut self, work: impl FnOnce(&mut TcpConnection) -> R) -> R {
+        work(&mut self.conn)
     }
 }
 

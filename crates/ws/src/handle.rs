@@ -42,12 +42,12 @@ impl WsHandle {
         self.conn.send_owned(frame)
     }
 
-    /// [`WsConnection::close`](crate::WsConnection::close).
+    /// Starts the closing handshake, as [`WsConnection::close`](crate::WsConnection::close) does.
     pub fn close(&self, code: CloseCode, reason: &str) -> Result<(), ConnClosed> {
         self.conn.notify(CloseRequest(code, reason.to_owned()))
     }
 
-    /// [`WsConnection::abort`](crate::WsConnection::abort).
+    /// Drops what is queued, and resets the connection.
     pub fn abort(&self) -> Result<(), ConnClosed> {
         self.conn.abort()
     }
@@ -64,7 +64,8 @@ impl WsHandle {
         self.conn.close_reason()
     }
 
-    /// [`ConnHandle::wait_until_drained`].
+    /// Blocks so that a thread does not outrun the peer, as [`ConnHandle::wait_until_drained`]
+    /// does.
     ///
     /// # Panics
     /// On the connection's own loop thread, where it would wait for ever.

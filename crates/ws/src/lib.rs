@@ -43,7 +43,7 @@ pub use connection::WsConnection;
 pub use handle::{WsHandle, WsHold};
 pub use handler::WsHandler;
 pub use handshake::{WsRequest, accept, offered_protocols};
-pub use message::{Message, MessageKind};
+pub use message::Message;
 pub use topics::FRAMINGS;
 pub use websocket::WebSocket;
 pub use wrappers::WsWithState;

@@ -16,16 +16,6 @@ pub enum Message<'a> {
     Binary(&'a [u8]),
 }
 
-/// Which kind of [`Message`] it is, or is to be.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum MessageKind {
-    /// Text, which is valid UTF-8.
-    #[default]
-    Text,
-    /// Any bytes.
-    Binary,
-}
-
 impl<'a> Message<'a> {
     /// The bytes of either kind.
     #[inline]

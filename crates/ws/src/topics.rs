@@ -1,9 +1,9 @@
 //! Subscribes a WebSocket to `Topics`, so that each message arrives as one frame.
 
-use handbell_net::{Framing, Subscription, Topics, WhenSlow};
+use handbell_net::{Framing, Subscription, Topics, layer};
 
+use crate::WsConnection;
 use crate::codec::{self, Opcode, Role};
-use crate::{MessageKind, WsConnection};
 
 const TEXT: Framing = Framing::new("websocket text", |it, wire| text(Role::Server, it, wire));
 const BINARY: Framing = Framing::new("websocket binary", |it, wire| binary(Role::Server, it, wire));
@@ -12,7 +12,7 @@ const CLIENT_TEXT: Framing =
 const CLIENT_BINARY: Framing =
     Framing::new("websocket client binary", |it, wire| binary(Role::Client, it, wire));
 
-/// The framings of a server's WebSockets. Give them to `Restart::topics`, so that subscriptions
+/// The framings of a server's WebSockets. Give them to `Restart::framings`, so that subscriptions
 /// survive a restart.
 pub const FRAMINGS: &[Framing] = &[TEXT, BINARY];
 
@@ -27,30 +27,36 @@ fn binary(role: Role, message: &[u8], wire: &mut Vec<u8>) {
 }
 
 impl WsConnection<'_> {
-    /// Has the WebSocket sent, as text, every message that is published to `topic` from now on,
-    /// until it begins to close. Members share one uncompressed frame, in which bytes that are not
-    /// UTF-8 become U+FFFD. See
-    /// [`TcpConnection::subscribe`](handbell_net::TcpConnection::subscribe).
+    /// Subscribes the WebSocket to `topic`. Each message that is published from now on is sent to
+    /// the peer as one uncompressed text message, until the WebSocket begins to close. Bytes that
+    /// are not UTF-8 become U+FFFD.
+    ///
+    /// See also [`TcpConnection::subscribe`](handbell_net::TcpConnection::subscribe).
     pub fn subscribe(&mut self, topics: &Topics, topic: &str) {
-        self.subscribe_with(topics, topic, MessageKind::Text, WhenSlow::default());
+        self.subscribe_with(topics, topic, Subscription::new());
     }
 
-    /// As [`subscribe`](Self::subscribe), with either kind of message and either way to treat a slow
-    /// member.
-    pub fn subscribe_with(
-        &mut self,
-        topics: &Topics,
-        topic: &str,
-        kind: MessageKind,
-        when_slow: WhenSlow,
-    ) {
-        let framing = match (self.session.role(), kind) {
-            (Role::Server, MessageKind::Text) => TEXT,
-            (Role::Server, MessageKind::Binary) => BINARY,
-            (Role::Client, MessageKind::Text) => CLIENT_TEXT,
-            (Role::Client, MessageKind::Binary) => CLIENT_BINARY,
+    /// As [`subscribe`](Self::subscribe), with other settings. A [`Framing`] makes the content of
+    /// each WebSocket message, so it does not write a frame header.
+    ///
+    /// ```
+    /// use handbell::topics::{Framing, Subscription, Topics};
+    /// use handbell::ws::WsConnection;
+    ///
+    /// const TAGGED: Framing = Framing::new("tagged", |message, out| {
+    ///     out.push(7);
+    ///     out.extend_from_slice(message);
+    /// });
+    ///
+    /// fn follow(ws: &mut WsConnection, topics: &Topics) {
+    ///     ws.subscribe_with(topics, "scores", Subscription::new().framing(TAGGED).binary());
+    /// }
+    /// ```
+    pub fn subscribe_with(&mut self, topics: &Topics, topic: &str, subscription: Subscription) {
+        let subscription = match self.session.role() {
+            Role::Server => layer::wrap_subscription(subscription, &TEXT, &BINARY),
+            Role::Client => layer::wrap_subscription(subscription, &CLIENT_TEXT, &CLIENT_BINARY),
         };
-        let subscription = Subscription::new().framing(framing).when_slow(when_slow);
         self.conn.subscribe_with(topics, topic, subscription);
     }
 

@@ -40,8 +40,8 @@ pub struct AsyncConnection {
 }
 
 impl AsyncConnection {
-    /// Lends the connection as a callback has it: for its addresses, options, TLS, limits and
-    /// handles, to send a file or a shared payload, or to shut it down, abort it or hand it over.
+    /// Calls `work` with the underlying [`TcpConnection`]. Use it to read addresses, set options
+    /// and limits, take a handle, send a file, or shut down, abort or hand over the connection.
     ///
     /// # Errors
     /// If the connection has ended or has another handler. The error holds the [`CloseReason`].

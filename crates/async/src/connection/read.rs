@@ -29,11 +29,12 @@ impl AsyncConnection {
         self.read_with(|input| Ok(input.take_frame(max)?.map(<[u8]>::to_vec))).await
     }
 
-    /// Shows `parse` the unread input, which is never empty, until it gives a value. What it leaves
-    /// stays for the next read, so cancelling a read loses nothing.
+    /// Reads a message in a format of your own. Whenever there is new input, `parse` gets all that
+    /// is unread, and returns `Ok(None)` if it needs more. What it leaves stays for the next read,
+    /// so cancelling a read loses nothing.
     ///
-    /// `None` is the end of input: the peer has ended its output, the server is shutting down, or
-    /// the connection has been closed in order.
+    /// This returns `None` at the end of input: the peer has ended its output, the server is
+    /// shutting down, or the connection has been closed in order.
     ///
     /// # Errors
     /// If `parse` fails, if the peer ends its output inside a message, or if the connection has

@@ -10,8 +10,9 @@ use super::AsyncConnection;
 use super::read::end_for;
 
 impl AsyncConnection {
-    /// Queues a copy of all of `bytes` in its first poll. Then, if the output is past the high-water
-    /// mark, it waits until that has drained. Cancelling it ends only the wait.
+    /// Queues a copy of `bytes`, and then waits for the output to drain if it is past the
+    /// high-water mark. All the bytes are queued when the future is first polled, so cancelling it
+    /// after that ends only the wait.
     ///
     /// # Errors
     /// If the output has ended, or the connection has.
@@ -21,7 +22,7 @@ impl AsyncConnection {
         self.wait_if(is_full).await
     }
 
-    /// [`send`](Self::send), behind a length as in [`TcpConnection::send_frame`].
+    /// As [`send`](Self::send), with a length in front, as [`TcpConnection::send_frame`] writes it.
     pub async fn send_frame(&self, body: impl AsRef<[u8]>) -> io::Result<()> {
         let is_full = self.queue(move |conn| conn.send_frame(body))?;
         self.wait_if(is_full).await

@@ -70,9 +70,10 @@ impl LogEntry {
         Some(self.line.as_ref()?.version)
     }
 
-    /// A header that [`Http::every_reply`](crate::Http::every_reply) set, such as a request id.
+    /// The value of a reply header that [`Http::every_reply`](crate::Http::every_reply) set, such
+    /// as a request id. Headers that the route set are not recorded.
     #[must_use]
-    pub fn header(&self, name: &str) -> Option<&[u8]> {
+    pub fn reply_header(&self, name: &str) -> Option<&[u8]> {
         let mut headers = split_lines(&self.headers);
         Some(headers.find(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes()))?.1)
     }

@@ -4,11 +4,16 @@ use std::io;
 use std::time::Duration;
 
 use handbell_core::Context;
-use handbell_net::{ConnHandle, ConnId, ContextExt, Framing, TcpConnection};
+use handbell_net::{ConnHandle, ConnId, ContextExt, Framing, TcpConnection, layer};
 
 use super::later::Notice;
 use super::{Reply, ReplyWatch};
 use crate::proto::event::{self, HEARTBEAT};
+
+/// Sends each message of a topic as [`EventStream::send`] would.
+const FRAMING: Framing = Framing::new("server-sent events", |message, wire| {
+    event::encode(None, None, &String::from_utf8_lossy(message), wire);
+});
 
 /// Sends server-sent events to one client, from any thread. It comes from [`Reply::events`].
 ///
@@ -22,23 +27,27 @@ pub struct EventStream {
 }
 
 impl Reply<'_> {
-    /// Answers with server-sent events. The reply is the connection's last, and has no chunks.
+    /// Answers with a stream of server-sent events. The connection closes when the stream ends.
     ///
-    /// `start` gets the [`EventStream`], and the connection, through which it can subscribe to a
-    /// topic or reach the loop. It does not run if the reply has no body, as for `HEAD`. A comment is
-    /// sent every `heartbeat`, unless that is zero, so that proxies keep the stream open and a client
-    /// that has vanished is found.
+    /// `start` gets the [`EventStream`] and the connection. It does not run if the reply has no
+    /// body, as for `HEAD`. A comment is sent every `heartbeat`, so that proxies keep the stream
+    /// open and a client that has vanished is found. `None` or zero sends none.
+    ///
+    /// If the connection [subscribes](TcpConnection::subscribe) to a topic, each message becomes
+    /// one event, in which bytes that are not UTF-8 become U+FFFD. A subscription with a
+    /// [`Framing`] of its own must write whole events itself, which lets it give them names or ids.
     ///
     /// ```
     /// use std::time::Duration;
-    /// use handbell::http::{EventStream, Http};
-    /// use handbell::{Subscription, Topics, testing::TestLoop};
+    /// use handbell::http::Http;
+    /// use handbell::topics::Topics;
+    /// use handbell::testing::TestLoop;
     ///
     /// let topics = Topics::new();
     /// let feed = topics.clone();
     /// let client = TestLoop::new().connect(Http::new(move |_, reply| {
     ///     reply.events(Duration::from_secs(15), |_, conn| {
-    ///         conn.subscribe_with(&feed, "news", Subscription::new().framing(EventStream::FRAMING));
+    ///         conn.subscribe(&feed, "news");
     ///     });
     /// }));
     /// client.send("GET / HTTP/1.1\r\nHost: here\r\n\r\n");
@@ -46,18 +55,24 @@ impl Reply<'_> {
     /// assert!(client.take_text().ends_with("\r\n\r\ndata: two\ndata: lines\n\n"));
     /// # Ok::<(), std::io::Error>(())
     /// ```
-    pub fn events(self, heartbeat: Duration, start: impl FnOnce(EventStream, &mut TcpConnection)) {
+    pub fn events(
+        self,
+        heartbeat: impl Into<Option<Duration>>,
+        start: impl FnOnce(EventStream, &mut TcpConnection),
+    ) {
         let mut reply =
             self.header("Cache-Control", "no-cache").or_content_type("text/event-stream");
         // Without chunks, every subscriber of a topic can be sent the same bytes.
         reply.exchange.forgo_chunks();
         let Some((conn, watch)) = reply.start_stream(None).into_parts() else { return };
         let (id, cx) = (reply.conn.id(), reply.conn.context());
-        let timer = (!heartbeat.is_zero()).then(|| cx.run_every(heartbeat, move |cx| beat(cx, id)));
+        let heartbeat = heartbeat.into().filter(|interval| !interval.is_zero());
+        let timer = heartbeat.map(|interval| cx.run_every(interval, move |cx| beat(cx, id)));
         reply.exchange.extras().set_timer(cx, timer);
         let ending = conn.clone();
         // This fails only if the connection has gone.
         watch.on_interrupt(move |_, _| _ = ending.notify(Notice::StreamEnded));
+        layer::set_default_framing(&mut reply.conn, &FRAMING);
         start(EventStream { conn, watch }, &mut reply.conn);
     }
 }
@@ -70,12 +85,6 @@ fn beat(cx: &mut Context, id: ConnId) {
 }
 
 impl EventStream {
-    /// Sends each message of a topic as [`send`](Self::send) would. Bytes that are not UTF-8 become
-    /// U+FFFD.
-    pub const FRAMING: Framing = Framing::new("server-sent events", |message, wire| {
-        event::encode(None, None, &String::from_utf8_lossy(message), wire);
-    });
-
     /// Queues an event. Each line of `data` gets a field of its own, so no text can end the event or
     /// start another. The client sees every line break as LF.
     ///
@@ -85,8 +94,9 @@ impl EventStream {
         self.send_with(None, None, data)
     }
 
-    /// [`send`](Self::send), with the event's name, or the id that a client which reconnects gives
-    /// as `Last-Event-ID`. Control characters in those become spaces.
+    /// As [`send`](Self::send), with a name for the event, an id, or both. A client that reconnects
+    /// sends the last id that it saw as `Last-Event-ID`. Control characters in `name` and `id`
+    /// become spaces.
     pub fn send_with(&self, name: Option<&str>, id: Option<&str>, data: &str) -> io::Result<()> {
         let mut wire = Vec::new();
         event::encode(name, id, data, &mut wire);
@@ -95,10 +105,10 @@ impl EventStream {
         Ok(())
     }
 
-    /// As [`BodyStream::is_full`](crate::BodyStream::is_full).
+    /// As [`BodyStream::is_output_full`](crate::BodyStream::is_output_full).
     #[must_use]
-    pub fn is_full(&self) -> bool {
-        self.watch.is_full()
+    pub fn is_output_full(&self) -> bool {
+        self.watch.is_output_full()
     }
 
     /// Reports when the client leaves or the server shuts down. Either one ends the stream.

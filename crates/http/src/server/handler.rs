@@ -55,7 +55,8 @@ impl<F: FnMut(&Request, Reply)> Http<F> {
 }
 
 impl<F> Http<Stateful<F>> {
-    /// [`new`](Http::new), for a route that is also lent its loop's state. See [`Stateful`].
+    /// As [`new`](Http::new), for a route that also gets its loop's state as a third argument. See
+    /// [`Stateful`] for an example.
     pub fn stateful<S>(route: F) -> Self
     where
         F: FnMut(&Request, Reply, &mut S),
@@ -112,11 +113,11 @@ impl<F> Http<F> {
         self
     }
 
-    /// Once a client has ended its output, its connection ends if nothing of the reply is sent for
-    /// this long. The default is the [keep-alive time](Self::keep_alive_timeout).
+    /// How long a reply may send nothing after the client has closed its side, before the
+    /// connection ends. The default is the [keep-alive time](Self::keep_alive_timeout).
     ///
-    /// With zero, a client that leaves cancels its reply at once. So does one that only half-closes,
-    /// since TCP does not tell the two apart.
+    /// With zero, a reply is cancelled as soon as its client leaves. That also cancels the reply of
+    /// a client that only half-closes and still reads, since TCP does not tell the two apart.
     pub fn half_close_timeout(mut self, timeout: Duration) -> Self {
         self.session.deadlines.half_close = Some(timeout);
         self
@@ -130,12 +131,13 @@ impl<F> Http<F> {
         self
     }
 
-    /// Says how to restore a connection that the process before this one had
-    /// [upgraded](Reply::upgrade). In a restart the server's factory makes an `Http` for it too. If
-    /// the saved state is not HTTP's own, the handler that `make` gives restores it, and is then
-    /// [handed](TcpConnection::hand_over) the connection. Without this, that restart fails.
+    /// Lets [upgraded](Reply::upgrade) connections, such as WebSockets, survive a restart. Without
+    /// this, a restart that brings one fails.
     ///
-    /// That handler must save at least two bytes, so that its state is told apart from HTTP's.
+    /// The new process makes an `Http` for every connection that it takes over. If the connection
+    /// had been upgraded, `make` creates the handler that restores the saved state and then takes
+    /// the connection. That handler must save at least two bytes, since shorter states are taken
+    /// for HTTP's own.
     pub fn restore_upgraded<H: Handler + 'static>(
         mut self,
         make: impl FnOnce() -> H + 'static,

@@ -5,12 +5,14 @@ use super::{Http, LogEntry, Reply, Request};
 use crate::proto::Status;
 
 impl<F> Http<F> {
-    /// Has `prepare` set headers, or a [deadline](Reply::timeout), for every reply. That includes
-    /// later replies, upgrades and the server's own errors. A later call replaces this one.
+    /// Calls `prepare` to set headers, or a [deadline](Reply::timeout), on every reply. That
+    /// includes later replies, upgrades and the server's own errors. A second call replaces the
+    /// first.
     ///
-    /// It runs once for each request, as soon as the head is there, so the request has no body. The
-    /// request is `None` if its head is refused. A header that the route sets replaces one of the
-    /// same name from here, except for `Set-Cookie` and `Vary`, which add up.
+    /// `prepare` runs once for each request, as soon as the head has arrived, so the request has no
+    /// body yet. The request is `None` if its head is refused. A header that the route sets
+    /// replaces one of the same name from here, except for `Set-Cookie` and `Vary`, of which both
+    /// are sent.
     ///
     /// ```
     /// use handbell::http::Http;

@@ -65,7 +65,8 @@ impl LaterReply {
         self.post(Box::new(answer));
     }
 
-    /// [`finish`](Self::finish), from the connection's own loop, so `answer` need not be `Send`.
+    /// As [`finish`](Self::finish), but only for the connection's own loop, so `answer` does not
+    /// have to be `Send`.
     ///
     /// # Panics
     /// If `cx` is another loop.

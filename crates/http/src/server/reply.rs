@@ -83,8 +83,11 @@ impl<'a> Reply<'a> {
         &mut self.conn
     }
 
-    /// Answers 504 if this reply is put off, and has not begun within `limit` of that. Its watch then
-    /// reports [`Closed`](crate::Interrupt::Closed), its task is dropped, and a late answer is ignored.
+    /// Sets a deadline for a reply that is given later, through [`later`](Self::later), `offload`
+    /// or `spawn`. If the reply has not begun within `limit` of that call, the client gets 504.
+    ///
+    /// The reply's watch then reports [`Closed`](crate::Interrupt::Closed), any task from `spawn`
+    /// is dropped, and an answer that comes too late is ignored.
     ///
     /// ```
     /// use std::time::Duration;
@@ -252,11 +255,12 @@ impl<'a> Reply<'a> {
         self.start_stream(None)
     }
 
-    /// [`stream`](Self::stream), for a body of exactly `length` bytes, which `Content-Length`
-    /// states. It also lets a route answer `HEAD` without making the body.
+    /// As [`stream`](Self::stream), for a body of exactly `length` bytes. The reply gets a
+    /// `Content-Length`, so a route can also answer `HEAD` without making the body.
     ///
-    /// The reply's last byte is sent by [`BodyStream::finish`], and only if the length was right.
-    /// A longer or shorter body closes the connection, and the client sees an incomplete reply.
+    /// If the body turns out longer or shorter, the connection closes and the client sees an
+    /// incomplete reply. To make sure of that, the last byte is held back until
+    /// [`BodyStream::finish`].
     ///
     /// ```
     /// use handbell::http::Http;

@@ -18,10 +18,11 @@ impl<F: FnMut(&Request, Reply)> Route<()> for F {
     }
 }
 
-/// A route that is also lent its loop's state, made by [`Http::stateful`](crate::Http::stateful).
+/// A route that also gets its loop's state, made by [`Http::stateful`](crate::Http::stateful).
 ///
-/// The state is lent for the whole of each of the connection's callbacks. So a task can borrow it,
-/// but the function that ends a later reply cannot: give that what it needs.
+/// The state stays borrowed during every callback of the connection. So the closure that finishes a
+/// later reply must not borrow it again: move the values that it needs into it. A task runs between
+/// callbacks, and can borrow the state.
 ///
 /// ```
 /// use handbell::TcpServer;

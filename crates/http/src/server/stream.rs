@@ -63,8 +63,8 @@ impl BodyStream {
     ///
     /// Pieces count once the connection's loop has tried to write them.
     #[must_use]
-    pub fn is_full(&self) -> bool {
-        self.watch.is_full()
+    pub fn is_output_full(&self) -> bool {
+        self.watch.is_output_full()
     }
 
     /// Reports when the client ends, the connection goes or the server shuts down, so that a quiet

@@ -5,12 +5,12 @@ use handbell_async as task;
 use super::{Interrupt, Reply};
 
 impl Reply<'_> {
-    /// [`later`](Self::later), for async work: runs `future` as a task on the connection's loop, and
-    /// then `answer` with its output. Neither need be `Send`. Like `later`, this forgets any status
-    /// and headers, so set them in `answer`.
+    /// Runs `future` as a task on the connection's loop, and then calls `answer` with its output.
+    /// Neither has to be `Send`. As with [`later`](Self::later), any status and headers that were
+    /// set are forgotten, so set them in `answer`.
     ///
     /// The future is dropped when the connection ends or the reply's [deadline](Self::timeout)
-    /// passes. If it panics, the answer is 500. A shutdown waits for it.
+    /// passes. If it panics, the client gets 500. A shutdown waits for it.
     ///
     /// ```
     /// use std::time::Duration;

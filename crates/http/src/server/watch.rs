@@ -21,11 +21,12 @@ pub enum Interrupt {
     Closed,
 }
 
-/// Reports the [`Interrupt`]s of one reply, until that reply is complete. It comes from
-/// [`LaterReply::watch`](crate::LaterReply::watch) or
-/// [`BodyStream::watch`](crate::BodyStream::watch), and goes on when the first becomes the second.
+/// Tells you when the work for an unfinished reply should stop: see [`Interrupt`].
 ///
-/// It is cheap to clone and send to any thread, and dropping it does nothing.
+/// Get one from the `watch` method of a [`LaterReply`](crate::LaterReply), a
+/// [`BodyStream`](crate::BodyStream) or an [`EventStream`](crate::EventStream). It reports until
+/// the reply is complete, even if a later reply turns into a stream. It is cheap to clone and send
+/// to any thread, and dropping it does nothing.
 ///
 /// ```
 /// use std::time::Duration;
@@ -85,7 +86,7 @@ impl ReplyWatch {
         &self.0.home
     }
 
-    pub(crate) fn is_full(&self) -> bool {
+    pub(crate) fn is_output_full(&self) -> bool {
         self.0.is_full.load(Ordering::Relaxed)
     }
 
@@ -104,10 +105,10 @@ impl ReplyWatch {
         watch
     }
 
-    /// What has interrupted the reply so far, for work that can stop between steps. Of several,
-    /// this gives `Closed` before `ClientEnded`, and that before `Shutdown`.
+    /// What has interrupted the reply, if anything has. Long work can check this between its steps.
+    /// If there were several, this prefers `Closed`, then `ClientEnded`, and then `Shutdown`.
     #[must_use]
-    pub fn interrupt(&self) -> Option<Interrupt> {
+    pub fn interrupted(&self) -> Option<Interrupt> {
         let state = lock(&self.0.state);
         let by_rank = [Interrupt::Closed, Interrupt::ClientEnded, Interrupt::Shutdown];
         by_rank.into_iter().find(|interrupt| state.interrupts.contains(interrupt))
@@ -160,7 +161,7 @@ impl ReplyWatch {
 
 impl fmt::Debug for ReplyWatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReplyWatch").field("interrupt", &self.interrupt()).finish_non_exhaustive()
+        f.debug_struct("ReplyWatch").field("interrupt", &self.interrupted()).finish_non_exhaustive()
     }
 }
 

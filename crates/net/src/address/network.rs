@@ -8,7 +8,7 @@ use std::{fmt, io};
 /// range of one.
 ///
 /// ```
-/// let office: handbell::IpNetwork = "192.0.2.0/24".parse()?;
+/// let office: handbell::peers::IpNetwork = "192.0.2.0/24".parse()?;
 /// assert!(office.contains([192, 0, 2, 7].into()));
 /// # Ok::<(), std::io::Error>(())
 /// ```

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::transport::CodecFactory;
-use crate::{Address, Endpoint, Limits, Payload, ProxyVersion};
+#[cfg(feature = "proxy-protocol")]
+use crate::{Address, ProxyVersion};
+use crate::{Endpoint, Limits, Payload};
 
 /// Whom to dial, and how. Anything that makes an [`Endpoint`] makes one with the defaults.
 ///
@@ -44,9 +46,11 @@ impl Connector {
         Self { timeout, ..self }
     }
 
-    /// Begins each connection, ahead of any TLS, with a PROXY header for a client at `source` that
-    /// has connected to `destination`. If either is not an IP address, the header names neither.
-    pub fn proxy_header(
+    /// Sends a PROXY header at the start of each connection, before any TLS. It says that a client
+    /// at `source` has connected to `destination`. If either is not an IP address, it says that
+    /// both are unknown.
+    #[cfg(feature = "proxy-protocol")]
+    pub fn send_proxy_header(
         self,
         version: ProxyVersion,
         source: &Address,

@@ -29,12 +29,14 @@ impl TcpConnection<'_> {
         self.add_successor(Successor::Here(Box::new(successor)));
     }
 
-    /// As [`hand_over`](Self::hand_over), to the handler that `make` gives on the loop `target`.
-    /// The present handler's `on_close` gets [`CloseKind::Moved`].
+    /// Moves the connection to the loop `target`, where `make` creates its next handler. The
+    /// present handler's `on_close` gets [`CloseKind::Moved`]. To change the handler without
+    /// changing loops, use [`hand_over`](Self::hand_over).
     ///
-    /// The socket, any TLS session, unread input, queued output and limits all move, and the
-    /// connection stays part of its server. Handles and holds follow it, and keep their order. Its
-    /// timers and pause end, and its [`ConnId`](crate::ConnId) goes stale.
+    /// The socket, any TLS session, unread input, queued output, limits and subscriptions all move,
+    /// and the connection stays part of its server. Handles and holds go on working, and what they
+    /// send stays in order. Its timers are cancelled, any pause ends, and it gets a new
+    /// [`ConnId`](crate::ConnId).
     ///
     /// ```
     /// use handbell::prelude::*;

@@ -117,9 +117,10 @@ pub trait Handler<S = ()> {
         Ok(())
     }
 
-    /// Nothing more can be sent, because the connection has begun to close or the peer has reset
-    /// it. `on_close` follows when the output has drained, which can take long, so release here
-    /// whatever others are waiting for. `reason` is the one so far.
+    /// The connection has begun to close, or the peer has reset it, so nothing more can be sent.
+    /// `on_close` follows once the output has drained, which can take long. So release here
+    /// whatever others are waiting for, such as a name or a lock. `reason` may still change before
+    /// `on_close`.
     ///
     /// After a reset, input that had already arrived is still delivered, unless reading is paused
     /// when this returns.
@@ -134,12 +135,13 @@ pub trait Handler<S = ()> {
     /// [`Moved`](crate::CloseKind::Moved).
     fn on_close(&mut self, conn: &mut TcpConnection, state: &mut S, reason: &CloseReason) {}
 
-    /// The handler's state, for the process that takes over in a restart. The default, `None`,
-    /// keeps the connection in this process, whose shutdown then ends it.
+    /// Returns the handler's state as bytes, so that the connection can move to the new process in
+    /// a restart. With the default, `None`, the connection stays in this process, which then shuts
+    /// down.
     ///
-    /// The connection's unread input and queued output move by themselves, but not its timers or a
+    /// The framework moves the unread input and the queued output. It does not move timers or a
     /// pause. If the restart succeeds, `on_close` follows with [`Moved`](crate::CloseKind::Moved).
-    /// If it fails, the handler simply goes on.
+    /// If it fails, the handler goes on as before.
     fn save(&self) -> Option<Vec<u8>> {
         None
     }

@@ -73,9 +73,11 @@ impl Acceptor {
         Self { reuse_port, ..self }
     }
 
-    /// Whether `[::]` refuses IPv4 clients. By default it takes them, unless the server is also
-    /// given a numeric IPv4 address to listen on. The system's own default, `net.ipv6.bindv6only`,
-    /// has no effect. A socket from [`from_fd`](Self::from_fd) keeps its own setting.
+    /// Whether a listener on `[::]` refuses IPv4 clients.
+    ///
+    /// By default it accepts them, unless the server also listens on a numeric IPv4 address. The
+    /// system's setting `net.ipv6.bindv6only` has no effect. A socket from
+    /// [`from_fd`](Self::from_fd) keeps its own setting.
     pub fn only_v6(self, only_v6: bool) -> Self {
         Self { only_v6: Some(only_v6), ..self }
     }

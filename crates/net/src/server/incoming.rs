@@ -20,6 +20,7 @@ use crate::{Address, ProxyHeader, TcpServer};
 #[derive(Debug)]
 pub struct Incoming<'a> {
     peer: &'a Address,
+    #[cfg_attr(not(feature = "proxy-protocol"), expect(dead_code))]
     proxy_header: Option<&'a ProxyHeader>,
     server: &'a TcpServer,
 }
@@ -36,6 +37,7 @@ impl<'a> Incoming<'a> {
     }
 
     /// See [`TcpConnection::proxy_header`](crate::TcpConnection::proxy_header).
+    #[cfg(feature = "proxy-protocol")]
     #[must_use]
     pub fn proxy_header(&self) -> Option<&ProxyHeader> {
         self.proxy_header

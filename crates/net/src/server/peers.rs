@@ -18,10 +18,11 @@ const SWEEP_DELAY: Duration = Duration::from_secs(1);
 /// [`ServerBuilder::peer_limits`](crate::ServerBuilder::peer_limits).
 ///
 /// A peer is one IPv4 address, or one IPv6 network. All Unix clients count as one peer. Behind a
-/// [PROXY header](crate::ProxyProtocol), it is the client that the header names.
+/// PROXY header, it is the client that the header names.
 ///
 /// ```
-/// use handbell::{PeerLimits, Rate, TcpServer};
+/// use handbell::peers::{PeerLimits, Rate};
+/// use handbell::TcpServer;
 ///
 /// let each = PeerLimits::new().max_connections(20).read_rate(Rate::per_second(1_000_000));
 /// let server = TcpServer::builder().peer_limits(each);

@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::transport::{CodecFactory, ProxyReader};
-use crate::{Acceptor, Address, IpNetwork};
+use crate::{Address, IpNetwork};
 
-/// The settings with which an [`Acceptor`] requires a PROXY header, of version 1 or 2.
+/// The settings with which an [`Acceptor`](crate::Acceptor) requires a PROXY header, of version 1
+/// or 2.
 ///
-/// The header comes before any TLS. `peer_addr` then gives the client that it names, everywhere. A
-/// connection without a header is closed, logged, and counted in
-/// [`Stats::refused`](crate::Stats::refused), and so is one from a sender that is not trusted.
+/// The header comes before any TLS. The handler, the server's factory and its limits then see the
+/// client's address in place of the balancer's. A connection that has no header, or whose sender is
+/// not trusted, is closed, logged, and counted in [`Stats::refused`](crate::Stats::refused).
 ///
 /// ```
-/// use handbell::{Acceptor, ProxyProtocol};
+/// use handbell::proxy_protocol::ProxyProtocol;
+/// use handbell::Acceptor;
 ///
 /// let balancers = ProxyProtocol::new().trust("10.0.0.0/24".parse()?);
 /// let acceptor = Acceptor::new("127.0.0.1:2007").proxy_protocol(balancers);
@@ -39,8 +41,8 @@ impl ProxyProtocol {
         Self::default()
     }
 
-    /// Trusts `network`, in place of the default. Call this again for more. Whoever is trusted can
-    /// claim to be any client.
+    /// Accepts headers from `network`, and stops trusting loopback addresses and Unix sockets by
+    /// default. Call this again to add more networks. A trusted sender can claim to be any client.
     pub fn trust(mut self, network: IpNetwork) -> Self {
         self.trusted.push(network);
         self
@@ -74,7 +76,8 @@ impl ProxyProtocol {
     }
 }
 
-impl Acceptor {
+#[cfg(feature = "proxy-protocol")]
+impl crate::Acceptor {
     /// Requires every connection to begin with a PROXY header.
     pub fn proxy_protocol(mut self, settings: ProxyProtocol) -> Self {
         self.proxy_protocol = Some(settings);

@@ -49,10 +49,11 @@ impl ServerTls {
         Self::from_pem_pairs([(chain, key)])
     }
 
-    /// Reads several chains, each with its key. A client gets the one whose `subjectAltName` has
-    /// the name that it asks for with SNI, or else a wildcard for that name, or else the first.
+    /// Serves several certificates, each given as the paths of its chain and its key.
     ///
-    /// Of several for one name, a client gets the first that it can verify, with RSA tried last.
+    /// A client gets the certificate whose `subjectAltName` has the name that it asks for with SNI.
+    /// Failing that, it gets one with a matching wildcard, and failing that, the first. If several
+    /// have the same name, it gets the first that it can verify, with RSA tried last.
     ///
     /// ```no_run
     /// use handbell::tls::ServerTls;

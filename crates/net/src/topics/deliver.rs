@@ -150,7 +150,7 @@ pub(super) fn miss(
     when_slow: WhenSlow,
     skipped: Skipped,
 ) -> Option<Skipped> {
-    if when_slow == WhenSlow::Drop && conn.is_open() {
+    if when_slow == WhenSlow::Disconnect && conn.is_open() {
         let error = io::Error::other("its loop fell too far behind the publishers of a topic");
         conn.state_mut().fail(CloseReason::because(CloseKind::OutputLimit, error));
     }

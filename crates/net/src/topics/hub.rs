@@ -88,7 +88,7 @@ impl Hub {
         Ok(())
     }
 
-    pub fn wait_for_room(&self) {
+    pub fn wait_until_drained(&self) {
         let is_here = |home: &Home| home.handle.is_in_loop_thread();
         let on_a_loop = self.lock().loops().any(|inbox| inbox.home.as_ref().is_some_and(is_here));
         assert!(!on_a_loop, "a loop cannot wait for its own subscribers");

@@ -57,12 +57,16 @@ impl Message {
     /// The bytes that a member with `framing` is sent. This may run users' code.
     pub fn encoded(&self, framing: Option<Framing>) -> Payload {
         let Some(framing) = framing else { return self.body.clone() };
+        let (input, encode) = match framing.outer {
+            None => (&self.body, framing.encode),
+            Some(outer) => (&self.encoded(Some(Framing { outer: None, ..framing })), outer.encode),
+        };
         let mut encodings = self.encodings.lock();
         if let Some((_, encoded)) = encodings.iter().find(|(known, _)| *known == framing) {
             return encoded.clone();
         }
-        let mut wire = Vec::with_capacity(self.body.len() + USUAL_HEADER);
-        (framing.encode)(&self.body, &mut wire);
+        let mut wire = Vec::with_capacity(input.len() + USUAL_HEADER);
+        encode(input, &mut wire);
         let encoded = Payload::from(wire);
         encodings.reserve_exact(1);
         encodings.push((framing, encoded.clone()));

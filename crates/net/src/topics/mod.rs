@@ -7,6 +7,7 @@
 mod deliver;
 mod hub;
 mod inbox;
+pub(crate) mod layer;
 mod members;
 mod message;
 mod options;
@@ -26,14 +27,15 @@ pub(crate) use restart::{Freeze, RestartTopics};
 const DEFAULT_LIMIT: usize = 64 << 20;
 
 /// A set of named topics. Connections on any loop [`subscribe`](crate::TcpConnection::subscribe),
-/// and any thread publishes. A clone is the same set.
+/// and any thread publishes. A clone is a handle to the same set.
 ///
-/// All members get the messages of one set in the same order, which keeps the order of each
-/// publisher, also across topics. A topic exists only while it has members.
+/// A topic's subscribers are called its members, and it exists only while it has any. All members
+/// get the messages of one set in the order in which they were published, even across topics.
 ///
 /// ```
 /// use handbell::prelude::*;
-/// use handbell::{Topics, testing::TestLoop};
+/// use handbell::topics::Topics;
+/// use handbell::testing::TestLoop;
 ///
 /// struct Member(Topics);
 ///
@@ -63,23 +65,24 @@ impl Topics {
         Self::with_limit(DEFAULT_LIMIT)
     }
 
-    /// A set in which about `bytes` of messages may wait for one loop. Later ones do not reach that
-    /// loop until it has caught up, and it treats the members who missed them as
-    /// [slow](WhenSlow).
+    /// A set in which about `bytes` of messages may wait for any one loop. A loop that is further
+    /// behind misses later messages until it has caught up, and treats the members who missed them
+    /// as [slow](WhenSlow).
     ///
-    /// Publishers are held back long before that, at 1 MiB or a quarter of the limit: a connection
-    /// whose callback publishes is not read, and [`wait_for_room`](Self::wait_for_room) blocks.
+    /// Publishers are held back long before that, at 1 MiB or a quarter of the limit, whichever is
+    /// less. A connection whose callback publishes then stops reading, and
+    /// [`wait_until_drained`](Self::wait_until_drained) blocks.
     #[must_use]
     pub fn with_limit(bytes: usize) -> Self {
         Self(Arc::new(Hub::new(bytes)))
     }
 
-    /// Sends a copy of `message` to those who are members of `topic` now. It travels through their
-    /// loops' queues, so it comes after whatever those send directly in the meantime.
+    /// Sends a copy of `message` to every present member of `topic`. Each member's loop delivers it
+    /// later, so it comes after anything that the running callback sends directly.
     ///
-    /// This does not wait for any loop or member. A thread that publishes in bulk should pace itself
-    /// with [`wait_for_room`](Self::wait_for_room). Only while a restart commits does it wait, to
-    /// learn the outcome.
+    /// This does not wait for any loop or member, so a thread that publishes in bulk should pace
+    /// itself with [`wait_until_drained`](Self::wait_until_drained). It blocks only during the last
+    /// step of a restart, until that has succeeded or failed.
     ///
     /// # Errors
     /// If a restart has taken members to another process. The message then reaches nobody.
@@ -97,13 +100,13 @@ impl Topics {
         self.0.publish(topic, message.as_ref(), Some(except))
     }
 
-    /// Blocks while any loop is behind with its messages, or stands still for a restart. This does
-    /// not wait for slow members.
+    /// Blocks while any loop is [too far behind](Self::with_limit) with its messages, or is paused
+    /// for a restart. This does not wait for slow members.
     ///
     /// # Panics
     /// On the thread of a loop that has members, where it could wait for ever.
-    pub fn wait_for_room(&self) {
-        self.0.wait_for_room();
+    pub fn wait_until_drained(&self) {
+        self.0.wait_until_drained();
     }
 }
 

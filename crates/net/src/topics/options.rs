@@ -3,13 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// The settings for [`TcpConnection::subscribe_with`](crate::TcpConnection::subscribe_with). By
-/// default, messages are sent as they were published, and a slow member is dropped.
+/// The settings for [`subscribe_with`](crate::TcpConnection::subscribe_with), on any kind of
+/// connection. By default, messages are sent as they were published, and a slow member is
+/// disconnected.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use = "it applies only once a connection subscribes with it"]
 pub struct Subscription {
     pub(crate) framing: Option<Framing>,
     pub(crate) when_slow: WhenSlow,
+    pub(super) is_binary: bool,
 }
 
 impl Subscription {
@@ -18,9 +20,15 @@ impl Subscription {
         Self::default()
     }
 
-    /// Has each message encoded with `framing`.
+    /// Passes each message through `framing` before it is sent, for example to add a line ending.
     pub fn framing(self, framing: Framing) -> Self {
         Self { framing: Some(framing), ..self }
+    }
+
+    /// Has a WebSocket send the messages as binary, rather than as text. Other connections do not
+    /// tell the two apart.
+    pub fn binary(self) -> Self {
+        Self { is_binary: true, ..self }
     }
 
     /// Chooses what happens when the member cannot keep up.
@@ -29,11 +37,11 @@ impl Subscription {
     }
 }
 
-/// Turns a message into the bytes that one kind of member is sent. It runs once for each message,
-/// however many members and loops use it.
+/// A function that turns a published message into the bytes that a member is sent. It runs once for
+/// each message, however many members and loops use it.
 ///
 /// ```
-/// use handbell::{Framing, Subscription};
+/// use handbell::topics::{Framing, Subscription};
 ///
 /// const LINES: Framing = Framing::new("lines", |message, wire| {
 ///     wire.extend_from_slice(message);
@@ -43,28 +51,31 @@ impl Subscription {
 /// ```
 #[derive(Clone, Copy)]
 pub struct Framing {
-    name: &'static str,
+    pub(super) name: &'static str,
     pub(super) encode: fn(&[u8], &mut Vec<u8>),
+    /// A protocol's own framing, which is applied to what `encode` gives.
+    pub(super) outer: Option<&'static Framing>,
 }
 
 impl Framing {
-    /// `encode` appends a message's bytes to the vector. If it panics, the members that use it are
-    /// reset. Framings with the same `name` count as the same, also across a restart.
+    /// `encode` gets a message, and appends the bytes to send to the vector. If it panics, the
+    /// members that use it are reset.
+    ///
+    /// Give each framing its own `name`. Two with the same name count as one, and a restart finds a
+    /// framing by its name.
     #[must_use]
     pub const fn new(name: &'static str, encode: fn(&[u8], &mut Vec<u8>)) -> Self {
-        Self { name, encode }
+        Self { name, encode, outer: None }
     }
 
-    /// The name that identifies it.
-    #[must_use]
-    pub const fn name(&self) -> &'static str {
-        self.name
+    pub(super) fn inside(self, outer: &'static Self) -> Self {
+        Self { outer: Some(outer), ..self }
     }
 }
 
 impl PartialEq for Framing {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
+        self.name == other.name && self.outer == other.outer
     }
 }
 
@@ -80,17 +91,18 @@ impl fmt::Debug for Framing {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WhenSlow {
-    /// It is reset once more than [`max_output`](crate::Limits::max_output) waits for it, and
-    /// `on_close` gets [`OutputLimit`](crate::CloseKind::OutputLimit). It never sees a gap.
+    /// The member is reset once more than [`max_output`](crate::Limits::max_output) bytes wait for
+    /// it, and `on_close` gets [`OutputLimit`](crate::CloseKind::OutputLimit). So a member that is
+    /// still connected has missed nothing.
     #[default]
-    Drop,
+    Disconnect,
     /// It misses whole messages while more than [`high_water`](crate::Limits::high_water) waits for
     /// it, and [`on_notify`](crate::Handler::on_notify) gets a [`Skipped`].
     Skip,
 }
 
-/// Tells [`on_notify`](crate::Handler::on_notify) that the connection has just missed messages,
-/// under [`WhenSlow::Skip`]. Another comes each time that it misses more.
+/// The value that [`on_notify`](crate::Handler::on_notify) gets each time that a member has missed
+/// messages under [`WhenSlow::Skip`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Skipped {
     pub(super) topic: Arc<str>,

@@ -11,16 +11,23 @@ use super::{Framing, Subscription, Topics};
 use crate::TcpConnection;
 use crate::reactor::Detached;
 
+/// Stands between the name of a user's framing and that of the protocol's framing around it.
+const INSIDE: &str = " in ";
+
 /// The topics whose subscriptions a server's restart carries, and the framings that those may name.
 #[derive(Clone, Default)]
 pub(crate) struct RestartTopics {
     topics: Option<Topics>,
-    framings: Vec<Framing>,
+    framings: Vec<&'static Framing>,
 }
 
 impl RestartTopics {
-    pub fn new(topics: &Topics, framings: &[Framing]) -> Self {
-        Self { topics: Some(topics.clone()), framings: framings.to_vec() }
+    pub fn set_topics(&mut self, topics: &Topics) {
+        self.topics = Some(topics.clone());
+    }
+
+    pub fn add_framings(&mut self, framings: &'static [Framing]) {
+        self.framings.extend(framings);
     }
 
     /// The connection's subscriptions, or `None` if it must stay because it has some in other topics.
@@ -57,9 +64,23 @@ impl RestartTopics {
         })?
     }
 
-    pub fn framing(&self, name: &str) -> io::Result<Framing> {
-        self.framings.iter().find(|framing| framing.name() == name).copied().ok_or_else(|| {
-            io::Error::other(format!("Restart::topics was not given its framing, {name:?}"))
+    /// The name under which `framing` is saved.
+    pub fn saved_name(framing: Framing) -> String {
+        match framing.outer {
+            None => framing.name.into(),
+            Some(outer) => [framing.name, INSIDE, outer.name].concat(),
+        }
+    }
+
+    /// Undoes [`saved_name`](Self::saved_name).
+    pub fn framing(&self, saved: &str) -> io::Result<Framing> {
+        let find = |name: &str| self.framings.iter().copied().find(|it| it.name == name);
+        let nested = || {
+            let (inner, outer) = saved.rsplit_once(INSIDE)?;
+            Some(find(inner)?.inside(find(outer)?))
+        };
+        find(saved).copied().or_else(nested).ok_or_else(|| {
+            io::Error::other(format!("Restart::framings was not given its framing, {saved:?}"))
         })
     }
 
@@ -79,7 +100,7 @@ impl RestartTopics {
         for &(topic, subscription) in saved {
             account.add(&mut topics.0.lock(), topic, subscription);
         }
-        detached.set_follower(Subscriber(vec![account]));
+        detached.set_follower(Subscriber { accounts: vec![account], default_framing: None });
         Ok(())
     }
 
@@ -90,7 +111,7 @@ impl RestartTopics {
 }
 
 fn accounts<'a>(conn: &'a TcpConnection) -> &'a [Account] {
-    conn.follower().map_or(&[], |Subscriber(accounts)| accounts)
+    conn.follower().map_or(&[], |Subscriber { accounts, .. }| accounts)
 }
 
 /// Dropping it lets the publishers go on, unless the subscribers have moved.

@@ -14,15 +14,16 @@ use super::hub::{Hub, Routes};
 use super::inbox::{Home, Inbox, Pending};
 use super::members::{Member, Slot};
 use super::message::{Sequence, TopicName};
-use super::{Skipped, Subscription, Topics};
+use super::{Framing, Skipped, Subscription, Topics};
 use crate::reactor::Follower;
 use crate::{ConnId, TcpConnection};
 
 impl TcpConnection<'_> {
-    /// Has the connection sent every message that is published to `topic` from now on.
+    /// Subscribes the connection to `topic`. Each message that is published from now on is sent to
+    /// the peer, without any callback.
     ///
-    /// The subscription belongs to the connection: it lasts through a hand-over, a move and a
-    /// restart, and ends with the close. To subscribe again changes only its settings.
+    /// The subscription ends when the connection closes. It lasts through a hand-over and a move,
+    /// and through a restart that is given `topics`. Subscribing again changes only its settings.
     pub fn subscribe(&mut self, topics: &Topics, topic: &str) {
         self.subscribe_with(topics, topic, Subscription::new());
     }
@@ -30,7 +31,9 @@ impl TcpConnection<'_> {
     /// As [`subscribe`](Self::subscribe), with a framing or another way to treat a slow member.
     pub fn subscribe_with(&mut self, topics: &Topics, topic: &str, subscription: Subscription) {
         let (id, handle) = (self.id(), self.context().handle());
-        let Subscriber(accounts) = self.follower_mut();
+        let Subscriber { accounts, default_framing } = self.follower_mut();
+        let framing = subscription.framing.or(default_framing.copied());
+        let subscription = Subscription { framing, ..subscription };
         let mut routes = topics.0.lock();
         let index = accounts.iter().position(|it| it.is_with(topics)).unwrap_or_else(|| {
             accounts.reserve_exact(1);
@@ -46,7 +49,7 @@ impl TcpConnection<'_> {
         if self.follower::<Subscriber>().is_none() {
             return false;
         }
-        let Subscriber(accounts) = self.follower_mut();
+        let Subscriber { accounts, .. } = self.follower_mut();
         let account = accounts.iter_mut().find(|it| it.is_with(topics));
         let removed = account.is_some_and(|account| account.remove(topic));
         accounts.retain(|account| !account.topics.is_empty());
@@ -59,15 +62,19 @@ fn home(handle: LoopHandle) -> Home {
 }
 
 #[derive(Default)]
-pub(super) struct Subscriber(pub Vec<Account>);
+pub(super) struct Subscriber {
+    pub accounts: Vec<Account>,
+    /// The framing of the subscriptions that name none.
+    pub default_framing: Option<&'static Framing>,
+}
 
 impl Follower for Subscriber {
     fn depart(&mut self) {
-        self.0.iter_mut().for_each(Account::depart);
+        self.accounts.iter_mut().for_each(Account::depart);
     }
 
     fn arrive(&mut self, conn: &mut TcpConnection) {
-        self.0.iter_mut().for_each(|account| account.arrive(conn));
+        self.accounts.iter_mut().for_each(|account| account.arrive(conn));
     }
 }
 
@@ -183,7 +190,7 @@ impl Account {
         let settings = |topic: &str| self.get(topic).expect("it was filtered").subscription;
         let mut skipped = BTreeMap::new();
         for message in &pending.messages {
-            let Subscription { framing, when_slow } = settings(&message.topic);
+            let Subscription { framing, when_slow, .. } = settings(&message.topic);
             if must_skip(conn, when_slow) {
                 *skipped.entry(&message.topic).or_insert(0) += 1;
                 continue;
@@ -216,7 +223,7 @@ impl Subscribed {
     /// Lists the connection among the members of `inbox`, if that is a loop's.
     fn enrol(&mut self, inbox: &Inbox, id: Option<ConnId>) {
         if let Some(id) = id.filter(|_| inbox.home.is_some()) {
-            let Subscription { framing, when_slow } = self.subscription;
+            let Subscription { framing, when_slow, .. } = self.subscription;
             let member = Member { id, since: self.since, when_slow };
             self.slot = inbox.members.lock().add(&self.topic, framing, member);
         }

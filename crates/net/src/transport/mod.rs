@@ -5,6 +5,8 @@
 
 mod encode;
 mod proxy;
+#[cfg(feature = "proxy-protocol")]
+mod proxy_wire;
 
 use std::any::Any;
 use std::io;
@@ -13,8 +15,10 @@ use std::time::Duration;
 
 use crate::CloseReason;
 use crate::buffer::{Fifo, Output};
+pub use proxy::ProxyHeader;
 pub(crate) use proxy::ProxyReader;
-pub use proxy::{ProxyHeader, ProxyVersion};
+#[cfg(feature = "proxy-protocol")]
+pub use proxy_wire::ProxyVersion;
 
 /// Turns wire bytes into plain bytes and back. It begins with a handshake, during which the
 /// connection has no callbacks. The defaults suit a preamble, which is only a handshake that the

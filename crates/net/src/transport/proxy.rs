@@ -1,61 +1,19 @@
 //! The PROXY header, with which a load balancer says whose connection it is passing on.
 
-use std::net::IpAddr;
 use std::{fmt, io};
 
-use proxy_header::{ParseConfig, ProxiedAddress};
-
 use super::Codec;
+#[cfg(feature = "proxy-protocol")]
+use super::proxy_wire::parse_addresses;
 use crate::buffer::Fifo;
 use crate::{Address, CloseKind, CloseReason};
 
 const V1_SIGNATURE: &[u8] = b"PROXY ";
-const V2_SIGNATURE: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
+pub(super) const V2_SIGNATURE: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
 /// The signature, the command, the address family and the length of the rest.
 const V2_FIXED: usize = 16;
-/// The version and the command of a header that the balancer sends on its own behalf.
-const V2_LOCAL: u8 = 0x20;
 /// The longest line that the specification allows, with its CRLF.
 const V1_LONGEST: usize = 107;
-
-/// The two forms of a PROXY header. An acceptor takes either.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ProxyVersion {
-    /// A line of text, as HAProxy's `send-proxy` writes.
-    V1,
-    /// Binary, as `send-proxy-v2` writes.
-    V2,
-}
-
-impl ProxyVersion {
-    /// A header for a client at `source` that has connected to `destination`. If either is not an
-    /// IP address, the header says that they are unknown.
-    pub(crate) fn encode(self, source: &Address, destination: &Address) -> Vec<u8> {
-        let header = match source.as_inet().zip(destination.as_inet()) {
-            None => proxy_header::ProxyHeader::with_local(),
-            Some((mut source, mut destination)) => {
-                // A header has one address family for both.
-                if source.is_ipv4() != destination.is_ipv4() {
-                    for address in [&mut source, &mut destination] {
-                        if let IpAddr::V4(ip) = address.ip() {
-                            address.set_ip(ip.to_ipv6_mapped().into());
-                        }
-                    }
-                }
-                proxy_header::ProxyHeader::with_address(ProxiedAddress::stream(source, destination))
-            }
-        };
-        let mut bytes = Vec::new();
-        let encoded = if self == Self::V1 {
-            header.encode_v1(&mut bytes)
-        } else {
-            header.encode_v2(&mut bytes)
-        };
-        encoded.expect("the addresses are of one family, and there are no TLVs");
-        bytes
-    }
-}
 
 /// The PROXY header that a connection began with.
 ///
@@ -85,7 +43,6 @@ impl ProxyHeader {
             return Err(invalid(describe_missing(bytes)));
         }
         let is_text = begins_like(V1_SIGNATURE);
-        let malformed = || invalid("its PROXY header is malformed");
         // Until the length is known, the header is at least one byte longer than what has come.
         let len = if is_text {
             bytes.iter().take(V1_LONGEST).take_while(|&&byte| byte != b'\n').count() + 1
@@ -100,15 +57,7 @@ impl ProxyHeader {
             return Err(malformed());
         }
         let Some(bytes) = bytes.get(..len) else { return Ok(None) };
-        let config = ParseConfig { include_tlvs: false, ..ParseConfig::default() };
-        let addresses = match proxy_header::ProxyHeader::parse(bytes, config) {
-            // The specification has a receiver ignore the address family of a `LOCAL` header.
-            _ if !is_text && bytes[V2_SIGNATURE.len()] == V2_LOCAL => None,
-            Ok((parsed, _)) if !is_text || has_exact_words(bytes) => parsed
-                .proxied_address()
-                .map(|it| (Address::inet(it.source), Address::inet(it.destination))),
-            _ => return Err(malformed()),
-        };
+        let addresses = parse_addresses(bytes)?;
         Ok(Some(Self { socket_peer: socket_peer.clone(), addresses, bytes: bytes.into() }))
     }
 
@@ -159,17 +108,14 @@ impl fmt::Debug for ProxyHeader {
     }
 }
 
-/// Checks what the parser lets pass in a line: a longer word than `UNKNOWN`, and a port with a sign
-/// or a leading zero.
-fn has_exact_words(line: &[u8]) -> bool {
-    let mut words = line.trim_ascii_end().split(|&byte| byte == b' ').skip(1);
-    match words.next() {
-        Some(b"UNKNOWN") => true,
-        Some(b"TCP4" | b"TCP6") => {
-            words.skip(2).all(|port| matches!(port, b"0" | [b'1'..=b'9', ..]))
-        }
-        _ => false,
-    }
+/// Without the feature, only a restart can bring a header, from a process that was built with it.
+#[cfg(not(feature = "proxy-protocol"))]
+fn parse_addresses(_: &[u8]) -> io::Result<Option<(Address, Address)>> {
+    Err(invalid("it has a PROXY header, and this program lacks the feature proxy-protocol"))
+}
+
+pub(super) fn malformed() -> io::Error {
+    invalid("its PROXY header is malformed")
 }
 
 fn invalid(message: impl Into<String>) -> io::Error {
@@ -239,9 +185,10 @@ impl Codec for ProxyReader {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "proxy-protocol"))]
 mod tests {
     use super::*;
+    use crate::ProxyVersion;
 
     fn read(pieces: &[&[u8]]) -> io::Result<(Option<ProxyHeader>, Vec<u8>)> {
         let (mut reader, mut plain) = (ProxyReader::new(Address::UNNAMED, 256), Fifo::default());

@@ -3,7 +3,8 @@
 use std::io::Read;
 use std::os::unix::net::UnixStream;
 
-use handbell::{Acceptor, Backend, PeerLimits, Stats, WhenFull};
+use handbell::peers::PeerLimits;
+use handbell::{Acceptor, Backend, Stats, WhenFull};
 use suite::{PATIENCE, on_every_backend};
 
 use crate::rig::*;
@@ -102,7 +103,8 @@ fn unix_clients_are_one_peer(backend: Backend) {
 }
 
 fn a_refusal_gives_its_place_to_one_that_waits(setup: Setup) {
-    let acceptor = plain().proxy_protocol(handbell::ProxyProtocol::new().timeout(10 * PATIENCE));
+    let acceptor = plain()
+        .proxy_protocol(handbell::proxy_protocol::ProxyProtocol::new().timeout(10 * PATIENCE));
     let edge = Edge::echo(setup, acceptor, |server| {
         let server = server.threads(1).max_connections(2, WhenFull::Wait);
         server.peer_limits(at_most(1)).admit(|peer| peer.to_string() != "192.0.2.9:1")

@@ -7,7 +7,8 @@ use std::sync::mpsc;
 use std::time::Instant;
 
 use handbell::prelude::*;
-use handbell::{Acceptor, Address, Assignment, Backend, ProxyProtocol, ProxyVersion, Stats};
+use handbell::proxy_protocol::{ProxyProtocol, ProxyVersion};
+use handbell::{Acceptor, Address, Assignment, Backend, Stats};
 use suite::{PATIENCE, on_every_backend, pattern, wait_until};
 
 use crate::rig::*;
@@ -239,7 +240,7 @@ fn a_connector_sends_its_header_first(setup: Setup) {
         (edge.server.local_addr().clone(), edge.server.local_addr().clone());
     let dialler = loop_thread(setup.0);
     let dial = |address, version, source: &Address| {
-        let connector = setup.connector(address).proxy_header(version, source, &destination);
+        let connector = setup.connector(address).send_proxy_header(version, source, &destination);
         let (tell, replies) = mpsc::channel();
         ask(&dialler.handle(), move |cx| {
             let handler = Script::new(move |on, _| {

@@ -3,8 +3,10 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use handbell::peers::{PeerLimits, Rate};
 use handbell::prelude::*;
-use handbell::{Acceptor, Backend, PeerLimits, ProxyProtocol, Rate, ServerBuilder, Stats};
+use handbell::proxy_protocol::ProxyProtocol;
+use handbell::{Acceptor, Backend, ServerBuilder, Stats};
 use suite::{MIB, PATIENCE, on_every_backend, pattern, wait_until};
 
 use crate::rig::*;

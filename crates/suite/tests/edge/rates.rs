@@ -3,10 +3,11 @@
 use std::io::Write;
 use std::time::Duration;
 
+use handbell::Stats;
 use handbell::http::Http;
+use handbell::peers::{Rate, Throttle};
 use handbell::prelude::*;
 use handbell::testing::{TestClient, TestLoop};
-use handbell::{Rate, Stats, Throttle};
 use suite::pattern;
 
 use crate::support::{MILLISECOND, On, Script, echo};

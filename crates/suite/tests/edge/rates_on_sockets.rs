@@ -4,7 +4,8 @@ use std::fs::File;
 use std::thread;
 use std::time::Instant;
 
-use handbell::{Backend, PeerLimits, Rate, Stats, Throttle};
+use handbell::peers::{PeerLimits, Rate, Throttle};
+use handbell::{Backend, Stats};
 use suite::{on_every_backend, pattern};
 
 use crate::rig::*;

@@ -5,7 +5,8 @@ use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::sync::mpsc;
 
 use handbell::prelude::*;
-use handbell::{Acceptor, Address, EventLoopThread, ProxyHeader, ProxyProtocol};
+use handbell::proxy_protocol::{ProxyHeader, ProxyProtocol};
+use handbell::{Acceptor, Address, EventLoopThread};
 use handbell::{ServerBuilder, Stats};
 use socket2::{Domain, Socket, Type};
 use suite::{PATIENCE, wait_until};

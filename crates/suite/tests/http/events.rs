@@ -8,7 +8,8 @@ use handbell::http::{EventStream, Http};
 use handbell::prelude::*;
 use handbell::testing::{TestClient, TestLoop};
 use handbell::tls::ServerTls;
-use handbell::{Acceptor, Backend, Subscription, Topics};
+use handbell::topics::Topics;
+use handbell::{Acceptor, Backend};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -34,8 +35,8 @@ fn listen(test: &TestLoop, limits: Limits) -> (TestClient, EventStream) {
 fn feed(topics: &Topics) -> impl Handler + use<> {
     let topics = topics.clone();
     Http::new(move |_, reply| {
-        reply.events(Duration::ZERO, |_, conn| {
-            conn.subscribe_with(&topics, "a", Subscription::new().framing(EventStream::FRAMING));
+        reply.events(None, |_, conn| {
+            conn.subscribe(&topics, "a");
         });
     })
 }
@@ -90,11 +91,11 @@ fn a_stream_says_when_it_is_full_and_past_the_cap_it_is_reset() {
     let (test, large) = (TestLoop::new(), "x".repeat(2 * MIB));
     let (client, events) = listen(&test, Limits::new().max_output(4 * MIB));
     client.stall();
-    assert!(!events.is_full());
+    assert!(!events.is_output_full());
     test.with(|_| events.send(&large).unwrap());
-    assert!(events.is_full());
+    assert!(events.is_output_full());
     client.resume();
-    assert!(!events.is_full());
+    assert!(!events.is_output_full());
     client.stall();
     for _ in 0..4 {
         test.with(|_| _ = events.send(&large));
@@ -111,11 +112,11 @@ fn a_body_stream_that_is_kept_in_loop_state_says_when_it_is_full() {
     client.stall();
     client.send(get("/"));
     let body = test.with(|cx| bodies.with(cx, |bodies, _| bodies.remove(0)));
-    assert!(!body.is_full());
+    assert!(!body.is_output_full());
     test.with(|_| body.send(vec![0; 2 * MIB]).unwrap());
-    assert!(body.is_full());
+    assert!(body.is_output_full());
     client.resume();
-    assert!(!body.is_full());
+    assert!(!body.is_output_full());
 }
 
 #[test]

@@ -119,7 +119,7 @@ fn a_reset_is_reported_through_a_wrapper(backend: Backend) {
     for (path, behind) in [("/later", ""), ("/later", "GET /"), ("/stream", "GET /")] {
         let (client, reply) = (waiting(&rig, path, behind), next(&owed));
         client.reset();
-        let is_closed = || reply.watch().interrupt() == Some(Interrupt::Closed);
+        let is_closed = || reply.watch().interrupted() == Some(Interrupt::Closed);
         suite::wait_until("the reply's owner is told", is_closed);
     }
 }
@@ -139,7 +139,7 @@ fn the_time_counts_from_the_clients_end_and_from_each_send() {
         assert!(client.take_text().ends_with("still here\r\n"));
     }
     test.advance(61 * second);
-    assert_eq!(stream.watch().interrupt(), Some(Interrupt::Closed));
+    assert_eq!(stream.watch().interrupted(), Some(Interrupt::Closed));
     assert!(stream.send("too late").is_err());
 }
 
@@ -152,7 +152,7 @@ fn a_reply_that_is_put_off_after_the_clients_end_is_released_too() {
     held.take().finish(|reply| reply.text("first"));
     assert_eq!(texts(&client), ["first"]);
     let second = held.take();
-    assert_eq!(second.watch().interrupt(), Some(Interrupt::ClientEnded));
+    assert_eq!(second.watch().interrupted(), Some(Interrupt::ClientEnded));
     test.advance(Duration::from_secs(61));
     assert!(client.saw_eof() && client.take_bytes().is_empty());
 }

@@ -68,10 +68,10 @@ fn a_late_answer_is_not_taken_for_the_next_requests() {
     client.send(get("/later") + &get("/later"));
     let first = held.take();
     test.advance(SECOND);
-    assert_eq!(first.watch().interrupt(), Some(Interrupt::Closed));
+    assert_eq!(first.watch().interrupted(), Some(Interrupt::Closed));
     first.finish(|reply| reply.text("first"));
     let second = held.take();
-    assert_eq!(second.watch().interrupt(), None);
+    assert_eq!(second.watch().interrupted(), None);
     second.finish(|reply| reply.text("second"));
     assert_eq!(texts(&client), ["504 Gateway Timeout\n", "second"]);
 }

@@ -17,13 +17,13 @@ fn early_and_late_callbacks_are_told_the_same_and_then_dropped() {
     client.send(get("/later"));
     let later = held.take();
     let (watch, early) = (later.watch(), interrupts(&later.watch()));
-    assert_eq!(watch.interrupt(), None);
+    assert_eq!(watch.interrupted(), None);
     test.shutdown(Duration::from_secs(10));
-    assert_eq!(watch.interrupt(), Some(Shutdown));
+    assert_eq!(watch.interrupted(), Some(Shutdown));
     client.half_close();
-    assert_eq!(watch.interrupt(), Some(ClientEnded));
+    assert_eq!(watch.interrupted(), Some(ClientEnded));
     test.advance(Duration::from_secs(11));
-    assert_eq!(watch.interrupt(), Some(Closed));
+    assert_eq!(watch.interrupted(), Some(Closed));
     for told in [early, test.with(|_| interrupts(&watch))] {
         assert_eq!(Vec::from_iter(told.try_iter()), [Shutdown, ClientEnded, Closed]);
         assert_eq!(told.try_recv(), Err(TryRecvError::Disconnected));
@@ -42,7 +42,7 @@ fn a_watch_follows_its_reply_into_a_stream_and_ends_with_it() {
     assert_eq!(only_reply(&client).status, 200);
     assert!(client.close_reason().is_some());
     assert_eq!(Vec::from_iter(told.try_iter()), [ClientEnded]);
-    assert_eq!(watch.interrupt(), Some(ClientEnded));
+    assert_eq!(watch.interrupted(), Some(ClientEnded));
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn a_stream_without_a_body_is_closed_from_the_start() {
     let (sender, streams) = mpsc::channel();
     let http = Http::new(move |_, reply| sender.send(reply.stream()).unwrap());
     let _client = sent(http, head("HEAD /", ""));
-    assert_eq!(next(&streams).watch().interrupt(), Some(Closed));
+    assert_eq!(next(&streams).watch().interrupted(), Some(Closed));
 }
 
 #[test]
@@ -63,5 +63,5 @@ fn a_refused_upload_closes_its_reply_at_once() {
     let client =
         sent(Wrapper(http.stream_bodies(|_| true)), head("PUT /", CHUNKED) + "nonsense\r\n");
     assert_eq!(last_status(&client), 400);
-    assert_eq!(next(&owed).watch().interrupt(), Some(Closed));
+    assert_eq!(next(&owed).watch().interrupted(), Some(Closed));
 }

@@ -11,6 +11,7 @@ methods! { client_builder, ClientBuilder:
     fn part_of(this: ClientBuilder, server: &TcpServer) -> ClientBuilder;
 }
 
+/// It has a default: see `Least` in `traits`.
 fn on_closing<S>(
     this: &mut impl Handler<S>,
     conn: &mut TcpConnection<'_>,

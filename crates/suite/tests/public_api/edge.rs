@@ -1,5 +1,8 @@
 //! PROXY headers, admission and rates.
 
+use handbell::peers::*;
+use handbell::proxy_protocol::*;
+
 use super::*;
 
 values! { ProxyVersion: V1, V2 }
@@ -43,7 +46,7 @@ methods! { acceptor, Acceptor:
     fn proxy_protocol(this: Acceptor, settings: ProxyProtocol) -> Acceptor;
 }
 methods! { connector, Connector:
-    fn proxy_header(this: Connector, version: ProxyVersion, source: &Address, destination: &Address) -> Connector;
+    fn send_proxy_header(this: Connector, version: ProxyVersion, source: &Address, destination: &Address) -> Connector;
 }
 methods! { server_builder, ServerBuilder:
     fn admit(this: ServerBuilder, filter: impl Fn(&Address) -> bool + Send + Sync + 'static) -> ServerBuilder;

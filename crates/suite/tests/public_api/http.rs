@@ -95,7 +95,7 @@ values! { Interrupt:
 
 implements!(ReplyWatch: Debug + Clone + Send + Sync);
 methods! { reply_watch, ReplyWatch:
-    fn interrupt(this: &ReplyWatch) -> Option<Interrupt>;
+    fn interrupted(this: &ReplyWatch) -> Option<Interrupt>;
     fn on_interrupt(this: &ReplyWatch, callback: impl FnMut(Interrupt, &mut Context) + Send + 'static);
 }
 methods! { watched_later_reply, LaterReply:

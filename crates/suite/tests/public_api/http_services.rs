@@ -4,7 +4,7 @@ use super::*;
 
 type StatefulRoute = Stateful<fn(&Request, Reply, &mut u8)>;
 
-implements!(StatefulRoute: Debug);
+implements!(StatefulRoute: Debug + Send + Sync);
 implements!(Http<StatefulRoute>: Debug + Handler<u8>);
 methods! { http, Http:
     fn stateful[F: FnMut(&Request, Reply, &mut S), S](route: F) -> Http<Stateful<F>>;
@@ -29,7 +29,8 @@ methods! { reply, Reply:
     fn timeout['a](this: Reply<'a>, limit: Duration) -> Reply<'a>;
     fn spawn['a, T: 'static](
         this: Reply<'a>, future: impl Future<Output = T> + 'static, answer: impl FnOnce(T, Reply) + 'static);
-    fn events['a](this: Reply<'a>, heartbeat: Duration, start: impl FnOnce(EventStream, &mut TcpConnection));
+    fn events['a](
+        this: Reply<'a>, heartbeat: impl Into<Option<Duration>>, start: impl FnOnce(EventStream, &mut TcpConnection));
 }
 
 methods! { later_reply, LaterReply:
@@ -37,15 +38,14 @@ methods! { later_reply, LaterReply:
 }
 
 methods! { body_stream, BodyStream:
-    fn is_full(this: &BodyStream) -> bool;
+    fn is_output_full(this: &BodyStream) -> bool;
 }
 
 implements!(EventStream: Debug + Clone + Send + Sync);
-const _: Framing = EventStream::FRAMING;
 methods! { event_stream, EventStream:
     fn send(this: &EventStream, data: &str) -> io::Result<()>;
     fn send_with(this: &EventStream, name: Option<&str>, id: Option<&str>, data: &str) -> io::Result<()>;
-    fn is_full(this: &EventStream) -> bool;
+    fn is_output_full(this: &EventStream) -> bool;
     fn watch(this: &EventStream) -> ReplyWatch;
     fn finish(this: EventStream);
 }
@@ -57,7 +57,7 @@ methods! { log_entry, LogEntry:
     fn path(this: &LogEntry) -> Option<&str>;
     fn query(this: &LogEntry) -> Option<&str>;
     fn version(this: &LogEntry) -> Option<&str>;
-    fn header['a](this: &'a LogEntry, name: &str) -> Option<&'a [u8]>;
+    fn reply_header['a](this: &'a LogEntry, name: &str) -> Option<&'a [u8]>;
     fn status(this: &LogEntry) -> Option<u16>;
     fn bytes(this: &LogEntry) -> u64;
     fn duration(this: &LogEntry) -> Duration;

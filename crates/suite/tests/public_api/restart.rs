@@ -24,7 +24,21 @@ methods! { handler, Handler:
 methods! { connection, TcpConnection:
     fn is_restored(this: &TcpConnection) -> bool;
 }
-values!(CloseKind: Moved);
+
+/// Implements only what it must.
+struct Unsaved;
+
+impl Handler for Unsaved {
+    fn on_message(&mut self, _: &mut TcpConnection, _: &mut (), _: &mut Input) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn by_default_a_handler_saves_nothing_and_restores_only_an_empty_state() {
+    assert_eq!(Unsaved.save(), None);
+    assert!(Unsaved.restore(b"").is_ok() && Unsaved.restore(b"state").is_err());
+}
 
 /// Opts in to restarts.
 struct Saved;

@@ -1,11 +1,12 @@
 //! Futures on the loop.
 
 use handbell::task::{self, AsyncConnection, JoinError, JoinHandle};
+use handbell::ws::{WsConnection, WsHold};
 
 use super::*;
 
 values! { JoinError: Cancelled, Panicked }
-implements!(JoinError: Copy + Debug + Display + Eq + Hash + std::error::Error + Into<io::Error>);
+implements!(JoinError: Copy + Debug + Display + Eq + Hash + std::error::Error + Into<io::Error> + Send + Sync);
 implements!(JoinHandle<u8>: Future<Output = Result<u8, JoinError>> + Debug + Send + Sync + Unpin);
 implements!(JoinHandle<Rc<u8>>: Future + Debug + Unpin);
 implements!(AsyncConnection: Debug + Unpin + futures_util::AsyncRead + futures_util::AsyncWrite);
@@ -22,7 +23,7 @@ methods! { functions, task:
     fn sleep(delay: Duration) -> impl Future<Output = ()> + 'static;
     fn timeout[F: IntoFuture](limit: Duration, future: F) -> impl Future<Output = io::Result<F::Output>>;
     fn yield_now() -> impl Future<Output = ()> + 'static;
-    fn run_job[T: Send + 'static](
+    fn offload[T: Send + 'static](
         workers: &WorkerPool, job: impl FnOnce() -> T + Send + 'static
     ) -> impl Future<Output = Result<T, WorkerError>>;
     fn with_context[R](work: impl FnOnce(&mut Context) -> R) -> R;
@@ -30,6 +31,11 @@ methods! { functions, task:
     fn serve(function: impl AsyncFnOnce(AsyncConnection) -> io::Result<()> + 'static) -> impl Handler + 'static;
     fn connect(target: impl Into<Connector>) -> impl Future<Output = io::Result<AsyncConnection>>;
     fn use_tokio(loops: &[LoopHandle], runtime: &tokio::runtime::Handle) -> Result<(), LoopClosed>;
+}
+methods! { for_websockets, task:
+    fn spawn_for[F: Future + 'static](
+        ws: &mut WsConnection, make: impl FnOnce(WsHold) -> F + 'static
+    ) -> JoinHandle<F::Output>;
 }
 methods! { join_handle, JoinHandle:
     fn cancel[T](this: &JoinHandle<T>);

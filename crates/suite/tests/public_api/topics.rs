@@ -1,5 +1,7 @@
 //! Topics.
 
+use handbell::topics::*;
+
 use super::*;
 
 implements!(Topics: Clone + Debug + Default + Send + Sync);
@@ -8,7 +10,7 @@ methods! { topic_sets, Topics:
     fn with_limit(bytes: usize) -> Topics;
     fn publish(this: &Topics, topic: &str, message: impl AsRef<[u8]>) -> Result<(), TopicsMoved>;
     fn publish_except(this: &Topics, topic: &str, message: impl AsRef<[u8]>, except: ConnId) -> Result<(), TopicsMoved>;
-    fn wait_for_room(this: &Topics);
+    fn wait_until_drained(this: &Topics);
 }
 implements!(TopicsMoved: Copy + Eq + std::error::Error + Into<io::Error> + Send + Sync);
 
@@ -22,18 +24,18 @@ implements!(Subscription: Copy + Debug + Default + Eq + Send + Sync);
 methods! { subscriptions, Subscription:
     fn new() -> Subscription;
     fn framing(this: Subscription, framing: Framing) -> Subscription;
+    fn binary(this: Subscription) -> Subscription;
     fn when_slow(this: Subscription, when_slow: WhenSlow) -> Subscription;
 }
 
 implements!(Framing: Copy + Debug + Eq + Send + Sync);
-const _: &str = Framing::new("name", |_, _| {}).name();
+const _: Framing = Framing::new("name", |_, _| {});
 methods! { framings, Framing:
     fn new(name: &'static str, encode: fn(&[u8], &mut Vec<u8>)) -> Framing;
-    fn name(this: &Framing) -> &'static str;
 }
 
 implements!(WhenSlow: Copy + Debug + Default + Eq + Hash + Send + Sync);
-values!(WhenSlow: Drop, Skip);
+values!(WhenSlow: Disconnect, Skip);
 
 implements!(Skipped: Clone + Debug + Eq + Send + Sync);
 methods! { skipped, Skipped:
@@ -42,5 +44,6 @@ methods! { skipped, Skipped:
 }
 
 methods! { restarts, Restart:
-    fn topics(this: Restart, topics: &Topics, framings: &[Framing]) -> Restart;
+    fn topics(this: Restart, topics: &Topics) -> Restart;
+    fn framings(this: Restart, framings: &'static [Framing]) -> Restart;
 }

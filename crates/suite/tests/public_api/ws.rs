@@ -1,9 +1,25 @@
 //! `handbell::ws`.
 
+use handbell::topics::*;
 use handbell::ws::testing::*;
 use handbell::ws::*;
 
 use super::*;
+
+/// Implements only what it must.
+struct Least;
+
+impl WsHandler for Least {
+    fn on_message(&mut self, _: &mut WsConnection, _: &mut (), _: Message) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn by_default_a_websocket_saves_nothing_and_restores_only_an_empty_state() {
+    assert_eq!(Least.save(), None);
+    assert!(Least.restore(b"").is_ok() && Least.restore(b"state").is_err());
+}
 
 struct Everything;
 
@@ -72,19 +88,20 @@ fn restore_upgraded<F: FnMut(&Request, Reply), H: Handler + 'static>(
 
 implements!(Box<dyn WsHandler>: WsHandler);
 implements!(WsWithState<Everything, u8>: WsHandler);
+implements!(WsWithState<u8, u8>: Debug + Send + Sync);
 implements!(WebSocket<Box<dyn WsHandler>>: Handler + Debug);
-implements!(Message<'static>: Copy + Debug + Eq + Hash + From<&'static str> + From<&'static String>
+implements!(WebSocket<Least>: Send);
+implements!(Message<'static>: Copy + Debug + Eq + Hash + Send + Sync
+    + From<&'static str> + From<&'static String>
     + From<&'static [u8]> + From<&'static [u8; 2]> + From<&'static Vec<u8>>);
 methods! { message, Message:
     fn as_bytes['a](this: Message<'a>) -> &'a [u8];
 }
 
-implements!(MessageKind: Copy + Debug + Default + Eq + Hash);
-values!(MessageKind: Text, Binary);
-implements!(Compression: Copy + Debug + Default + Eq + Hash);
+implements!(Compression: Copy + Debug + Default + Eq + Hash + Send + Sync);
 values!(Compression: Off, PerMessage, ContextTakeover);
 
-implements!(CloseCode: Copy + Debug + Display + Ord + Hash);
+implements!(CloseCode: Copy + Debug + Display + Ord + Hash + Send + Sync);
 values!(CloseCode: NORMAL, GOING_AWAY, PROTOCOL_ERROR, UNSUPPORTED_DATA, NO_STATUS, ABNORMAL,
     INVALID_DATA, POLICY_VIOLATION, MESSAGE_TOO_BIG, MANDATORY_EXTENSION, INTERNAL_ERROR,
     SERVICE_RESTART, TRY_AGAIN_LATER, BAD_GATEWAY);
@@ -134,6 +151,7 @@ methods! { connection, WsConnection:
     fn protocol['a](this: &'a WsConnection) -> Option<&'a str>;
     fn is_compressed(this: &WsConnection) -> bool;
     fn connection['a, 'b](this: &'a WsConnection<'b>) -> &'a TcpConnection<'b>;
+    fn connection_mut['a, 'b](this: &'a mut WsConnection<'b>) -> &'a mut TcpConnection<'b>;
     fn context['a](this: &'a mut WsConnection) -> &'a mut Context;
     fn id(this: &WsConnection) -> ConnId;
     fn peer_addr['a](this: &'a WsConnection) -> &'a Address;
@@ -150,7 +168,7 @@ methods! { connection, WsConnection:
     fn hand_over(this: &mut WsConnection, successor: impl WsHandler + 'static);
     fn move_to[H: WsHandler + 'static](this: &mut WsConnection, target: &LoopHandle, make: impl FnOnce(&mut Context) -> H + Send + 'static) -> io::Result<()>;
     fn subscribe(this: &mut WsConnection, topics: &Topics, topic: &str);
-    fn subscribe_with(this: &mut WsConnection, topics: &Topics, topic: &str, kind: MessageKind, when_slow: WhenSlow);
+    fn subscribe_with(this: &mut WsConnection, topics: &Topics, topic: &str, subscription: Subscription);
     fn unsubscribe(this: &mut WsConnection, topics: &Topics, topic: &str) -> bool;
 }
 
@@ -165,7 +183,7 @@ methods! { handle, WsHandle:
     fn wait_until_drained(this: &WsHandle) -> Result<(), ConnClosed>;
 }
 
-implements!(Received: Clone + Debug + Eq);
+implements!(Received: Clone + Debug + Eq + Send + Sync);
 values!(Received: Text(String::new()), Binary(vec![0u8]), Ping(vec![0u8]), Pong(vec![0u8]));
 const _: fn(CloseCode, String) -> Received = Received::Close;
 implements!(WsTestClient: Debug);

@@ -16,7 +16,9 @@ use std::time::Duration;
 use std::{env, fs};
 
 use handbell::prelude::*;
-use handbell::{Acceptor, Backend, Framing, ProxyProtocol, Subscription, WhenSlow};
+use handbell::proxy_protocol::ProxyProtocol;
+use handbell::topics::{Framing, Subscription, WhenSlow};
+use handbell::{Acceptor, Backend};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use crate::relay::{self, Frame, GREETING, Kind, Relay};
@@ -65,7 +67,7 @@ fn server(inherited: &UnixListener, file: Option<String>) -> impl Build + use<> 
         let acceptors = [Acceptor::new(ANY_PORT), Acceptor::from_fd(inherited), proxied];
         app.listening(acceptors.into_iter().chain(file.map(|it| Acceptor::new(&*it))))
             .threads(0)
-            .restart(app.restart().topics(&app.topics, &[LINES]))
+            .restart(app.restart().topics(&app.topics).framings(&[LINES]))
     }
 }
 

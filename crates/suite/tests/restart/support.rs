@@ -10,7 +10,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use handbell::prelude::*;
-use handbell::{Acceptor, Backend, EventLoopThread, Restart, ServerBuilder, Topics};
+use handbell::topics::Topics;
+use handbell::{Acceptor, Backend, EventLoopThread, Restart, ServerBuilder};
 use suite::{PATIENCE, wait_until};
 use tempfile::TempDir;
 

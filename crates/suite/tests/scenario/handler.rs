@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{panic, thread};
 
+use handbell::peers::Throttle;
 use handbell::prelude::*;
-use handbell::{LoopHandle, Throttle, task};
+use handbell::{LoopHandle, task};
 
 use crate::journal::{Journal, SharedJournal};
 use crate::plan::{Act, Reading, Settings, Via, When, rate};

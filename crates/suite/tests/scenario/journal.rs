@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use handbell::{CloseKind, CloseReason, ConnHandle, Hold, Topics};
+use handbell::topics::Topics;
+use handbell::{CloseKind, CloseReason, ConnHandle, Hold};
 
 use crate::plan::{Act, Reading, When};
 use crate::wire::{Counts, Lane};

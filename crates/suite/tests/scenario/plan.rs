@@ -4,7 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use fastrand::Rng;
-use handbell::{Backend, Limits, PeerLimits, ProxyVersion, Rate};
+use handbell::peers::{PeerLimits, Rate};
+use handbell::proxy_protocol::ProxyVersion;
+use handbell::{Backend, Limits};
 
 use crate::wire::LONGEST;
 

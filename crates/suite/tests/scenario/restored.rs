@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use handbell::Topics;
 use handbell::prelude::*;
+use handbell::topics::Topics;
 
 use crate::handler::{Actor, World};
 use crate::journal::SharedJournal;

@@ -6,7 +6,9 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use handbell::prelude::*;
-use handbell::{Acceptor, EventLoopThread, ProxyProtocol, Restart, Stats, Topics};
+use handbell::proxy_protocol::ProxyProtocol;
+use handbell::topics::Topics;
+use handbell::{Acceptor, EventLoopThread, Restart, Stats};
 use suite::{PATIENCE, wait_until};
 use tempfile::TempDir;
 
@@ -76,7 +78,7 @@ impl Server {
         let topics = Topics::new();
         let shared = topics.clone();
         let start = move |cx: &mut Context| {
-            let restart = Restart::new(socket).topics(&shared, &[]);
+            let restart = Restart::new(socket).topics(&shared);
             TcpServer::builder()
                 .listen(if given.tls { acceptor.tls(&TLS.0) } else { acceptor }, move |_| {
                     factory(&shared)

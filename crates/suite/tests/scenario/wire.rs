@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use handbell::ProxyVersion;
+use handbell::proxy_protocol::ProxyVersion;
 
 const PERIOD: usize = 65_521;
 const HEADER: usize = 16;

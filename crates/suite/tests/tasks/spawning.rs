@@ -187,7 +187,7 @@ fn a_task_borrows_loop_state_between_awaits() {
 fn a_task_awaits_a_workers_result_or_its_panic() {
     let (test, workers) = (TestLoop::new(), WorkerPool::new(1, 4).unwrap());
     let both = async move {
-        (task::run_job(&workers, || 42).await, task::run_job(&workers, panic_quietly).await)
+        (task::offload(&workers, || 42).await, task::offload(&workers, panic_quietly).await)
     };
     let task = test.with(|cx| task::spawn(cx, both));
     test.wait_for_workers();

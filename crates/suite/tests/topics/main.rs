@@ -10,7 +10,7 @@ mod support;
 
 use handbell::prelude::*;
 use handbell::testing::{TestClient, TestLoop};
-use handbell::{Framing, Subscription, Topics};
+use handbell::topics::{Framing, Subscription, Topics};
 use support::{Script, echo};
 
 const LINES: Framing = Framing::new("lines", |message, wire| {

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc;
 use std::thread;
 
-use handbell::{Backend, EventLoopThread, Restart, TopicsMoved};
+use handbell::topics::TopicsMoved;
+use handbell::{Backend, EventLoopThread, Restart};
 use tempfile::TempDir;
 
 use super::*;
@@ -51,7 +52,7 @@ struct Generation {
 
 type Configure = fn(Restart, &Topics) -> Restart;
 
-const WITH_TOPICS: Configure = |restart, topics| restart.topics(topics, &[LINES]);
+const WITH_TOPICS: Configure = |restart, topics| restart.topics(topics).framings(&[LINES]);
 
 fn start(
     backend: Backend,
@@ -139,13 +140,13 @@ fn a_successor_that_lacks_the_topics_or_a_framing_fails_and_nothing_is_lost(back
     let dir = TempDir::new().unwrap();
     let old = start(backend, dir.path(), 2, WITH_TOPICS).unwrap();
     let (member, mut next) = (join(&old, "a"), 0);
-    let lacking: [Configure; 2] =
-        [|restart, _| restart, |restart, topics| restart.topics(topics, &[])];
+    let lacking: [Configure; 2] = [|restart, _| restart, |restart, topics| restart.topics(topics)];
     for configure in lacking {
         suite::wait_until("the last attempt is over", || {
             let attempt = || start(backend, dir.path(), 1, configure).err().unwrap().to_string();
             let error = while_publishing(&old.topics, &mut next, attempt);
-            assert!(error.contains("Restart::topics") || error.contains("under way"), "{error}");
+            let causes = ["Restart::topics", "Restart::framings", "under way"];
+            assert!(causes.iter().any(|cause| error.contains(cause)), "{error}");
             error.contains("\"lines\"")
         });
     }

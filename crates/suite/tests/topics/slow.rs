@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
-use handbell::{Backend, Skipped, WhenSlow};
+use handbell::Backend;
+use handbell::topics::{Skipped, WhenSlow};
 use suite::{MIB, pattern, wait_until};
 
 use super::*;
@@ -68,10 +69,10 @@ fn past_the_limit_of_a_loop_only_those_who_miss_messages_count_as_slow() {
 
 #[test]
 #[should_panic = "a loop cannot wait for its own subscribers"]
-fn a_loop_cannot_wait_for_room() {
+fn a_loop_cannot_wait_until_drained() {
     let (test, topics) = (TestLoop::new(), Topics::new());
     let _member = member(&test, &topics, &["a"], Subscription::new());
-    topics.wait_for_room();
+    topics.wait_until_drained();
 }
 
 /// A server whose connections are all members of "a".
@@ -111,7 +112,7 @@ on_every_setup!(a_thread_waits_for_a_stalled_loop, a_connection_waits_for_a_stal
 fn a_thread_waits_for_a_stalled_loop(setup: Setup) {
     assert_held_back(setup, |topics, bytes, published| {
         for chunk in bytes.chunks(10_000) {
-            topics.wait_for_room();
+            topics.wait_until_drained();
             topics.publish("a", chunk).unwrap();
             published.fetch_add(chunk.len(), SeqCst);
         }

@@ -12,4 +12,5 @@ mod live;
 mod restart;
 mod rig;
 mod support;
+mod tasks;
 mod topics;

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use handbell::http::Http;
 use handbell::prelude::*;
+use handbell::topics::{Framing, Subscription, Topics};
 use handbell::ws::{self, Compression, Message, WsConfig, WsConnection, WsHandler, WsRequest};
-use handbell::{Backend, Restart, Topics};
+use handbell::{Backend, Restart};
 
 use crate::rig::*;
 use crate::support::*;
@@ -17,6 +18,9 @@ suite::on_every_backend!(
     a_successor_that_cannot_restore_leaves_the_old_server_running,
 );
 
+const LOUD: Framing =
+    Framing::new("all in capitals", |it, out| out.extend(it.to_ascii_uppercase()));
+
 /// Numbers the messages that it echoes.
 struct Counter(u8, Topics);
 
@@ -26,6 +30,7 @@ impl WsHandler for Counter {
             ws.send(&format!("restored {:?} {}", ws.protocol(), ws.is_compressed()));
         } else {
             ws.subscribe(&self.1, "room");
+            ws.subscribe_with(&self.1, "alerts", Subscription::new().framing(LOUD));
         }
         Ok(())
     }
@@ -64,7 +69,11 @@ fn start(setup: Setup, directory: &Path) -> (Rig, Topics) {
     (
         Rig::with(
             setup,
-            move |it| it.restart(Restart::new(path).topics(&carried, ws::FRAMINGS)),
+            move |it| {
+                it.restart(
+                    Restart::new(path).topics(&carried).framings(ws::FRAMINGS).framings(&[LOUD]),
+                )
+            },
             new,
         ),
         topics,
@@ -86,6 +95,8 @@ fn state_half_a_frame_and_subscriptions_survive(backend: Backend) {
     assert_eq!(hear(&mut peer), "2 café au lait");
     topics.publish("room", "news").unwrap();
     assert_eq!(hear(&mut peer), "news");
+    topics.publish("alerts", "fire").unwrap();
+    assert_eq!(hear(&mut peer), "FIRE");
 }
 
 fn only_a_websocket_without_a_context_survives(backend: Backend) {
@@ -120,7 +131,9 @@ fn a_successor_that_cannot_restore_leaves_the_old_server_running(backend: Backen
     say(&mut peer, "before");
     assert_eq!(hear(&mut peer), "1 before");
     let restart = |it: handbell::ServerBuilder| {
-        it.restart(Restart::new(path).topics(&Topics::new(), ws::FRAMINGS))
+        it.restart(
+            Restart::new(path).topics(&Topics::new()).framings(ws::FRAMINGS).framings(&[LOUD]),
+        )
     };
     let error = Rig::start(setup, restart, || route(WsConfig::new(), Echo)).err().unwrap();
     assert!(error.to_string().contains("restore_upgraded"), "{error}");

@@ -1,18 +1,19 @@
 //! WebSockets as members of topics.
 
+use handbell::ContextExt;
 use handbell::testing::TestLoop;
+use handbell::topics::{Framing, Subscription, Topics};
 use handbell::ws::testing::{Received, WsTestClient};
-use handbell::ws::{CloseCode, MessageKind, WsConfig, WsRequest};
-use handbell::{ContextExt, Topics, WhenSlow};
+use handbell::ws::{CloseCode, WsConfig, WsRequest};
 
 use crate::rig::*;
 use crate::support::*;
 
-fn member(topics: &Topics, kind: MessageKind) -> (Scripted, Log) {
+fn member(topics: &Topics, subscription: Subscription) -> (Scripted, Log) {
     let topics = topics.clone();
     scripted(move |ws, line| {
         match line {
-            "open" => ws.subscribe_with(&topics, "room", kind, WhenSlow::Drop),
+            "open" => ws.subscribe_with(&topics, "room", subscription),
             "leave" => assert!(ws.unsubscribe(&topics, "room")),
             "close" => {
                 topics.publish("room", "on its way")?;
@@ -27,8 +28,8 @@ fn member(topics: &Topics, kind: MessageKind) -> (Scripted, Log) {
 #[test]
 fn text_binary_and_plain_members_share_a_topic() {
     let (test, topics) = (TestLoop::new(), Topics::new());
-    let [as_text, as_binary] = [MessageKind::Text, MessageKind::Binary]
-        .map(|kind| WsTestClient::connect(&test, member(&topics, kind).0));
+    let [as_text, as_binary] = [Subscription::new(), Subscription::new().binary()]
+        .map(|it| WsTestClient::connect(&test, member(&topics, it).0));
     let plain = test.connect(route(WsConfig::new(), Echo));
     test.with(|cx| cx.connection(plain.id()).unwrap().subscribe(&topics, "room"));
     topics.publish("room", b"a\xff").unwrap();
@@ -41,9 +42,26 @@ fn text_binary_and_plain_members_share_a_topic() {
 }
 
 #[test]
+fn a_framing_makes_the_content_of_each_message() {
+    const QUOTED: Framing = Framing::new("quoted", |it, out| out.extend([b"<", it, b">"].concat()));
+    let (test, topics) = (TestLoop::new(), Topics::new());
+    let quoted = Subscription::new().framing(QUOTED);
+    let [as_text, as_binary, unquoted] = [quoted, quoted.binary(), Subscription::new()]
+        .map(|it| WsTestClient::connect(&test, member(&topics, it).0));
+    let plain = test.connect(route(WsConfig::new(), Echo));
+    test.with(|cx| cx.connection(plain.id()).unwrap().subscribe_with(&topics, "room", quoted));
+    topics.publish("room", b"a\xff").unwrap();
+    topics.publish("room", "").unwrap();
+    assert_eq!(as_text.take(), [text("<a\u{fffd}>"), text("<>")]);
+    assert_eq!(as_binary.take(), [&b"<a\xff>"[..], b"<>"].map(|it| Received::Binary(it.into())));
+    assert_eq!(unquoted.take(), [text("a\u{fffd}"), text("")]);
+    assert_eq!(plain.take_bytes(), b"<a\xff><>");
+}
+
+#[test]
 fn nothing_is_published_to_a_member_after_its_close_frame() {
     let (test, topics) = (TestLoop::new(), Topics::new());
-    let client = WsTestClient::connect(&test, member(&topics, MessageKind::Text).0);
+    let client = WsTestClient::connect(&test, member(&topics, Subscription::new()).0);
     client.send("close");
     topics.publish("room", "late").unwrap();
     assert_eq!(client.take(), [close(CloseCode::NORMAL, "")]);

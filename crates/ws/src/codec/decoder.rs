@@ -5,11 +5,12 @@ use std::mem;
 use handbell_net::Input;
 
 use super::deflate::{Context, Deflate, Inflater};
+use super::frame::MessageKind;
 use super::frame::{Header, Opcode};
 use super::mask::Mask;
 use super::partial::{FrameRest, Partial};
 use super::{KEPT_CAPACITY, Role, Violation};
-use crate::{CloseCode, Message, MessageKind};
+use crate::{CloseCode, Message};
 
 /// How many finished [`Partial`]s a thread keeps, so that messages in pieces allocate nothing.
 const SPARE_PARTIALS: usize = 16;

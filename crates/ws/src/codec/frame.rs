@@ -2,7 +2,7 @@
 
 use super::Violation;
 use super::mask::Mask;
-use crate::{Message, MessageKind};
+use crate::Message;
 
 /// The longest payload of a control frame, and of any frame with the shortest header.
 pub(crate) const MAX_CONTROL: usize = 125;
@@ -24,6 +24,14 @@ pub(crate) enum Opcode {
     Close = 8,
     Ping = 9,
     Pong = 10,
+}
+
+/// Whether a message is text or binary.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum MessageKind {
+    #[default]
+    Text,
+    Binary,
 }
 
 impl Opcode {

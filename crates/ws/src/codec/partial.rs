@@ -1,8 +1,8 @@
 //! `Partial`: a message that is put together from pieces.
 
 use super::Violation;
+use super::frame::MessageKind;
 use super::mask::Mask;
-use crate::MessageKind;
 
 /// Invariant: it holds no more than the limit on messages, and text is UTF-8 as far as it goes.
 #[derive(Default)]

@@ -11,7 +11,7 @@ use crate::codec::Role;
 use crate::session::Session;
 use crate::{WebSocket, WsConfig, WsHandler};
 
-/// [`WsConfig::accept`], with the default settings.
+/// Accepts a WebSocket from an HTTP route, with the default settings. See [`WsConfig::accept`].
 pub fn accept(request: &Request, reply: Reply, handler: impl WsHandler + 'static) {
     static DEFAULTS: LazyLock<WsConfig> = LazyLock::new(WsConfig::new);
     DEFAULTS.accept(request, reply, handler);

@@ -28,6 +28,31 @@ pub enum Notice {
     PeerEnded,
 }
 
+/// A connection that a task can belong to: a `TcpConnection` or a `WsConnection`. Users cannot name
+/// this trait, so it can change.
+pub trait TaskOwner {
+    /// What the task sends through, and what makes an orderly close wait for it.
+    type Hold: Clone + 'static;
+
+    /// Takes a hold.
+    fn hold_for_task(&mut self) -> Self::Hold;
+
+    /// Lends the connection under any protocol.
+    fn with_connection<R>(&mut self, work: impl FnOnce(&mut TcpConnection) -> R) -> R;
+}
+
+impl TaskOwner for TcpConnection<'_> {
+    type Hold = crate::Hold;
+
+    fn hold_for_task(&mut self) -> Self::Hold {
+        self.hold()
+    }
+
+    fn with_connection<R>(&mut self, work: impl FnOnce(&mut TcpConnection) -> R) -> R {
+        work(self)
+    }
+}
+
 /// As [`TcpConnection::pause_read`], apart from the user's pause.
 pub fn pause_read(conn: &mut TcpConnection) {
     conn.state_mut().pause(Pause::PROTOCOL);

@@ -16,7 +16,7 @@ use handbell_core::driver::{self, Io, Key, LoopId};
 
 use super::{Entry, Membership, PRESENT, Reactor, call, mark_dirty, memory};
 use crate::conn::{Connection, Pause};
-use crate::{Address, CloseKind, CloseReason, ConnHandle, Hold, Limits, ProxyHeader};
+use crate::{Address, CloseKind, CloseReason, ConnHandle, Hold, Limits};
 
 /// A connection, lent to a callback on its loop. It may run over TCP or a Unix socket, with or
 /// without TLS.
@@ -145,8 +145,14 @@ impl TcpConnection<'_> {
 
     /// The PROXY header that the connection began with, if its acceptor
     /// [requires one](crate::Acceptor::proxy_protocol).
+    #[cfg(feature = "proxy-protocol")]
     #[must_use]
-    pub fn proxy_header(&self) -> Option<&ProxyHeader> {
+    pub fn proxy_header(&self) -> Option<&crate::ProxyHeader> {
+        self.carried_header()
+    }
+
+    #[cfg(any(feature = "proxy-protocol", feature = "restart"))]
+    pub(crate) fn carried_header(&self) -> Option<&crate::ProxyHeader> {
         self.entry().extra.as_ref()?.carried.as_ref()?.proxy_header.as_ref()
     }
 
@@ -157,8 +163,9 @@ impl TcpConnection<'_> {
         self.state().is_open()
     }
 
-    /// Whether the handler was [restored](crate::Handler::restore) from another process. Its peer
-    /// has then been greeted already.
+    /// Whether the connection came from the old process in a restart, and its handler was
+    /// [restored](crate::Handler::restore). Check it in `on_open`, so as not to greet the peer
+    /// twice.
     #[must_use]
     pub fn is_restored(&self) -> bool {
         self.state().is_restored()

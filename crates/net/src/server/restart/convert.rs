@@ -65,9 +65,9 @@ pub fn restore_limits(saved: &SavedLimits) -> Limits {
 pub fn save_subscription((topic, subscription): (String, Subscription)) -> SavedSubscription {
     SavedSubscription {
         topic,
-        framing: subscription.framing.map(|framing| framing.name().into()),
+        framing: subscription.framing.map(RestartTopics::saved_name),
         when_slow: match subscription.when_slow {
-            WhenSlow::Drop => SavedWhenSlow::Drop,
+            WhenSlow::Disconnect => SavedWhenSlow::Drop,
             WhenSlow::Skip => SavedWhenSlow::Skip,
         },
     }
@@ -79,8 +79,9 @@ pub fn restore_subscription<'a>(
 ) -> io::Result<(&'a str, Subscription)> {
     let framing = saved.framing.as_deref().map(|name| topics.framing(name)).transpose()?;
     let when_slow = match saved.when_slow {
-        SavedWhenSlow::Drop => WhenSlow::Drop,
+        SavedWhenSlow::Drop => WhenSlow::Disconnect,
         SavedWhenSlow::Skip => WhenSlow::Skip,
     };
-    Ok((&saved.topic, Subscription { framing, when_slow }))
+    let plain = Subscription::new().when_slow(when_slow);
+    Ok((&saved.topic, framing.map_or(plain, |framing| plain.framing(framing))))
 }

@@ -89,28 +89,42 @@ impl Restart {
         }
     }
 
-    /// How long the server stands still for a successor before it gives up and goes on. Raise it if
-    /// there is much state to move. The default is 5 s.
+    /// How long the old server may pause for the new one before it gives up and goes on serving.
+    /// Raise it if there is much state to move. The default is 5 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
-    /// The deadline of the [shutdown](crate::TcpServer::shutdown) that ends what could not move.
-    /// The default is 10 s.
+    /// After a restart, the old server [shuts down](crate::TcpServer::shutdown) the connections
+    /// that could not move. This is the deadline for that. The default is 10 s.
     pub fn shutdown_deadline(self, shutdown_deadline: Duration) -> Self {
         Self { shutdown_deadline, ..self }
     }
 
-    /// Moves the connections' subscriptions in `topics` with them. A connection that has any in
-    /// another set stays behind. `framings` are those that the old process may have used, and the
-    /// restart fails if one is missing.
-    pub fn topics(self, topics: &Topics, framings: &[Framing]) -> Self {
-        Self { topics: RestartTopics::new(topics, framings), ..self }
+    /// Keeps connections subscribed to `topics` through the restart. Call it in both processes, and
+    /// list any [`framings`](Self::framings) too.
+    ///
+    /// A restart carries one set of topics. A connection with a subscription in any other set stays
+    /// with the old process.
+    pub fn topics(mut self, topics: &Topics) -> Self {
+        self.topics.set_topics(topics);
+        self
     }
 
-    /// Moves state of the server's own. `save` runs in the old process while none of its callbacks
-    /// can. `restore` gets those bytes in the new one, before any handler is made, and an error from
-    /// it makes the restart fail. Both run on the loop that started the server.
+    /// Lists framings that the old process's subscriptions may use, so that this process can find
+    /// them by name. The restart fails if a subscription uses one that is not listed.
+    ///
+    /// Each call adds to the list. If WebSockets subscribe, include `ws::FRAMINGS`.
+    pub fn framings(mut self, framings: &'static [Framing]) -> Self {
+        self.topics.add_framings(framings);
+        self
+    }
+
+    /// Moves state that belongs to the whole server, such as a table of scores.
+    ///
+    /// `save` runs in the old process while all the server's callbacks are paused. `restore` gets
+    /// those bytes in the new process before any handler is made, and an error from it makes the
+    /// restart fail. Both run on the loop that started the server.
     pub fn state(
         self,
         save: impl Fn(&mut Context) -> Vec<u8> + Send + Sync + 'static,
@@ -119,9 +133,12 @@ impl Restart {
         Self { save: Some(Arc::new(save)), restore: Some(Box::new(restore)), ..self }
     }
 
-    /// Calls `callback` in the old process when a successor has taken over, on the loop that started
-    /// the server and before that loop serves any connection that has stayed. Whatever changes in the
-    /// server's [`state`](Self::state) from then on is lost, so this is the time to refuse changes.
+    /// Calls `callback` in the old process once the new one has taken over for good. Later changes
+    /// to the server's [`state`](Self::state) do not reach the new process, so start to refuse them
+    /// here.
+    ///
+    /// It runs on the loop that started the server, before that loop serves any connection that has
+    /// stayed.
     pub fn after_commit(self, callback: impl Fn(&mut Context) + Send + Sync + 'static) -> Self {
         Self { after_commit: Some(Arc::new(callback)), ..self }
     }

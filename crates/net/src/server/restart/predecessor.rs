@@ -190,7 +190,7 @@ impl ConnectionWriter {
         let subscriptions = self.topics.save(conn)?;
         let snapshot = conn.snapshot(self.bytes_left.min(MAX_BODY / 2))?;
         self.bytes_left -= snapshot.input.len() + snapshot.output.len();
-        let header = conn.proxy_header();
+        let header = conn.carried_header();
         Some(SavedConnection {
             service,
             peer: convert::save_address(header.map_or(conn.peer_addr(), ProxyHeader::socket_peer)),
