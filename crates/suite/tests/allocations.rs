@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use handbell::http::Http;
+use handbell::http::{Http, StaticFiles};
 use handbell::prelude::*;
 use handbell::ws::{self, Message, WsConnection, WsHandler};
 use handbell::{Backend, Stats};
@@ -40,7 +40,8 @@ suite::on_every_backend!(
     steady_echo_allocates_nothing,
     steady_http_allocates_nothing,
     steady_websocket_echo_allocates_nothing,
-    a_pipelined_batch_is_one_write
+    a_pipelined_batch_is_one_write,
+    a_cached_file_allocates_nothing_and_shares_a_segment_with_its_head
 );
 
 const REQUEST: &str = "GET / HTTP/1.1\r\nHost: here\r\n\r\n";
@@ -88,7 +89,10 @@ struct Bench {
 }
 
 impl Bench {
-    fn new<H: Handler + 'static>(backend: Backend, handler: fn() -> H) -> Self {
+    fn new<H: Handler + 'static>(
+        backend: Backend,
+        handler: impl Fn() -> H + Send + Sync + 'static,
+    ) -> Self {
         let mut event_loop = EventLoop::builder().backend(backend).build().unwrap();
         let server = TcpServer::builder()
             .listen("127.0.0.1:0", move |_| handler())
@@ -149,15 +153,42 @@ fn steady_websocket_echo_allocates_nothing(backend: Backend) {
     }
 }
 
-/// With no-delay, each write is at least one segment, whichever call made it.
 fn a_pipelined_batch_is_one_write(backend: Backend) {
-    /// Where `tcpi_data_segs_in` lies in Linux's `tcp_info`, in 32-bit words.
-    const DATA_SEGMENTS_IN: usize = 38;
     let mut bench = Bench::new(backend, hello);
     (0..3).for_each(|_| _ = bench.round(REQUEST.repeat(16).as_bytes()));
+    assert_eq!(segments_received(&bench.clients[0]), 3);
+}
+
+fn a_cached_file_allocates_nothing_and_shares_a_segment_with_its_head(backend: Backend) {
+    for size in [1 << 10, 10 << 10, 20 << 10] {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::write(root.path().join("index.html"), vec![0; size]).unwrap();
+        let files = StaticFiles::new(root.path()).unwrap();
+        let mut bench = Bench::new(backend, move || {
+            let files = files.clone();
+            Http::new(move |request, reply| files.serve(request, reply))
+        });
+        // The file then stays fresh, however slow the test is.
+        handbell_core::driver::freeze_clock(bench.event_loop.context(), std::time::Instant::now());
+        // The first replies may wait for a worker.
+        bench.clients.iter_mut().for_each(|client| client.write_all(REQUEST.as_bytes()).unwrap());
+        let handle = bench.event_loop.handle();
+        while Stats::of(&handle).bytes_sent() < 8 * size as u64 {
+            bench.event_loop.run_once(Some(suite::PATIENCE)).unwrap();
+        }
+        let mut reply = vec![0; Stats::of(&handle).bytes_sent() as usize / 8];
+        bench.clients.iter_mut().for_each(|client| client.read_exact(&mut reply).unwrap());
+        assert_eq!(bench.steady_allocations(REQUEST.as_bytes()), 0, "{size}");
+        assert_eq!(segments_received(&bench.clients[0]), 511, "{size}");
+    }
+}
+
+/// With no-delay, each write is at least one segment, unless it says that more follows.
+fn segments_received(client: &TcpStream) -> u32 {
+    /// Where `tcpi_data_segs_in` lies in Linux's `tcp_info`, in 32-bit words.
+    const DATA_SEGMENTS_IN: usize = 38;
     let mut info = [0u32; DATA_SEGMENTS_IN + 1];
-    let (socket, mut len) =
-        (std::os::fd::AsRawFd::as_raw_fd(&bench.clients[0]), size_of_val(&info) as u32);
+    let (socket, mut len) = (std::os::fd::AsRawFd::as_raw_fd(client), size_of_val(&info) as u32);
     // SAFETY: the kernel writes at most `len` bytes, which is the size of `info`.
     unsafe {
         libc::getsockopt(
@@ -168,5 +199,5 @@ fn a_pipelined_batch_is_one_write(backend: Backend) {
             &mut len,
         )
     };
-    assert_eq!(info[DATA_SEGMENTS_IN], 3);
+    info[DATA_SEGMENTS_IN]
 }

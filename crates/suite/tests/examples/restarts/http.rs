@@ -107,6 +107,20 @@ fn a_download_stays_and_the_old_process_finishes_it() {
 }
 
 #[test]
+fn a_connection_moves_between_cached_files_and_then_sees_the_new_ones() {
+    let root = tempfile::tempdir().unwrap();
+    let mut http = Service::start("http", &["--root", root.path().to_str().unwrap()]);
+    let mut stream = connect(http.address);
+    for (seed, len) in [(1, 1000), (2, 100_000), (3, 1000)] {
+        let file = pattern(seed, len);
+        fs::write(root.path().join("a"), &file).unwrap();
+        stream.write_all(&b"GET /files/a HTTP/1.1\r\nHost: test\r\n\r\n".repeat(2)).unwrap();
+        (0..2).for_each(|_| expect_reply(&stream, &file));
+        assert_eq!(http.restart(), (1, 0));
+    }
+}
+
+#[test]
 fn wrk_reports_no_error() {
     if !suite::have(&["wrk"]) {
         return;
