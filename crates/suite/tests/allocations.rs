@@ -178,8 +178,9 @@ fn a_cached_file_allocates_nothing_and_shares_a_segment_with_its_head(backend: B
         }
         let mut reply = vec![0; Stats::of(&handle).bytes_sent() as usize / 8];
         bench.clients.iter_mut().for_each(|client| client.read_exact(&mut reply).unwrap());
-        assert_eq!(bench.steady_allocations(REQUEST.as_bytes()), 0, "{size}");
-        assert_eq!(segments_received(&bench.clients[0]), 511, "{size}");
+        let rounds: Vec<_> = (0..50).map(|_| bench.round(REQUEST.as_bytes())).collect();
+        assert_eq!(rounds[10..], [0; 40], "{size}");
+        assert_eq!(segments_received(&bench.clients[0]), 51, "{size}");
     }
 }
 

@@ -92,7 +92,7 @@ fn a_time_in_the_future_or_before_1970_is_not_sent() {
     set_modified(&site, "future", UNIX_EPOCH + Duration::from_secs(10_000_000_000));
     set_modified(&site, "past", UNIX_EPOCH - Duration::from_secs(1000));
     let visitor = site.visit();
-    let before_then = "If-Modified-Since: Fri, 01 Jan 2200 00:00:00 GMT\r\n";
+    let before_then = "If-Modified-Since: Wed, 01 Jan 2200 00:00:00 GMT\r\n";
     assert_eq!(visitor.ask("GET /future", before_then).status, 304);
     assert_eq!(visitor.get("/past").header("Last-Modified"), Some("Thu, 01 Jan 1970 00:00:00 GMT"));
 }
