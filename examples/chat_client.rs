@@ -146,7 +146,7 @@ struct Flags {
     /// The server's framing
     #[arg(long, value_name = "KIND", default_value = "line", ignore_case = true)]
     framing: Framing,
-    /// auto, uring, epoll, poll or select
+    /// auto, uring, epoll, kqueue, poll or select
     #[arg(long, value_name = "NAME", default_value = "auto")]
     backend: Backend,
 }

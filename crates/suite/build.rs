@@ -1,9 +1,22 @@
 //! Turns the README and the manual into tests, so that every Rust block in them is compiled.
+//! It also gives the tests the `portable` and `kqueue` flags, as core's build script sets them.
 
 use std::path::Path;
 use std::{env, fs, io};
 
+fn set_flags() {
+    println!("cargo::rustc-check-cfg=cfg(portable, kqueue)");
+    println!("cargo::rerun-if-env-changed=HANDBELL_SYS");
+    let is_linux = env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux");
+    match env::var("HANDBELL_SYS").unwrap_or_default().as_str() {
+        "" if is_linux => {}
+        "portable" if is_linux => println!("cargo::rustc-cfg=portable"),
+        _ => println!("cargo::rustc-cfg=portable\ncargo::rustc-cfg=kqueue"),
+    }
+}
+
 fn main() -> io::Result<()> {
+    set_flags();
     let (root, out) = (Path::new("../.."), env::var_os("OUT_DIR").expect("cargo sets it"));
     let out = Path::new(&out);
     println!("cargo::rerun-if-changed=../../README.md\ncargo::rerun-if-changed=../../docs");

@@ -92,6 +92,7 @@ fn every_error_is_json() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "the route reads /proc")]
 fn a_route_awaits_tokio() {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
     let service = Service::new();

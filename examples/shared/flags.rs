@@ -34,7 +34,7 @@ pub struct ServerFlags {
     /// Threads for connections, one per core by default. With 0, one thread does everything
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(u16).range(..=1024))]
     pub threads: Option<u16>,
-    /// auto, uring, epoll, poll or select
+    /// auto, uring, epoll, kqueue, poll or select
     #[arg(long, value_name = "NAME", default_value = "auto")]
     pub backend: Backend,
     /// Refuse connections past this many

@@ -28,8 +28,7 @@ pub fn main<F: clap::Parser>(run: fn(F) -> io::Result<()>) -> ExitCode {
         }
     };
     env_logger::init_from_env(env_logger::Env::new().default_filter_or(DEFAULT_LOG));
-    let files = Resource::RLIMIT_NOFILE;
-    if let Err(error) = getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)) {
+    if let Err(error) = raise_descriptor_limit() {
         log::warn!("cannot raise the limit on descriptors: {error}");
     }
     match run(flags) {
@@ -39,6 +38,13 @@ pub fn main<F: clap::Parser>(run: fn(F) -> io::Result<()>) -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn raise_descriptor_limit() -> nix::Result<()> {
+    let files = Resource::RLIMIT_NOFILE;
+    let (soft, hard) = getrlimit(files)?;
+    // On macOS the hard limit is infinite, and some versions refuse a soft one past `OPEN_MAX`.
+    setrlimit(files, hard, hard).or_else(|_| setrlimit(files, hard.min(10_240).max(soft), hard))
 }
 
 /// Someone else's bytes as one line of text that cannot steer a terminal.

@@ -30,7 +30,7 @@ pub enum PanicPolicy {
 /// ```
 /// use handbell::{Backend, EventLoop};
 ///
-/// let event_loop = EventLoop::builder().backend(Backend::Epoll).turn_budget(256).build()?;
+/// let event_loop = EventLoop::builder().backend(Backend::Poll).turn_budget(256).build()?;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Clone, Debug)]

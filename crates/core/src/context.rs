@@ -86,7 +86,7 @@ impl Context {
     pub fn backend(&self) -> Backend {
         match self.settings.backend {
             Backend::Auto | Backend::Uring if self.io.batch.has_ring() => Backend::Uring,
-            Backend::Auto | Backend::Uring => Backend::Epoll,
+            Backend::Auto | Backend::Uring => crate::sys::PLAIN_BACKEND,
             chosen => chosen,
         }
     }

@@ -49,7 +49,7 @@ pub enum Trigger {
     /// Once. Its interest then becomes [`Interest::None`], until it is set again.
     OneShot,
     /// As `Level`, but of several loops or processes that sleep on the descriptor, only one need
-    /// wake. On `poll` and `select`, all of them wake.
+    /// wake. On `kqueue`, `poll` and `select`, all of them wake.
     Exclusive,
 }
 

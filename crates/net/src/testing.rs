@@ -37,7 +37,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-use handbell_core::{Backend, Context, EventLoop, LoopHandle, PanicPolicy, Turn, driver};
+use handbell_core::{Context, EventLoop, LoopHandle, PanicPolicy, Turn, driver};
 use socket2::Socket;
 
 use crate::conn::{Exit, ShutdownPlan};
@@ -145,7 +145,8 @@ impl TestLoop {
     /// A loop with no connections.
     #[must_use]
     pub fn new() -> Self {
-        let settings = EventLoop::builder().backend(Backend::Epoll).on_panic(PanicPolicy::Stop);
+        let settings =
+            EventLoop::builder().backend(driver::PLAIN_BACKEND).on_panic(PanicPolicy::Stop);
         let mut event_loop = settings.build().unwrap_or_else(|error| panic!("{error}"));
         let now = event_loop.context().now();
         driver::freeze_clock(event_loop.context(), now);

@@ -2,6 +2,7 @@
 
 mod certs;
 mod process;
+mod system;
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
@@ -10,9 +11,9 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use certs::Certs;
-use handbell::{Backend, EventLoop};
 pub use process::{Process, Usage, example};
 use proptest::test_runner::{Config, RngSeed};
+pub use system::{BACKENDS, Facility, PLAIN_BACKEND, allows, has};
 
 /// How long a test waits for something that should happen at once.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -48,32 +49,6 @@ pub fn have(programs: &[&str]) -> bool {
     let missing =
         programs.iter().find(|name| !env::split_paths(&path).any(|dir| dir.join(name).is_file()));
     missing.inspect(|name| skip(&format!("{name} is not installed"))).is_none()
-}
-
-/// Whether the kernel allows `backend`. If not, the test is [skipped](skip), and should return.
-pub fn allows(backend: Backend) -> bool {
-    // On a thread of its own, because dropping a ring interrupts a later system call of its thread.
-    let probe = || EventLoop::builder().backend(backend).spawn("probe", |_| Ok(())).err();
-    let refused = if backend == Backend::Uring { probe() } else { None };
-    refused.inspect(|error| skip(&error.to_string())).is_none()
-}
-
-/// Makes four tests of each function that takes a [`Backend`].
-#[macro_export]
-macro_rules! on_every_backend {
-    ($($test:ident),* $(,)?) => {$(
-        mod $test {
-            $crate::on_every_backend!(@ $test: uring Uring, epoll Epoll, poll Poll, select Select);
-        }
-    )*};
-    (@ $test:ident: $($name:ident $backend:ident),*) => {$(
-        #[test]
-        fn $name() {
-            if $crate::allows(handbell::Backend::$backend) {
-                super::$test(handbell::Backend::$backend);
-            }
-        }
-    )*};
 }
 
 /// A blocking client whose reads and writes give up after [`PATIENCE`].

@@ -110,7 +110,7 @@ impl Drop for Process {
     }
 }
 
-/// What a process uses, from `/proc`.
+/// What a process uses, from `/proc`. A test that asks for it [needs](crate::needs) `Proc`.
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
     /// Resident bytes.

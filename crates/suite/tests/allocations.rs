@@ -7,11 +7,10 @@ use std::cell::Cell;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use handbell::http::{Http, StaticFiles};
+use handbell::http::Http;
 use handbell::prelude::*;
 use handbell::ws::{self, Message, WsConnection, WsHandler};
 use handbell::{Backend, Stats};
-use nix::libc;
 
 struct Counting;
 
@@ -39,10 +38,13 @@ static ALLOCATOR: Counting = Counting;
 suite::on_every_backend!(
     steady_echo_allocates_nothing,
     steady_http_allocates_nothing,
-    steady_websocket_echo_allocates_nothing,
-    a_pipelined_batch_is_one_write,
-    a_cached_file_allocates_nothing_and_shares_a_segment_with_its_head
+    steady_websocket_echo_allocates_nothing
 );
+#[cfg(target_os = "linux")]
+suite::on_every_backend!(a_pipelined_batch_is_one_write);
+// Only Linux can read a cached file on the loop, and hold a head back for it.
+#[cfg(not(portable))]
+suite::on_every_backend!(a_cached_file_allocates_nothing_and_shares_a_segment_with_its_head);
 
 const REQUEST: &str = "GET / HTTP/1.1\r\nHost: here\r\n\r\n";
 
@@ -153,17 +155,19 @@ fn steady_websocket_echo_allocates_nothing(backend: Backend) {
     }
 }
 
+#[cfg(target_os = "linux")]
 fn a_pipelined_batch_is_one_write(backend: Backend) {
     let mut bench = Bench::new(backend, hello);
     (0..3).for_each(|_| _ = bench.round(REQUEST.repeat(16).as_bytes()));
     assert_eq!(segments_received(&bench.clients[0]), 3);
 }
 
+#[cfg(not(portable))]
 fn a_cached_file_allocates_nothing_and_shares_a_segment_with_its_head(backend: Backend) {
     for size in [1 << 10, 10 << 10, 20 << 10] {
         let root = tempfile::tempdir().unwrap();
         std::fs::write(root.path().join("index.html"), vec![0; size]).unwrap();
-        let files = StaticFiles::new(root.path()).unwrap();
+        let files = handbell::http::StaticFiles::new(root.path()).unwrap();
         let mut bench = Bench::new(backend, move || {
             let files = files.clone();
             Http::new(move |request, reply| files.serve(request, reply))
@@ -185,7 +189,10 @@ fn a_cached_file_allocates_nothing_and_shares_a_segment_with_its_head(backend: B
 }
 
 /// With no-delay, each write is at least one segment, unless it says that more follows.
+#[cfg(target_os = "linux")]
 fn segments_received(client: &TcpStream) -> u32 {
+    use nix::libc;
+
     /// Where `tcpi_data_segs_in` lies in Linux's `tcp_info`, in 32-bit words.
     const DATA_SEGMENTS_IN: usize = 38;
     let mut info = [0u32; DATA_SEGMENTS_IN + 1];

@@ -13,7 +13,7 @@ use socket2::Socket;
 use crate::backend::Backend;
 use crate::error::explain;
 use crate::readiness::{Ready, Trigger};
-use crate::sys::{Batch, Poller};
+use crate::sys::{BACKENDS, Batch, Poller};
 pub use driver_slot::Driver;
 pub(crate) use driver_slot::DriverSlot;
 pub use token::Key;
@@ -56,15 +56,17 @@ pub struct Io {
 
 impl Io {
     pub(crate) fn new(backend: Backend) -> io::Result<Self> {
+        backend.check_available()?;
         let batch = match backend {
             Backend::Uring => {
                 Batch::with_ring().map_err(|e| explain("io_uring is unavailable", e))?
             }
-            Backend::Auto => Batch::with_ring().unwrap_or_else(|error| {
-                log::info!("io_uring is unavailable, so this loop uses epoll: {error}");
-                Batch::default()
-            }),
-            Backend::Epoll | Backend::Poll | Backend::Select => Batch::default(),
+            Backend::Auto if BACKENDS.contains(&Backend::Uring) => Batch::with_ring()
+                .unwrap_or_else(|error| {
+                    log::info!("io_uring is unavailable, so this loop uses epoll: {error}");
+                    Batch::default()
+                }),
+            _ => Batch::default(),
         };
         Ok(Self { poller: Poller::new(backend)?, sockets: Sockets::default(), batch })
     }

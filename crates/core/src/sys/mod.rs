@@ -13,31 +13,49 @@
 //! - The other functions are socket calls that never raise `SIGPIPE`, and block only if they say so. Every socket that
 //!   they make is non-blocking and close-on-exec.
 //!
-//! `posix` has what every Unix does in the same way, and `linux` has the rest.
+//! `posix` has what every Unix does in the same way, and `os` has the rest. On Linux that is
+//! `linux`. Elsewhere it is `portable`, which keeps to POSIX where it can, and otherwise asks
+//! `system`. The build script sets the `portable` and `kqueue` flags.
 
 mod any_box;
+#[cfg(not(target_os = "linux"))]
+mod bsd;
+#[cfg(kqueue)]
+mod kqueue;
+#[cfg(not(portable))]
 mod linux;
+#[cfg(portable)]
+mod portable;
 mod posix;
 mod selector;
 mod spliced;
+#[cfg(all(portable, target_os = "linux"))]
+#[path = "linux/beyond_posix.rs"]
+mod system;
 
 pub(crate) use any_box::AnyBox;
+#[cfg(not(target_os = "linux"))]
+use bsd as system;
+#[cfg(not(portable))]
 use linux as os;
+#[cfg(portable)]
+use portable as os;
 
 pub use os::SigpipeGuard;
+pub(crate) use os::{BACKENDS, Poller, Waker};
 pub use os::{
-    Batch, Pages, accept, is_failed_connection, pin_thread, send_file, set_keepalive, stream_pair,
+    Batch, PLAIN_BACKEND, accept, is_failed_connection, pin_thread, send_file, stream_pair,
     stream_socket, unsent_bytes, wake_other_acceptors,
 };
 pub use os::{Blocking, FileError, FileRoot, prefetch, read_file};
 pub use os::{Pipe, Splicer};
-pub(crate) use os::{Poller, Waker};
-pub use os::{ReplyPath, receive_datagram, record_destinations, send_reply};
-pub use os::{bind_private, check_same_user, release_freed_memory};
+pub use os::{bind_private, check_abstract_names, is_listener, release_freed_memory, share_port};
 pub use posix::is_out_of_descriptors;
 pub use posix::{
     DESCRIPTORS_PER_MESSAGE, receive_descriptors, reserve_descriptors, send_descriptors,
 };
+pub use posix::{Pages, check_same_user, set_keepalive, set_timeouts};
+pub use posix::{ReplyPath, receive_datagram, record_destinations, send_reply};
 pub use posix::{
     check_selectable, is_in_progress, is_transient, peek, receive, send, send_blocking,
     unread_bytes,

@@ -9,7 +9,7 @@ use nix::poll::PollTimeout;
 
 use crate::readiness::{Ready, Trigger};
 
-/// Comes back with a descriptor's events. A poller may keep the two highest values for itself.
+/// Comes back with a descriptor's events. A poller may keep the three highest values for itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token(pub(crate) u64);
 

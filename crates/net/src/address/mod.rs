@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 pub use endpoint::Endpoint;
+use handbell_core::driver;
 pub use network::IpNetwork;
 use socket2::SockAddr;
 
@@ -89,11 +90,13 @@ impl Address {
             Family::Unix(path) => path,
             Family::Unnamed => Path::new(""),
         };
+        let unix = || SockAddr::unix(path).map_err(|_| "the path is too long for a Unix socket");
         let address = match path.as_os_str().as_bytes() {
             [] => Err("the socket has no name"),
             // The kernel would take the NUL for the end of the path, and use another file.
             [1..=255, rest @ ..] if rest.contains(&0) => Err("the path has a NUL byte in it"),
-            _ => SockAddr::unix(path).map_err(|_| "the path is too long for a Unix socket"),
+            [0, ..] => driver::check_abstract_names().and_then(|()| unix()),
+            _ => unix(),
         };
         address.map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))
     }

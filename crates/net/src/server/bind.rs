@@ -126,7 +126,7 @@ impl Bound {
             // Accepted sockets inherit this, which saves a call for each.
             socket.set_tcp_nodelay(true)?;
             if self.reuse_port {
-                socket.set_reuse_port(true)?;
+                driver::share_port(&socket)?;
             }
             if address.is_ipv6() {
                 // This is set either way, because a new socket's default is a system setting.

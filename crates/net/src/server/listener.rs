@@ -54,7 +54,7 @@ impl Listener {
 
     /// Takes a listening socket that the user has made or inherited.
     pub fn from_user(socket: Socket) -> io::Result<Self> {
-        if socket.r#type()? != Type::STREAM || !socket.is_listener()? {
+        if socket.r#type()? != Type::STREAM || !driver::is_listener(&socket)? {
             let message = "not a listening stream socket";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }

@@ -82,6 +82,7 @@ pub fn have_ipv6() -> bool {
 /// runs `body`. The machine's own settings are untouched.
 pub fn in_private_network(setup: &str, body: impl FnOnce()) {
     const MARK: &str = "HANDBELL_TEST_NAMESPACE";
+    suite::needs!(Proc);
     let namespace = fs::read_link("/proc/self/ns/net").unwrap();
     if let Some(parents) = env::var_os(MARK) {
         assert!(parents.to_string_lossy().starts_with("net:") && parents != namespace);

@@ -60,6 +60,7 @@ fn assert_replies_from(
 }
 
 fn an_ipv4_reply_comes_from_the_address_that_was_asked(backend: Backend) {
+    suite::needs!(LoopbackAddresses);
     let client = bind("127.0.0.1:0");
     assert_replies_from(backend, "0.0.0.0:0", &client, "127.0.0.2", "127.0.0.2");
     if have_ipv6() {
@@ -82,6 +83,7 @@ fn an_ipv6_reply_comes_from_the_address_that_was_asked(backend: Backend) {
 }
 
 fn a_broadcast_is_answered(backend: Backend) {
+    suite::needs!(LinuxSockets);
     if !have_ipv6() {
         return;
     }

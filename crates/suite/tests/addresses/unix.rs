@@ -1,19 +1,26 @@
 //! Abstract Unix addresses, and paths that only look like them.
 
-use std::io::ErrorKind;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::env;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::{env, process};
 
-use handbell::{Acceptor, Backend, Endpoint};
-use socket2::{Domain, SockAddr, Socket, Type};
+use handbell::Backend;
 
 use crate::support::*;
 
+#[cfg(target_os = "linux")]
 suite::on_every_backend!(an_abstract_address_is_served_and_printed);
 
+#[cfg(target_os = "linux")]
 fn an_abstract_address_is_served_and_printed(backend: Backend) {
+    use std::io::ErrorKind;
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::SocketAddr;
+    use std::process;
+
+    use handbell::{Acceptor, Endpoint};
+    use socket2::{Domain, SockAddr, Socket, Type};
+
     let name = format!("handbell-{}-{backend}", process::id());
     let text = format!("unix:\0{name}");
     let server = Server::start(backend, [Acceptor::new(&text).reuse_port(true)]).unwrap();
@@ -32,6 +39,13 @@ fn an_abstract_address_is_served_and_printed(backend: Backend) {
     assert_eq!(server.accepted().0.to_string(), format!("unix:\\0{name}\\nclient"));
 
     assert_eq!(Server::start(backend, [text.into()]).unwrap_err().kind(), ErrorKind::AddrInUse);
+}
+
+#[cfg(not(target_os = "linux"))]
+#[test]
+fn an_abstract_address_is_refused() {
+    let error = Server::start(Backend::Auto, ["unix:\0bell".into()]).unwrap_err();
+    assert!(error.to_string().contains("only Linux has abstract names"), "{error}");
 }
 
 #[test]

@@ -27,6 +27,7 @@ fn at_most(connections: usize) -> PeerLimits {
 }
 
 fn a_filter_refuses_before_any_handler_or_handshake(setup: Setup) {
+    suite::needs!(LoopbackAddresses);
     let edge = Edge::echo(setup, plain(), |server| {
         server.threads(1).admit(|peer| !peer.to_string().starts_with("127.0.0.2:"))
     });
@@ -48,6 +49,7 @@ fn a_filter_that_panics_refuses(backend: Backend) {
 }
 
 fn a_peers_limit_counts_across_loops(setup: Setup) {
+    suite::needs!(ReusePort, LoopbackAddresses);
     for reuse_port in [false, true] {
         let acceptor = plain().reuse_port(reuse_port);
         let edge = Edge::echo(setup, acceptor, |server| server.threads(3).peer_limits(at_most(3)));

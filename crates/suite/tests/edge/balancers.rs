@@ -88,6 +88,7 @@ impl Site {
 }
 
 fn haproxy_passes_the_client_on(backend: Backend) {
+    suite::needs!(LoopbackAddresses);
     if !have(&["haproxy", "curl"]) {
         return;
     }
@@ -120,6 +121,7 @@ fn haproxy_passes_the_client_on(backend: Backend) {
 }
 
 fn curl_sends_a_header(backend: Backend) {
+    suite::needs!(LoopbackAddresses);
     if !have(&["curl"]) {
         return;
     }

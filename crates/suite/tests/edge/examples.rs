@@ -28,6 +28,7 @@ pub fn connections(metrics: &str, name: &str) -> u64 {
 }
 
 fn five_connections_of_one_peer_share_its_rate_at_little_cost(backend: Backend) {
+    suite::needs!(Proc);
     let flags = ["--threads", "2", "--rate-limit", "1000000", "--backend", &backend.to_string()];
     let (server, address) = Process::serve("echo", &flags);
     let (start, before, bytes) = (Instant::now(), server.usage(), pattern(1, 300_000));
@@ -46,6 +47,7 @@ fn five_connections_of_one_peer_share_its_rate_at_little_cost(backend: Backend) 
 
 #[test]
 fn http_names_the_peer_and_counts_refusals() {
+    suite::needs!(LoopbackAddresses);
     let (_plain, address) = Process::serve("http", &[]);
     let stream = connect_from(2, address);
     let own = stream.local_addr().unwrap();
@@ -101,6 +103,7 @@ fn the_log_says_when_no_header_came_in_time() {
 
 #[test]
 fn the_proxy_passes_the_client_on() {
+    suite::needs!(LoopbackAddresses);
     let (_http, upstream) = Process::serve("http", &["--proxy-protocol"]);
     let upstream = upstream.to_string();
     let (_inner, inner) =

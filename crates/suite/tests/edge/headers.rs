@@ -179,6 +179,7 @@ fn a_header_has_a_deadline_that_dripping_does_not_put_off(setup: Setup) {
 }
 
 fn only_trusted_senders_are_heard(backend: Backend) {
+    suite::needs!(LoopbackAddresses);
     let networks = ["127.0.0.2", "127.0.0.4/31"].map(|text| text.parse().unwrap());
     let settings = networks.into_iter().fold(ProxyProtocol::new(), ProxyProtocol::trust);
     let edge = Edge::echo(Setup::plain(backend), plain().proxy_protocol(settings), |it| it);
@@ -225,6 +226,7 @@ fn an_acceptor_without_the_setting_takes_a_header_for_data(backend: Backend) {
 }
 
 fn each_loop_with_its_own_socket_reads_headers(setup: Setup) {
+    suite::needs!(ReusePort);
     let edge = Edge::echo(setup, proxied().reuse_port(true), |server| server.threads(2));
     for port in 1..=16 {
         let peer = format!("192.0.2.1:{port}");

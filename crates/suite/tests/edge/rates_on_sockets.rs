@@ -104,6 +104,7 @@ fn reconnecting_does_not_refill_a_rate(backend: Backend) {
 }
 
 fn one_peers_debt_does_not_hold_back_another(backend: Backend) {
+    suite::needs!(LoopbackAddresses);
     for limits in both_ways(Rate::per_second(1).burst(1000)) {
         let edge = Edge::echo(Setup::plain(backend), plain(), |it| it.peer_limits(limits));
         let (mut greedy, _) = edge.open_from(2);

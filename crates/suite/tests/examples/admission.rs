@@ -11,6 +11,7 @@ use crate::support::{each_server, expect_reset, read_all, using, wait_until_asle
 suite::on_every_backend!(an_idle_server_does_not_wake);
 
 fn an_idle_server_does_not_wake(backend: Backend) {
+    suite::needs!(Proc);
     each_server(|server| {
         let (process, address) = server.start(&[&using(backend), "--idle-timeout=3600"]);
         let client = connect(address);

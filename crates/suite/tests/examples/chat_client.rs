@@ -47,6 +47,7 @@ fn a_pipe_is_read_as_it_is_written(backend: Backend) {
 }
 
 fn a_file_is_sent_whole_at_the_pace_of_the_server(backend: Backend) {
+    suite::needs!(Proc);
     let filler = "x".repeat(4000);
     let text: String = (0..6000).map(|number| format!("{number} {filler}\n")).collect();
     let (server, address) = listener();
@@ -61,6 +62,7 @@ fn a_file_is_sent_whole_at_the_pace_of_the_server(backend: Backend) {
 }
 
 fn input_waits_for_a_server_that_comes_and_goes(backend: Backend) {
+    suite::needs!(Proc);
     let port = ReservedPort::new();
     let address = port.address.to_string();
     let mut client = client(&[&address, &using(backend)], Stdio::piped());

@@ -49,6 +49,7 @@ fn a_member_who_stops_reading_is_dropped_and_delays_nobody(backend: Backend) {
 
 /// Floods a room of 200 who read nothing, until they have all been dropped.
 fn flood(name: &str, line_length: usize, lines_per_write: usize) {
+    suite::needs!(Proc);
     let (chat, room) = Process::serve("chat", &["--threads=3"]);
     let mut flooder = Member::join(room);
     flooder.say(&format!("/nick {name}"));

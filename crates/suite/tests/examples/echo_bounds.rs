@@ -38,6 +38,7 @@ fn assert_echoes(mut client: &TcpStream) {
 }
 
 fn a_peer_that_never_reads_costs_little_and_loses_nothing(flags: &[&str]) {
+    suite::needs!(Proc);
     let (echo, address) = Process::serve("echo", &[flags, &["--threads=1"]].concat());
     let client = connect(address);
     let sent = write_until_held_back(&client, &pattern(1, MIB));
@@ -49,6 +50,7 @@ fn a_peer_that_never_reads_costs_little_and_loses_nothing(flags: &[&str]) {
 }
 
 fn memory_is_given_back_after_a_burst(flags: &[&str]) {
+    suite::needs!(Proc);
     let (echo, address) = Process::serve("echo", &[flags, &["--threads=2"]].concat());
     let clients = [(); 40].map(|()| connect(address));
     let bulk = pattern(2, 8 * MIB);
@@ -70,6 +72,7 @@ fn memory_is_given_back_after_a_burst(flags: &[&str]) {
 }
 
 fn running_out_of_descriptors_costs_little_and_passes(flags: &[&str]) {
+    suite::needs!(Proc);
     let mut command = after_script("ulimit -n 64", "echo");
     let echo = Process::spawn(command.args(["--listen=127.0.0.1:0", "--threads=2"]).args(flags));
     let address = echo.ready();

@@ -50,6 +50,7 @@ fn a_deep_pipeline_may_be_written_first(backend: Backend) {
 
 #[test]
 fn an_announced_size_allocates_nothing() {
+    suite::needs!(Proc);
     let (kv, address) = Process::serve("kv", &[]);
     let address_space = || {
         let figures = std::fs::read_to_string(format!("/proc/{}/statm", kv.child.id())).unwrap();
@@ -71,6 +72,7 @@ fn an_announced_size_allocates_nothing() {
 
 #[test]
 fn keys_expire_untouched_and_then_the_server_sleeps() {
+    suite::needs!(Proc);
     let (kv, address) = Process::serve("kv", &[]);
     let (client, start) = (connect(address), Instant::now());
     for request in ["SET brief 1 PX 200", "SET kept 1 PX 60000", "SET kept 1", "SET late 1 EX 900"]

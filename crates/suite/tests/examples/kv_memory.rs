@@ -36,6 +36,7 @@ fn exchange(mut client: &TcpStream, requests: impl AsRef<[u8]>, replies: impl As
 }
 
 fn a_request_of_too_many_words_is_refused_from_its_count(backend: Backend) {
+    suite::needs!(Proc);
     let (kv, address, before) = started(backend);
     for words in [MAX_WORDS + 1, 14_000_001] {
         let (mut client, start) = (connect(address), format!("*{words}\r\n$4\r\nMGET\r\n"));
@@ -50,6 +51,7 @@ fn a_request_of_too_many_words_is_refused_from_its_count(backend: Backend) {
 }
 
 fn an_inline_request_is_limited_even_if_it_arrives_whole(backend: Backend) {
+    suite::needs!(Proc);
     let (_kv, address, _) = started(backend);
     let client = connect(address);
     exchange(&client, format!("PING\r\nEXISTS{}", " k".repeat(32_000)), "+PONG\r\n");
@@ -59,6 +61,7 @@ fn an_inline_request_is_limited_even_if_it_arrives_whole(backend: Backend) {
 }
 
 fn a_request_of_many_words_leaves_no_scratch_space(backend: Backend) {
+    suite::needs!(Proc);
     let (kv, address, before) = started(backend);
     let keys = "$0\r\n\r\n".repeat(MAX_WORDS - 2);
     let request = format!("*{MAX_WORDS}\r\n$6\r\nEXISTS\r\n{keys}$1\r\nk\r\n");
@@ -95,6 +98,7 @@ fn writes_remove_dead_keys_as_fast_as_they_add_them(backend: Backend) {
 }
 
 fn a_flood_of_brief_keys_takes_little_memory_and_leaves_none_behind(backend: Backend) {
+    suite::needs!(Proc);
     let (kv, address, before) = started(backend);
     let (client, value) = (connect(address), "v".repeat(8 << 10));
     // The values come to 160 MiB.

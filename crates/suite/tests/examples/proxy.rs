@@ -60,6 +60,7 @@ fn both_sides_can_send_in_bulk_at_once(backend: Backend) {
 }
 
 fn one_side_can_go_on_after_the_other_has_ended(backend: Backend) {
+    suite::needs!(Proc);
     each_way(backend, |proxy, first, second| {
         send_and_end(&first, b"question");
         assert_eq!(read_all(&second), b"question");
@@ -73,6 +74,7 @@ fn one_side_can_go_on_after_the_other_has_ended(backend: Backend) {
 }
 
 fn a_stalled_side_costs_little_and_loses_nothing(backend: Backend) {
+    suite::needs!(Proc);
     each_way(backend, |proxy, sender, mut stalled| {
         let sent = write_until_held_back(&sender, &pattern(3, MIB));
         stalled.write_all(b"still talking").unwrap();
@@ -123,7 +125,7 @@ fn a_dead_upstream_closes_the_client(backend: Backend) {
 
 #[test]
 fn a_shutdown_delivers_what_was_sent_and_never_makes_it_look_complete() {
-    let (mut proxy, client, upstream) = proxied(Backend::Epoll);
+    let (mut proxy, client, upstream) = proxied(suite::PLAIN_BACKEND);
     let sent = write_until_held_back(&upstream, &pattern(6, MIB));
     proxy.signal(Signal::SIGTERM);
     expect(&client, sent);

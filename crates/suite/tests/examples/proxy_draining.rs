@@ -69,6 +69,7 @@ fn two_stalled_ends_are_idle(backend: Backend) {
 }
 
 fn a_reply_survives_a_byte_sent_after_its_end(backend: Backend) {
+    suite::needs!(Proc);
     let reply = pattern(3, 300_000);
     each_way(backend, &[], |proxy, mut sender, mut slow| {
         sender.write_all(&reply).unwrap();
@@ -100,6 +101,7 @@ fn unacknowledged(stream: &TcpStream) -> usize {
 }
 
 fn what_came_before_a_reset_is_delivered_even_from_a_paused_side(backend: Backend) {
+    suite::needs!(Proc);
     each_way(backend, &[], |proxy, sender, mut slow| {
         let sent = write_until_held_back(&sender, &pattern(4, MIB));
         wait_until_asleep(proxy, Duration::from_millis(50));

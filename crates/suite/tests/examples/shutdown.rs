@@ -80,7 +80,7 @@ fn queued_output_is_delivered_before_a_clean_exit(backend: Backend) {
 #[test]
 fn a_second_signal_does_not_wait_for_the_client() {
     each_server(|server| {
-        let mut stopping = signal_with_output_queued(server, Backend::Epoll, Signal::SIGTERM);
+        let mut stopping = signal_with_output_queued(server, suite::PLAIN_BACKEND, Signal::SIGTERM);
         assert_eq!(stopping.process.child.try_wait().unwrap(), None);
         stopping.process.signal(Signal::SIGINT);
         assert_eq!(stopping.process.wait().code(), Some(128 + Signal::SIGINT as i32));

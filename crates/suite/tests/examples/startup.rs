@@ -55,7 +55,7 @@ fn assert_refused(command: &mut Command, cause: &str) {
 #[test]
 fn a_bad_flag_is_named_in_one_line() {
     let slips = "--colour --listen --listen=2007 --listen=127.0.0.1:65536 --listen=unix: \
-        --listen=http://127.0.0.1:0 --threads=-1 --threads=many --threads=99999 --backend=kqueue \
+        --listen=http://127.0.0.1:0 --threads=-1 --threads=many --threads=99999 --backend=iocp \
         --max-conns=0 --idle-timeout=0 --idle-timeout=5m --idle-timeout=nan --idle-timeout=1e30";
     each_server(|server| {
         for slip in slips.split(' ') {
@@ -87,6 +87,7 @@ fn names_are_taken_in_any_letter_case() {
 
 #[test]
 fn the_soft_limit_on_descriptors_is_raised_to_the_hard_one() {
+    suite::needs!(Proc);
     each_server(|server| {
         let mut command =
             server.with_flags(after_script("ulimit -Sn 100; ulimit -Hn 500", server.name));

@@ -64,6 +64,7 @@ fn at_the_limit_a_server_rests_and_then_resumes(backend: Backend) {
 }
 
 fn every_descriptor_is_close_on_exec_and_is_given_back(backend: Backend) {
+    suite::needs!(Proc);
     let inheritable = || {
         let flags = |info: &str| {
             u32::from_str_radix(
@@ -95,6 +96,7 @@ fn every_descriptor_is_close_on_exec_and_is_given_back(backend: Backend) {
 }
 
 fn a_loop_that_quit_from_on_close_leaks_nothing_and_wakes_no_reused_descriptor(backend: Backend) {
+    suite::needs!(Proc);
     in_child(|| {
         let before = usage().descriptors;
         let server = Setup::plain(backend).serve(|on, conn| {
@@ -148,6 +150,7 @@ fn select_refuses_a_descriptor_past_its_limit_and_goes_on() {
 
 #[test]
 fn ten_thousand_clients_come_back_after_a_restart() {
+    suite::needs!(Proc);
     const CLIENTS: usize = 10_000;
     in_child(|| {
         if !limit_descriptors(CLIENTS as u64 + 100) {

@@ -1,5 +1,7 @@
 //! System calls that fail, a kernel that refuses io_uring, and a wall clock that jumps.
 
+#![cfg_attr(portable, allow(unused_imports, reason = "the tests of io_uring are left out"))]
+
 use std::ffi::CStr;
 use std::process::Command;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
@@ -82,6 +84,7 @@ fn failing_system_calls_lose_no_byte(backend: Backend) {
 }
 
 #[test]
+#[cfg(not(portable))]
 fn after_a_failed_submit_the_loop_goes_on_with_epoll() {
     if suite::allows(Backend::Uring) {
         in_prepared_child(preload("INJECT_SUBMIT"), || {
@@ -111,6 +114,7 @@ fn timers_ignore_the_wall_clock(backend: Backend) {
 }
 
 #[test]
+#[cfg(not(portable))]
 fn without_io_uring_auto_says_so_and_uring_fails() {
     in_child(|| {
         let journal = Journal::install(LevelFilter::Info);
@@ -141,6 +145,7 @@ fn without_io_uring_auto_says_so_and_uring_fails() {
 }
 
 #[test]
+#[cfg(not(portable))]
 fn auto_takes_io_uring_where_it_is_allowed() {
     if suite::allows(Backend::Uring) {
         assert_eq!(ask(&loop_thread(Backend::Auto).handle(), |cx| cx.backend()), Backend::Uring);

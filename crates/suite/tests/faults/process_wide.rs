@@ -78,6 +78,7 @@ fn dispositions() -> String {
 }
 
 fn signals_come_as_callbacks_and_only_when_asked_for(backend: Backend) {
+    suite::needs!(Proc);
     in_child(|| {
         // The C library takes a signal for itself when the first thread starts.
         thread::spawn(|| {}).join().unwrap();
@@ -109,7 +110,7 @@ fn the_log_has_each_turns_events_and_repeats_no_warning() {
         let full = |server: handbell::ServerBuilder| {
             server.max_connections(1, WhenFull::Refuse("".into()))
         };
-        let server = Setup::plain(Backend::Epoll).serve_with(full, |on, _| match on {
+        let server = Setup::plain(suite::PLAIN_BACKEND).serve_with(full, |on, _| match on {
             On::Message(_) => std::panic::resume_unwind(Box::new("cracked\n\x1b[2J")),
             _ => Ok(()),
         });

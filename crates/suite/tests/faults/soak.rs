@@ -56,6 +56,7 @@ fn the_same_holds_for_async_connections(setup: Setup) {
 }
 
 fn soak(setup: Setup, style: &[&str]) {
+    suite::needs!(Proc);
     let rounds = env::var("SOAK_ROUNDS").map_or(25, |rounds| rounds.parse().unwrap());
     let ((server, address), source) = (start_echo(setup, style), pattern(11, 7 * MIB));
     let before = server.usage();

@@ -16,6 +16,7 @@ fn add(text: &str) -> String {
 
 #[test]
 fn it_awaits_and_logs_and_feeds_across_loops_and_stops_cleanly() {
+    suite::needs!(Proc);
     let (mut server, address) = Process::serve("api", &["--threads", "2"]);
     let mut feed = Client(BufReader::new(suite::connect(address)));
     feed.send(get("/feed"));

@@ -18,6 +18,7 @@ const LENGTH: usize = 20_000_000;
 const READ: u64 = 17_500_000;
 
 fn mostly_read_payloads_stay_within_the_budget(backend: Backend) {
+    suite::needs!(Proc);
     in_child(|| {
         let new = || {
             Http::new(|_, reply| {

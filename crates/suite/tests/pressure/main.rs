@@ -2,6 +2,9 @@
 //!
 //! With `PRESSURE_FULL` set, the tests use larger numbers, which want a release build.
 
+// The figures come from `/proc`.
+#![cfg(target_os = "linux")]
+
 #[allow(dead_code, reason = "these tests need only part of it")]
 #[path = "../faults/child.rs"]
 mod child;

@@ -6,6 +6,7 @@ implements!(Backend: Debug + Default + Display + FromStr + Hash + Copy + Eq + Se
 values! { Backend:
     Auto, Uring, Epoll, Poll, Select
 }
+values! { Backend: Kqueue }
 
 implements!(Interest: Debug + Hash + Copy + Eq + Send + Sync);
 values! { Interest:

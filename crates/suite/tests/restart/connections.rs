@@ -127,7 +127,7 @@ fn more_connections_move_than_one_message_or_one_batch_can_carry() {
         if !crate::child::limit_descriptors(4096) {
             return;
         }
-        let site = Site::new(Backend::Epoll);
+        let site = Site::new(suite::PLAIN_BACKEND);
         let old = site.start("old", |app| app.usual().threads(0));
         let mut clients = old.clients(1100);
         // Each has a count of its own, so that a handler on the wrong socket shows.
@@ -143,14 +143,15 @@ fn more_connections_move_than_one_message_or_one_batch_can_carry() {
 
 #[test]
 fn connections_move_from_each_back_end_to_another() {
-    let mut site = Site::new(Backend::Epoll);
-    let mut old = site.start("epoll", App::usual);
+    let mut site = Site::new(suite::PLAIN_BACKEND);
+    let mut old = site.start("first", App::usual);
     let mut clients = old.clients(3);
     for (name, backend) in [
         ("select", Backend::Select),
         ("uring", Backend::Uring),
         ("poll", Backend::Poll),
         ("epoll", Backend::Epoll),
+        ("kqueue", Backend::Kqueue),
     ] {
         if suite::allows(backend) {
             site.backend = backend;
@@ -173,7 +174,7 @@ fn a_connection_keeps_its_own_limits_and_otherwise_gets_the_successors() {
         .write_stall_timeout(Duration::MAX)
         .linger_timeout(Duration::from_secs(1006))
         .hold_timeout(Duration::from_secs(1007));
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", |app| app.usual().limits(Limits::new().max_input(111)));
     let (mut special, mut usual, limits) = (old.client(), old.client(), own.clone());
     old.run(&mut special, |_, conn| conn.set_limits(limits));
@@ -184,7 +185,8 @@ fn a_connection_keeps_its_own_limits_and_otherwise_gets_the_successors() {
 
 #[test]
 fn peer_addresses_move() {
-    let site = Site::new(Backend::Epoll);
+    suite::needs!(LinuxSockets);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let (path, peer_path) = (site.file("server.sock"), site.file("peer.sock"));
     let endpoints = [ANY_PORT.to_owned(), unix(&path)];
     let build = move |app: &Arc<App>| app.listening(endpoints.iter().map(String::as_str));
@@ -210,7 +212,7 @@ fn peer_addresses_move() {
 
 #[test]
 fn a_connection_moves_after_a_hand_over_and_after_a_move_to_a_foreign_loop() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let (foreign, ()) = EventLoop::builder().spawn("foreign", |_| Ok(())).unwrap();
     let old = site.start("old", App::usual);
     let (mut clients, target) = (old.clients(2), foreign.handle());
@@ -236,7 +238,7 @@ fn a_connection_moves_after_a_hand_over_and_after_a_move_to_a_foreign_loop() {
 
 #[test]
 fn the_successors_deadlines_apply_to_a_restored_connection() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", App::usual);
     let (idle, mut stalled) = (old.client(), old.client());
     old.run(&mut stalled, |_, conn| conn.send_owned(vec![0; 16 * MIB]));
@@ -254,7 +256,7 @@ fn the_successors_deadlines_apply_to_a_restored_connection() {
 
 #[test]
 fn restored_output_counts_in_the_successors_budget() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", App::usual);
     let (mut small, mut large) = (old.client(), old.client());
     old.run(&mut large, |_, conn| conn.send_owned(vec![0; 16 * MIB]));
@@ -266,7 +268,7 @@ fn restored_output_counts_in_the_successors_budget() {
 
 #[test]
 fn restored_connections_pass_the_connection_limit_and_count_against_it() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", App::usual);
     let mut clients = old.clients(3);
     let new =
@@ -277,7 +279,7 @@ fn restored_connections_pass_the_connection_limit_and_count_against_it() {
 
 #[test]
 fn the_successors_shutdown_ends_restored_connections() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", App::usual);
     let client = old.client();
     let new = site.start("new", App::usual);

@@ -101,7 +101,7 @@ fn the_successor_stalls_at_each_step(backend: Backend) {
 
 #[test]
 fn a_successor_that_reads_slowly_cannot_hold_the_loops_past_the_timeout() {
-    let mut busy = Busy::start(Backend::Epoll, impatient);
+    let mut busy = Busy::start(suite::PLAIN_BACKEND, impatient);
     let mut large = busy.old.client();
     busy.old.run(&mut large, |_, conn| conn.send_owned(vec![0; 40 * MIB]));
     let relay = Relay::until(Kind::State, &busy.site, App::usual);
@@ -124,7 +124,7 @@ fn a_successor_that_reads_slowly_cannot_hold_the_loops_past_the_timeout() {
 
 #[test]
 fn a_successor_that_has_taken_the_token_wins_even_if_its_last_message_is_lost() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", App::usual);
     let mut clients = old.clients(2);
     let new = Relay::until(Kind::Done, &site, App::usual).cut().unwrap();
@@ -136,7 +136,7 @@ fn a_successor_that_has_taken_the_token_wins_even_if_its_last_message_is_lost() 
 fn check_refusal(cause: &str, build: impl Build) {
     in_child(|| {
         let journal = Journal::install(LevelFilter::Warn);
-        let busy = Busy::start(Backend::Epoll, App::usual);
+        let busy = Busy::start(suite::PLAIN_BACKEND, App::usual);
         assert_says(&failure(busy.site.try_start("new", build)), cause);
         await_logged_failure(journal, cause);
         busy.assert_unharmed();
@@ -188,7 +188,7 @@ fn the_successor_cannot_bind_a_listener_that_it_adds() {
 
 #[test]
 fn the_old_server_panics_while_it_saves_its_state() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", |app| {
         app.usual().restart(app.restart().state(|_| panic!("part of the test"), |_, _| Ok(())))
     });
@@ -199,7 +199,7 @@ fn the_old_server_panics_while_it_saves_its_state() {
 
 #[test]
 fn a_successor_with_another_version_or_with_bad_messages_is_refused() {
-    let busy = Busy::start(Backend::Epoll, App::usual);
+    let busy = Busy::start(suite::PLAIN_BACKEND, App::usual);
     let after_greeting = |frame: &[u8]| [GREETING, frame].concat();
     for (bytes, cause) in [
         (b"handbell\0\0\0\x02".to_vec(), "has version 2 of the restart format, and this one 1"),
@@ -219,7 +219,7 @@ fn a_successor_with_another_version_or_with_bad_messages_is_refused() {
 
 #[test]
 fn a_predecessor_with_another_version_makes_the_start_fail() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let (starting, mut link, _listener) = relay::await_successor(&site, App::usual);
     link.write_all(b"handbell\0\0\0\x07").unwrap();
     assert_says(&failure(starting.join().unwrap()), "has version 7 of the restart format");
@@ -230,7 +230,7 @@ fn a_predecessor_with_another_version_makes_the_start_fail() {
 #[test]
 fn a_second_successor_is_told_that_a_restart_is_under_way() {
     for step in STEPS {
-        let site = Site::new(Backend::Epoll);
+        let site = Site::new(suite::PLAIN_BACKEND);
         let old = site.start("old", App::usual);
         let mut clients = old.clients(2);
         let relay = Relay::until(step, &site, App::usual);
@@ -241,7 +241,7 @@ fn a_second_successor_is_told_that_a_restart_is_under_way() {
 
 #[test]
 fn a_blocked_loop_makes_the_restart_fail_and_the_other_loops_go_on() {
-    let mut busy = Busy::start(Backend::Epoll, impatient);
+    let mut busy = Busy::start(suite::PLAIN_BACKEND, impatient);
     let (release, released) = mpsc::channel::<()>();
     // The clients take turns, so the first is on the other loop.
     busy.old.server.loops()[1].queue_in_loop(move |_| _ = released.recv_timeout(PATIENCE)).unwrap();
@@ -255,7 +255,7 @@ fn a_blocked_loop_makes_the_restart_fail_and_the_other_loops_go_on() {
 #[test]
 fn a_shutdown_during_a_restart_ends_each_connection_or_lets_it_move() {
     for step in STEPS {
-        let site = Site::new(Backend::Epoll);
+        let site = Site::new(suite::PLAIN_BACKEND);
         let old = site.start("old", App::usual);
         let mut client = old.client();
         let relay = Relay::until(step, &site, App::usual);
@@ -274,7 +274,7 @@ fn a_shutdown_during_a_restart_ends_each_connection_or_lets_it_move() {
 #[test]
 fn a_shutdown_during_a_restart_that_fails_is_carried_out() {
     for step in STEPS {
-        let site = Site::new(Backend::Epoll);
+        let site = Site::new(suite::PLAIN_BACKEND);
         let old = site.start("old", App::usual);
         let client = old.client();
         let relay = Relay::until(step, &site, App::usual);

@@ -28,6 +28,7 @@ fn clients_that_connect_during_a_restart_wait_in_the_backlog(backend: Backend) {
 }
 
 fn reuse_port_sockets_move_to_more_loops_and_to_fewer(backend: Backend) {
+    suite::needs!(ReusePort);
     let on = |threads| {
         move |app: &Arc<App>| {
             app.listening([Acceptor::new(ANY_PORT).reuse_port(true)]).threads(threads)
@@ -76,7 +77,7 @@ fn a_listener_from_a_descriptor_moves(backend: Backend) {
 
 #[test]
 fn an_added_listener_is_bound_and_one_that_is_lacking_is_closed() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let (lacking, added) = (site.file("lacking.sock"), site.file("added.sock"));
     let endpoint = unix(&lacking);
     let old = site.start("old", move |app| app.listening([&*endpoint, ANY_PORT]));
@@ -93,9 +94,10 @@ fn an_added_listener_is_bound_and_one_that_is_lacking_is_closed() {
 
 #[test]
 fn a_tcp_listener_that_is_lacking_refuses_clients() {
+    suite::needs!(LoopbackAddresses);
     // No other test binds this address, so none can be given the port once it is free.
-    let site = Site::new(Backend::Epoll);
-    let old = site.start("old", |app| app.listening([ANY_PORT, "127.0.0.77:0"]));
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let old = site.start("old", |app| app.listening([ANY_PORT, "127.0.0.7:0"]));
     let _new = site.start("new", App::usual);
     old.wait();
     // A child that another test is starting has a copy of each descriptor until its `exec`.
@@ -107,7 +109,7 @@ fn a_tcp_listener_that_is_lacking_refuses_clients() {
 
 #[test]
 fn several_listeners_on_port_0_keep_their_ports_and_their_connections() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let build = |app: &Arc<App>| {
         let second = Arc::new(App::named("second"));
         app.usual().listen(ANY_PORT, move |_| second.session())
@@ -121,7 +123,7 @@ fn several_listeners_on_port_0_keep_their_ports_and_their_connections() {
 
 #[test]
 fn socket_files_are_removed_by_their_last_owner_only() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let path = site.file("server.sock");
     let endpoint = unix(&path);
     let build = move |app: &Arc<App>| app.listening([&*endpoint]);

@@ -51,7 +51,7 @@ fn a_thread_that_keeps_sending_loses_nothing_that_was_accepted(backend: Backend)
 #[test]
 fn a_thread_that_keeps_sending_loses_nothing_when_the_restart_fails() {
     for step in STEPS {
-        let site = Site::new(Backend::Epoll);
+        let site = Site::new(suite::PLAIN_BACKEND);
         let old = site.start("old", App::usual);
         let mut client = old.client();
         let counting = Counting::start(old.run(&mut client, |_, conn| conn.handle()));
@@ -64,7 +64,7 @@ fn a_thread_that_keeps_sending_loses_nothing_when_the_restart_fails() {
 
 #[test]
 fn a_send_after_the_snapshot_moves_and_one_at_the_commit_is_refused() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", App::usual);
     let mut client = old.client();
     let handle = old.run(&mut client, |_, conn| conn.handle());
@@ -81,7 +81,7 @@ fn a_send_after_the_snapshot_moves_and_one_at_the_commit_is_refused() {
 
 #[test]
 fn after_a_failed_commit_only_a_handle_that_was_refused_stays_refused() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", App::usual);
     let mut clients = old.clients(2);
     let [quiet, refused] = [0, 1].map(|it| old.run(&mut clients[it], |_, conn| conn.handle()));
@@ -97,7 +97,7 @@ fn after_a_failed_commit_only_a_handle_that_was_refused_stays_refused() {
 
 #[test]
 fn a_close_after_the_snapshot_keeps_the_connection_behind() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", App::usual);
     let (mut moving, mut closed) = (old.clients(3), old.client());
     let handle = old.run(&mut closed, |_, conn| conn.handle());
@@ -163,7 +163,7 @@ fn a_broadcast_reaches_everyone_or_no_one(backend: Backend) {
 
 #[test]
 fn a_post_to_a_loop_that_has_stopped_already_is_run() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", App::usual);
     let mut client = old.client();
     let (app, first_loop) = (old.app.clone(), [old.server.loops()[0].clone()]);
@@ -175,7 +175,7 @@ fn a_post_to_a_loop_that_has_stopped_already_is_run() {
 
 #[test]
 fn a_connection_that_moves_to_a_foreign_loop_as_the_loops_stop_is_not_left_behind() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let (foreign, ()) = EventLoop::builder().spawn("foreign", |_| Ok(())).unwrap();
     let old = site.start("old", App::usual);
     let mut client = old.client();
@@ -195,7 +195,7 @@ fn a_post_that_posts_itself_for_ever_does_not_hold_up_a_restart() {
         thread::sleep(Duration::from_millis(1));
         let _ = cx.handle().queue_in_loop(again);
     }
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", App::usual);
     let mut clients = old.clients(2);
     old.server.loops()[0].queue_in_loop(again).unwrap();

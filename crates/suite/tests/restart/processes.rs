@@ -48,14 +48,14 @@ pub fn outcome(successor: &Process) -> String {
 #[test]
 fn a_successor_is_killed_while_it_restores() {
     as_successor(|path, _| {
-        Server::start(Backend::Epoll, "new", path, |app| {
+        Server::start(suite::PLAIN_BACKEND, "new", path, |app| {
             *app.on_restore.lock().unwrap() = Some(|| Ok(raise(Signal::SIGKILL)?));
             app.usual()
         })
     });
     in_child(|| {
         let journal = Journal::install(LevelFilter::Warn);
-        let busy = Busy::start(Backend::Epoll, App::usual);
+        let busy = Busy::start(suite::PLAIN_BACKEND, App::usual);
         assert_eq!(spawn(&busy.site.path(), 0).wait().code(), None);
         await_logged_failure(journal, "the other process has gone");
         busy.assert_unharmed();
@@ -65,7 +65,7 @@ fn a_successor_is_killed_while_it_restores() {
 #[test]
 fn a_successor_is_stopped_while_it_restores_and_wakes_up_too_late() {
     as_successor(|path, _| {
-        Server::start(Backend::Epoll, "new", path, |app| {
+        Server::start(suite::PLAIN_BACKEND, "new", path, |app| {
             *app.on_restore.lock().unwrap() = Some(|| {
                 static STOP: std::sync::Once = std::sync::Once::new();
                 STOP.call_once(|| raise(Signal::SIGSTOP).unwrap());
@@ -76,7 +76,7 @@ fn a_successor_is_stopped_while_it_restores_and_wakes_up_too_late() {
     });
     in_child(|| {
         let journal = Journal::install(LevelFilter::Warn);
-        let mut busy = Busy::start(Backend::Epoll, impatient);
+        let mut busy = Busy::start(suite::PLAIN_BACKEND, impatient);
         let mut successor = spawn(&busy.site.path(), 0);
         await_logged_failure(journal, "in time");
         busy.old.assert_goes_on(&mut busy.clients);
@@ -91,6 +91,7 @@ fn a_successor_is_stopped_while_it_restores_and_wakes_up_too_late() {
 /// It has more loops than the old server, and so binds more sockets after the commit.
 #[test]
 fn a_successor_that_is_short_of_descriptors_fails_before_the_commit_or_not_at_all() {
+    suite::needs!(Proc);
     let on = |threads| {
         move |app: &Arc<App>| {
             app.listening([Acceptor::new(ANY_PORT).reuse_port(true)]).threads(threads)
@@ -98,10 +99,11 @@ fn a_successor_that_is_short_of_descriptors_fails_before_the_commit_or_not_at_al
     };
     as_successor(|path, spare| {
         assert!(limit_descriptors(usage().descriptors as u64 + spare));
-        Server::start(Backend::Epoll, "new", path, on(4))
+        Server::start(suite::PLAIN_BACKEND, "new", path, on(4))
     });
     in_child(|| {
-        let (site, journal) = (Site::new(Backend::Epoll), Journal::install(LevelFilter::Warn));
+        let (site, journal) =
+            (Site::new(suite::PLAIN_BACKEND), Journal::install(LevelFilter::Warn));
         let old = site.start("old", on(1));
         let (mut clients, mut spare) = (old.clients(5), 0);
         let _new = loop {
@@ -125,13 +127,14 @@ fn a_successor_that_is_short_of_descriptors_fails_before_the_commit_or_not_at_al
 
 #[test]
 fn a_successor_on_select_refuses_a_descriptor_past_its_limit() {
+    suite::needs!(Proc);
     as_successor(|path, _| {
         assert!(limit_descriptors(2048));
         // This leaves room for its loops and listeners, but not for all the connections.
         let _filler: Vec<_> = (usage().descriptors..990).map(|_| File::open("/dev/null")).collect();
         Server::start(Backend::Select, "new", path, App::usual)
     });
-    let mut busy = Busy::start(Backend::Epoll, App::usual);
+    let mut busy = Busy::start(suite::PLAIN_BACKEND, App::usual);
     busy.clients.extend(busy.old.clients(40));
     assert_says(&outcome(&spawn(&busy.site.path(), 0)), "is past select's limit of 1024");
     busy.assert_unharmed();
@@ -139,8 +142,8 @@ fn a_successor_on_select_refuses_a_descriptor_past_its_limit() {
 
 #[test]
 fn a_server_that_was_killed_leaves_a_stale_file_and_the_next_start_is_ordinary() {
-    as_successor(|path, _| Server::start(Backend::Epoll, "killed", path, App::usual));
-    let site = Site::new(Backend::Epoll);
+    as_successor(|path, _| Server::start(suite::PLAIN_BACKEND, "killed", path, App::usual));
+    let site = Site::new(suite::PLAIN_BACKEND);
     let killed = spawn(&site.path(), 0);
     assert_eq!(outcome(&killed), "started");
     drop(killed);

@@ -5,7 +5,6 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixStream;
 
-use handbell::Backend;
 use log::{Level, LevelFilter};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Uid, geteuid, setuid};
@@ -18,7 +17,7 @@ use crate::support::*;
 #[test]
 fn the_socket_has_mode_0600_whatever_the_umask_and_keeps_it() {
     in_child(|| {
-        let site = Site::new(Backend::Epoll);
+        let site = Site::new(suite::PLAIN_BACKEND);
         umask(Mode::empty());
         let mode = || fs::metadata(site.path()).unwrap().permissions().mode() & 0o7777;
         let old = site.start("old", App::usual);
@@ -35,7 +34,7 @@ fn another_user_is_refused_by_the_mode_and_by_each_process() {
     as_successor(|path, is_mock| {
         setuid(Uid::from_raw(NOBODY)).unwrap();
         if is_mock == 0 {
-            return Server::start(Backend::Epoll, "new", path, App::usual);
+            return Server::start(suite::PLAIN_BACKEND, "new", path, App::usual);
         }
         // A real successor checks the user itself, so only a mock reaches the old server's check.
         let (mut link, mut received) = (patient(UnixStream::connect(path)?), Vec::new());
@@ -47,7 +46,8 @@ fn another_user_is_refused_by_the_mode_and_by_each_process() {
         return suite::skip("only root can start a process as another user");
     }
     in_child(|| {
-        let (site, journal) = (Site::new(Backend::Epoll), Journal::install(LevelFilter::Warn));
+        let (site, journal) =
+            (Site::new(suite::PLAIN_BACKEND), Journal::install(LevelFilter::Warn));
         fs::set_permissions(site.file(""), Permissions::from_mode(0o755)).unwrap();
         let old = site.start("old", App::usual);
         let mut clients = old.clients(1);
@@ -64,7 +64,7 @@ fn another_user_is_refused_by_the_mode_and_by_each_process() {
 
 #[test]
 fn a_file_that_is_no_socket_is_never_removed() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let refused = || assert_says(&failure(site.try_start("new", App::usual)), "not a socket");
     fs::write(site.path(), "precious").unwrap();
     refused();
@@ -78,7 +78,7 @@ fn a_file_that_is_no_socket_is_never_removed() {
 
 #[test]
 fn a_file_that_has_replaced_the_socket_outlasts_the_server() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let server = site.start("old", App::usual);
     fs::write(site.file("other"), "precious").unwrap();
     fs::rename(site.file("other"), site.path()).unwrap();
@@ -89,8 +89,8 @@ fn a_file_that_has_replaced_the_socket_outlasts_the_server() {
 
 #[test]
 fn a_path_that_cannot_be_bound_is_named_in_the_error() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let path = site.file("missing/restart.sock");
-    let error = failure(Server::start(Backend::Epoll, "new", path.clone(), App::usual));
+    let error = failure(Server::start(suite::PLAIN_BACKEND, "new", path.clone(), App::usual));
     assert_says(&error, &format!("cannot make the restart socket {}", path.display()));
 }

@@ -15,10 +15,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use std::{env, fs};
 
+use handbell::Acceptor;
 use handbell::prelude::*;
 use handbell::proxy_protocol::ProxyProtocol;
 use handbell::topics::{Framing, Subscription, WhenSlow};
-use handbell::{Acceptor, Backend};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use crate::relay::{self, Frame, GREETING, Kind, Relay};
@@ -73,7 +73,7 @@ fn server(inherited: &UnixListener, file: Option<String>) -> impl Build + use<> 
 
 /// Records a restart of five connections, which between them use every part of the format.
 fn record() -> Vec<u8> {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let path = site.file("inherited.sock");
     let inherited = UnixListener::bind(&path).unwrap();
     let old = site.start("old", server(&inherited, Some(unix(&site.file("lacking.sock")))));
@@ -120,7 +120,7 @@ fn record() -> Vec<u8> {
 
 /// Plays the old process to a real successor, with fresh sockets in the place of the recorded ones.
 fn replay(recording: &[u8]) {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let [tcp, proxied] = [ANY_PORT; 2].map(|it| TcpListener::bind(it).unwrap());
     let address = tcp.local_addr().unwrap();
     let [inherited, lacking] =

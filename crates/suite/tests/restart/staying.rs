@@ -52,7 +52,7 @@ fn a_tls_session_stays_and_its_listener_moves(backend: Backend) {
 
 #[test]
 fn a_change_to_or_from_tls_leaves_the_connections_behind() {
-    let (site, certs) = (Site::new(Backend::Epoll), Certs::default());
+    let (site, certs) = (Site::new(suite::PLAIN_BACKEND), Certs::default());
     let plain = site.start("plain", App::usual);
     let client = plain.client();
     let secure = site.start("secure", with_tls(&certs));
@@ -110,7 +110,8 @@ fn replies_that_are_owed_are_finished(backend: Backend) {
 #[test]
 fn the_log_says_how_many_moved_and_how_many_stayed() {
     in_child(|| {
-        let (site, journal) = (Site::new(Backend::Epoll), Journal::install(LevelFilter::Info));
+        let (site, journal) =
+            (Site::new(suite::PLAIN_BACKEND), Journal::install(LevelFilter::Info));
         let old = site.start("old", App::usual);
         let (mut moving, mut staying) = (old.clients(3), old.clients(2));
         staying.iter_mut().for_each(|client| old.run(client, |session, _| session.moves = false));
@@ -165,7 +166,7 @@ impl Handler for PanicsInSave {
 
 #[test]
 fn a_handler_that_has_not_opted_in_or_panics_in_save_stays() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let build =
         |app: &Arc<App>| app.usual().listen(ANY_PORT, |_| Echo).listen(ANY_PORT, |_| PanicsInSave);
     let old = site.start("old", build);
@@ -183,7 +184,7 @@ fn a_handler_that_has_not_opted_in_or_panics_in_save_stays() {
 
 #[test]
 fn what_stays_is_reset_at_the_shutdown_deadline() {
-    let site = Site::new(Backend::Epoll);
+    let site = Site::new(suite::PLAIN_BACKEND);
     let deadline = Duration::from_millis(50);
     let old = site
         .start("old", move |app| app.usual().restart(app.restart().shutdown_deadline(deadline)));

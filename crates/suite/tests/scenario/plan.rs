@@ -166,7 +166,7 @@ impl Settings {
     fn new(rng: &mut Rng) -> Self {
         let short = [3, 10, 40].map(Duration::from_millis);
         Self {
-            backend: pick(rng, &[Backend::Uring, Backend::Epoll, Backend::Poll, Backend::Select]),
+            backend: pick(rng, suite::BACKENDS),
             threads: rng.usize(..4),
             tls: rng.bool(),
             connections: rng.usize(1..=5),

@@ -12,6 +12,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 #[test]
 fn a_file_that_is_replaced_or_removed_is_noticed_within_a_second() {
+    suite::needs!(Proc);
     for len in [100, LARGE] {
         let [old, new] = [1, 2].map(|seed| pattern(seed, len));
         let site = Site::new(&[("a", &old), ("next", &new)]);
@@ -80,6 +81,7 @@ fn an_open_file_that_is_written_in_place_is_not_sent_with_its_old_length() {
 
 #[test]
 fn descriptors_are_bounded_and_an_unused_cache_leaves_nothing() {
+    suite::needs!(Proc);
     let (site, bytes) = (Site::new(&[]), pattern(1, LARGE));
     let visitor = site.visit();
     for number in 0..70 {

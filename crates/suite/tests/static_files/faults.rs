@@ -1,14 +1,10 @@
 //! A process that has no descriptor to spare, or may not call `openat2`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::BufReader;
-use std::os::unix::fs::symlink;
-use std::{env, iter};
+use std::iter;
 
 use handbell::Backend;
-use handbell::http::Http;
-use nix::libc;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use socket2::{Domain, Socket, Type};
 use suite::{pattern, wait_until};
 
@@ -24,6 +20,7 @@ fn take_every_descriptor() -> Vec<File> {
 }
 
 fn cached_descriptors_go_to_a_client_that_waits_on_another_loop(backend: Backend) {
+    suite::needs!(Proc);
     in_child(|| {
         let bytes = pattern(1, LARGE);
         let site = Site::new(&["a", "b", "c", "d"].map(|name| (name, &bytes[..])));
@@ -64,7 +61,15 @@ fn without_descriptors_the_cache_gives_way_and_then_requests_get_503() {
 
 /// Every look-up then goes to a worker, as on a system that has no such call.
 #[test]
+#[cfg(target_os = "linux")]
 fn files_are_served_and_cached_where_openat2_is_forbidden() {
+    use std::os::unix::fs::symlink;
+    use std::{env, fs};
+
+    use handbell::http::Http;
+    use nix::libc;
+    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
     in_child(|| {
         let (refused, arch) = ([(libc::SYS_openat2, Vec::new())], env::consts::ARCH.try_into());
         let refusal = SeccompAction::Errno(libc::EPERM as u32);

@@ -36,6 +36,7 @@ fn begin_download(site: &Site, server: &Server, start: &[u8]) -> (File, Browser)
 }
 
 fn pipelined_files_come_whole_and_in_order(setup: Setup) {
+    suite::needs!(Proc);
     let (site, sizes) = (Site::new(&[]), [0, 1000, 10_000, 16_383, 16_384, 100_000, MIB + 1]);
     let bytes = pattern(1, MIB + 1);
     sizes.iter().for_each(|&len| site.write(&len.to_string(), &bytes[..len]));
@@ -75,6 +76,7 @@ fn a_file_that_is_truncated_while_it_is_sent_resets_the_connection(setup: Setup)
 }
 
 fn a_download_outlives_the_removal_of_its_file_and_a_shutdown(setup: Setup) {
+    suite::needs!(Proc);
     let (site, start) = (Site::new(&[]), pattern(1, 1000));
     let server = site.serve(setup);
     let (_, mut browser) = begin_download(&site, &server, &start);

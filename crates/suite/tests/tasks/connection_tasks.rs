@@ -118,7 +118,7 @@ fn a_task_that_never_replies_meets_the_hold_deadline_and_is_dropped() {
 
 #[test]
 fn wakes_do_not_count_as_a_connections_posts() {
-    let (test, other) = (TestLoop::new(), loop_thread(handbell::Backend::Epoll));
+    let (test, other) = (TestLoop::new(), loop_thread(suite::PLAIN_BACKEND));
     let gate = Arc::new(Notify::new());
     let tasks = [(); 100].map(|()| {
         let gate = gate.clone();

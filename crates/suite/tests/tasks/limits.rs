@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::future::pending;
 use std::rc::Rc;
 
+use handbell::Stats;
 use handbell::prelude::*;
 use handbell::task;
 use handbell::testing::TestLoop;
-use handbell::{Backend, Stats};
 use suite::{MIB, pattern, wait_until};
 
 use crate::rig::{AsyncServer, SECOND, echo};
@@ -88,7 +88,7 @@ fn a_sender_waits_at_the_high_water_mark() {
 
 #[test]
 fn a_task_whose_posts_pile_up_is_not_read_until_they_have_run() {
-    let (test, other) = (TestLoop::new(), loop_thread(Backend::Epoll));
+    let (test, other) = (TestLoop::new(), loop_thread(suite::PLAIN_BACKEND));
     let (blocked, target) = (hold(&other.handle()), other.handle());
     let client = test.connect(task::serve(async move |conn| {
         conn.read_bytes().await?;

@@ -43,6 +43,7 @@ fn it_echoes_across_a_restart() {
 
 #[test]
 fn an_idle_websocket_takes_at_most_320_bytes() {
+    suite::needs!(Proc);
     const COUNT: usize = 10_000;
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     if most < COUNT as u64 + 2000 {

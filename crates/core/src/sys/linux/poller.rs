@@ -12,7 +12,7 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use super::epoll::EpollSelector;
 use crate::backend::Backend;
 use crate::readiness::{Ready, Trigger};
-use crate::sys::posix::{PollSelector, SelectSelector};
+use crate::sys::posix::{PollSelector, SelectSelector, WithEnds};
 use crate::sys::selector::{Selector, Token, Watch};
 
 const WAKER: Token = Token(u64::MAX);
@@ -51,7 +51,8 @@ impl Poller {
         let mut selector: Box<dyn Selector> = match backend {
             Backend::Auto | Backend::Uring | Backend::Epoll => Box::new(EpollSelector::new()?),
             Backend::Poll => Box::new(PollSelector::default()),
-            Backend::Select => Box::new(SelectSelector::new()?),
+            Backend::Select => Box::new(WithEnds::new(SelectSelector::default())?),
+            Backend::Kqueue => return Err(io::ErrorKind::Unsupported.into()),
         };
         let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
         let timer = Arc::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?);

@@ -4,17 +4,13 @@ use std::fs::File;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::sendfile::sendfile64;
-use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::sigpipe::without_sigpipe;
-
-/// The kernel's `MAX_TCP_KEEPIDLE` and `MAX_TCP_KEEPINTVL`.
-const LONGEST_KEEPALIVE: Duration = Duration::from_secs(32_767);
 
 /// Makes a TCP or Unix stream socket.
 pub fn stream_socket(domain: Domain) -> io::Result<Socket> {
@@ -51,13 +47,19 @@ pub fn wake_other_acceptors(listener: &Socket) {
     let _ = listener.shutdown(Shutdown::Write);
 }
 
-/// Has the kernel probe a silent peer after `interval`, and again at that interval.
-pub fn set_keepalive(socket: &Socket, interval: Duration) -> io::Result<()> {
-    if interval.as_secs() > LONGEST_KEEPALIVE.as_secs() {
-        let message = format!("the longest interval is {} s", LONGEST_KEEPALIVE.as_secs());
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
-    }
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(interval).with_interval(interval))
+/// Whether `listen` has been called on the socket.
+pub fn is_listener(socket: &Socket) -> io::Result<bool> {
+    socket.is_listener()
+}
+
+/// Lets other sockets bind the same port, and has the kernel spread the connections over them.
+pub fn share_port(socket: &Socket) -> io::Result<()> {
+    socket.set_reuse_port(true)
+}
+
+/// Fails if a Unix socket's name must be a file's.
+pub fn check_abstract_names() -> Result<(), &'static str> {
+    Ok(())
 }
 
 /// How much of what was written to the socket the peer has yet to acknowledge.

@@ -5,13 +5,14 @@ use std::mem;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 use crate::sys::os::RECEIVE_CLOSE_ON_EXEC;
 
-/// The most descriptors that one message carries. Linux's own limit is 253.
+/// The most descriptors that one message carries. Linux's own limit is 253, and macOS and
+/// FreeBSD must fit a pointer for each, and a header, into 2 KiB.
 pub const DESCRIPTORS_PER_MESSAGE: usize = 250;
 
 /// Sends one byte, with up to [`DESCRIPTORS_PER_MESSAGE`] descriptors. It blocks if `socket` does.
@@ -35,12 +36,15 @@ pub fn receive_descriptors(socket: BorrowedFd<'_>) -> io::Result<Vec<OwnedFd>> {
     (header.msg_iov, header.msg_iovlen) = (&raw mut slice, 1);
     (header.msg_control, header.msg_controllen) =
         (control.as_mut_ptr().cast(), size_of_val(&control) as _);
+    let flags = RECEIVE_CLOSE_ON_EXEC.unwrap_or(0);
     // SAFETY: the header points to live buffers of the lengths that it states.
-    let received =
-        unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut header, RECEIVE_CLOSE_ON_EXEC) };
-    if Errno::result(received)? == 0 {
-        return Err(io::ErrorKind::UnexpectedEof.into());
-    }
+    let received = unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut header, flags) };
+    match Errno::result(received) {
+        Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+        // This is how macOS and FreeBSD say that the process has no room for the descriptors.
+        Err(Errno::EMSGSIZE) => return Err(Errno::EMFILE.into()),
+        received => received?,
+    };
 
     let mut descriptors = Vec::new();
     // SAFETY: the kernel has filled in the control messages. Those of type `SCM_RIGHTS` hold
@@ -62,6 +66,11 @@ pub fn receive_descriptors(socket: BorrowedFd<'_>) -> io::Result<Vec<OwnedFd>> {
     if header.msg_flags & libc::MSG_CTRUNC != 0 {
         // The kernel drops the descriptors for which this process has no room.
         return Err(Errno::EMFILE.into());
+    }
+    if RECEIVE_CLOSE_ON_EXEC.is_none() {
+        for descriptor in &descriptors {
+            fcntl(descriptor, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        }
     }
     Ok(descriptors)
 }

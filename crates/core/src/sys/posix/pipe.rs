@@ -37,3 +37,8 @@ impl Splicer<'_> {
         match self.0.0 {}
     }
 }
+
+impl Drop for Splicer<'_> {
+    /// Callers end a run with `drop`, which clippy allows only for a type that has this.
+    fn drop(&mut self) {}
+}

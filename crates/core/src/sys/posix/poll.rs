@@ -23,7 +23,7 @@ pub struct PollSelector {
 /// Refuses what neither poll nor select can do.
 pub(super) fn check_trigger(watch: Watch) -> io::Result<()> {
     if watch.trigger == Trigger::Edge {
-        let message = "edge triggering needs the epoll or uring back end";
+        let message = "edge triggering needs the epoll, uring or kqueue back end";
         return Err(io::Error::new(io::ErrorKind::Unsupported, message));
     }
     Ok(())
@@ -34,7 +34,9 @@ pub(super) fn request(watch: Watch) -> PollFd<'static> {
     let wants = |condition| watch.interest.contains(condition);
     flags.set(PollFlags::POLLIN, wants(Ready::READ));
     flags.set(PollFlags::POLLOUT, wants(Ready::WRITE));
-    flags.set(PollFlags::from_bits_retain(POLL_PEER_CLOSED), wants(Ready::PEER_CLOSED));
+    if let Some(bit) = POLL_PEER_CLOSED {
+        flags.set(PollFlags::from_bits_retain(bit), wants(Ready::PEER_CLOSED));
+    }
     PollFd::new(borrow(watch.fd), flags)
 }
 
@@ -56,7 +58,7 @@ pub(super) fn collect(
         let ready = Ready::empty()
             .with(Ready::READ, events & libc::POLLIN != 0)
             .with(Ready::WRITE, events & libc::POLLOUT != 0)
-            .with(Ready::PEER_CLOSED, events & POLL_PEER_CLOSED != 0)
+            .with(Ready::PEER_CLOSED, POLL_PEER_CLOSED.is_some_and(|bit| events & bit != 0))
             .with(Ready::HANG_UP, events & libc::POLLHUP != 0)
             .with(Ready::ERROR, events & (libc::POLLERR | libc::POLLNVAL) != 0);
         (token, ready)

@@ -1,9 +1,7 @@
 //! Readiness from select(2).
 //!
-//! select knows only "readable" and "writable", which is less than the contract asks. Two things
-//! make up for that. After each wait, a poll that does not block tells hang-ups and errors apart.
-//! And descriptors without read interest also sit in a nested set, which select watches as one
-//! descriptor. A reset makes that set readable, and unread input does not.
+//! select knows only "readable" and "writable". After each wait, a poll that does not block tells
+//! hang-ups and errors apart. [`WithEnds`](super::WithEnds) adds the rest of what the contract asks.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,13 +13,12 @@ use nix::sys::select::{FD_SETSIZE, FdSet, select};
 use nix::sys::time::{TimeVal, TimeValLike};
 
 use super::poll;
-use crate::readiness::{Ready, Trigger};
-use crate::sys::os::NestedSelector;
+use crate::readiness::Ready;
 use crate::sys::selector::{Selector, Token, Watch, borrow, in_milliseconds};
 
+#[derive(Default)]
 pub struct SelectSelector {
     watches: BTreeMap<RawFd, Watch>,
-    not_reading: NestedSelector,
     requests: Vec<PollFd<'static>>,
     tokens: Vec<Token>,
 }
@@ -35,28 +32,12 @@ pub fn check_selectable(fd: RawFd) -> io::Result<()> {
     Ok(())
 }
 
-impl SelectSelector {
-    pub fn new() -> io::Result<Self> {
-        let not_reading = NestedSelector::new()?;
-        check_selectable(not_reading.fd())?;
-        Ok(Self { watches: BTreeMap::new(), not_reading, requests: Vec::new(), tokens: Vec::new() })
-    }
-}
-
 impl Selector for SelectSelector {
     fn add(&mut self, watch: Watch) -> io::Result<()> {
         poll::check_trigger(watch)?;
         check_selectable(watch.fd)?;
         if self.watches.contains_key(&watch.fd) {
             return Err(io::ErrorKind::AlreadyExists.into());
-        }
-        if !watch.interest.contains(Ready::READ) {
-            let interest = watch.interest & Ready::PEER_CLOSED;
-            match self.not_reading.add(Watch { interest, trigger: Trigger::Level, ..watch }) {
-                // A regular file cannot hang up, and select reports it as always ready.
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
-                added => added?,
-            }
         }
         self.watches.insert(watch.fd, watch);
         Ok(())
@@ -68,9 +49,7 @@ impl Selector for SelectSelector {
     }
 
     fn remove(&mut self, fd: RawFd) {
-        if self.watches.remove(&fd).is_some_and(|watch| !watch.interest.contains(Ready::READ)) {
-            self.not_reading.remove(fd);
-        }
+        self.watches.remove(&fd);
     }
 
     fn wait(
@@ -79,7 +58,6 @@ impl Selector for SelectSelector {
         found: &mut Vec<(Token, Ready)>,
     ) -> io::Result<()> {
         let (mut read, mut write) = (FdSet::new(), FdSet::new());
-        read.insert(borrow(self.not_reading.fd()));
         for watch in self.watches.values() {
             if watch.interest.contains(Ready::READ) {
                 read.insert(borrow(watch.fd));
@@ -94,15 +72,11 @@ impl Selector for SelectSelector {
             return Ok(());
         }
 
-        let some_failed = read.contains(borrow(self.not_reading.fd()));
         self.requests.clear();
         self.tokens.clear();
         for watch in self.watches.values() {
             let fd = borrow(watch.fd);
-            if read.contains(fd)
-                || write.contains(fd)
-                || (some_failed && !watch.interest.contains(Ready::READ))
-            {
+            if read.contains(fd) || write.contains(fd) {
                 self.requests.push(poll::request(*watch));
                 self.tokens.push(watch.token);
             }

@@ -6,6 +6,8 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use nix::errno::Errno;
 use nix::libc;
 
+use crate::sys::os::LONGEST_SEND;
+
 pub const RECEIVE_FLAGS: libc::c_int = libc::MSG_DONTWAIT;
 /// With these, a send neither blocks nor raises `SIGPIPE`.
 pub const SEND_FLAGS: libc::c_int = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
@@ -40,8 +42,9 @@ pub fn send_blocking(socket: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> 
 }
 
 #[inline]
+#[allow(clippy::unnecessary_min_or_max, reason = "only some systems limit the length")]
 fn send_with(socket: BorrowedFd<'_>, bytes: &[u8], flags: libc::c_int) -> io::Result<usize> {
-    let (from, len) = (bytes.as_ptr().cast(), bytes.len());
+    let (from, len) = (bytes.as_ptr().cast(), bytes.len().min(LONGEST_SEND));
     // SAFETY: the kernel reads at most `len` bytes, all inside `bytes`.
     let sent = unsafe { libc::send(socket.as_raw_fd(), from, len, flags) };
     usize::try_from(sent).map_err(|_| io::Error::last_os_error())

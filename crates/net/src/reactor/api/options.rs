@@ -70,7 +70,7 @@ impl TcpConnection<'_> {
     /// seconds and at least one. `None`, the default, turns it off.
     ///
     /// # Errors
-    /// If the interval is longer than the system allows, which on Linux is 32,767 s.
+    /// If the interval is longer than 32,767 s, which is Linux's limit.
     pub fn set_keepalive(&mut self, interval: impl Into<Option<Duration>>) -> io::Result<()> {
         let interval = interval.into().map(|interval| interval.max(Duration::from_secs(1)));
         self.set_tcp("set keep-alive", |socket| match interval {

@@ -52,8 +52,7 @@ impl Link {
             let left = self.deadline.map(|deadline| {
                 deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1))
             });
-            self.socket.set_read_timeout(left)?;
-            self.socket.set_write_timeout(left)?;
+            driver::set_timeouts(&self.socket, left)?;
             match call(self.socket.as_fd()) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 outcome => return outcome,

@@ -122,6 +122,7 @@ fn a_connection_moves_between_cached_files_and_then_sees_the_new_ones() {
 
 #[test]
 fn wrk_reports_no_error() {
+    suite::needs!(Proc);
     if !suite::have(&["wrk"]) {
         return;
     }

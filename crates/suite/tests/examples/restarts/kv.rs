@@ -102,6 +102,7 @@ fn a_program_that_cannot_take_the_keys_leaves_kv_running() {
 
 #[test]
 fn a_client_that_stays_behind_has_no_write_confirmed_and_then_lost() {
+    suite::needs!(LoopbackAddresses);
     let mut kv = Service::start("kv", &["--listen=127.0.0.2:0"]);
     let (mut stream, other) = (connect(kv.process.ready()), connect(kv.address));
     stream.write_all(&array(&[b"SET", &b"big"[..], &[b'x'; MIB]])).unwrap();

@@ -19,7 +19,7 @@ use crate::support::using;
 /// The loops and the back end of each process in turn.
 const SETUPS: [(usize, Backend); 5] = [
     (2, Backend::Auto),
-    (0, Backend::Epoll),
+    (0, suite::PLAIN_BACKEND),
     (3, Backend::Poll),
     (1, Backend::Select),
     (2, Backend::Auto),

@@ -70,6 +70,7 @@ fn a_slow_reader_gets_everything_after_a_half_close(setup: Setup) {
 }
 
 fn input_that_is_ready_along_with_the_end_is_all_delivered(setup: Setup) {
+    suite::needs!(Proc);
     let (sender, heard) = mpsc::channel();
     let server = setup.serve(move |on, conn| {
         match &on {

@@ -101,7 +101,11 @@ fn events_say_what_happened(backend: Backend) {
     let mut watch = Watch::new(backend, Channel::new(writer).interest(Interest::Write)).unwrap();
     drop(reader);
     // A child that another test is starting may hold the other end for a moment.
-    suite::wait_until("the pipe fails", || watch.turns(1)[0].is_error());
+    suite::wait_until("the pipe fails", || {
+        let event = watch.turns(1)[0];
+        // On macOS and FreeBSD, poll calls this a hang-up.
+        event.is_error() || (!cfg!(target_os = "linux") && event.is_hang_up())
+    });
 }
 
 fn a_timeout_fires_only_in_silence(backend: Backend) {

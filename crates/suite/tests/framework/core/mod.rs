@@ -2,6 +2,7 @@
 
 mod channels;
 mod posts;
+mod systems;
 mod timers;
 mod turns;
 mod workers;

@@ -51,6 +51,7 @@ fn run_in_loop_overtakes_the_queue_only_on_its_own_loop(backend: Backend) {
 }
 
 fn many_posts_cost_one_wake_up(backend: Backend) {
+    suite::needs!(Proc);
     let writes = || {
         let counts = std::fs::read_to_string("/proc/thread-self/io").unwrap();
         counts.lines().find_map(|line| line.strip_prefix("syscw: ")?.parse::<u64>().ok()).unwrap()
@@ -147,14 +148,14 @@ fn broadcasts_reach_every_loop_in_order(backend: Backend) {
 #[test]
 #[should_panic(expected = "was not made for")]
 fn a_state_is_not_lent_on_a_foreign_loop() {
-    let (mut here, there) = (event_loop(Backend::Epoll), loop_thread(Backend::Epoll));
+    let (mut here, there) = (event_loop(suite::PLAIN_BACKEND), loop_thread(suite::PLAIN_BACKEND));
     LoopState::new(&[there.handle()], |_, _| ()).with(here.context(), |_, _| ());
 }
 
 #[test]
 #[should_panic(expected = "lent out already")]
 fn a_state_is_not_lent_twice() {
-    let mut event_loop = event_loop(Backend::Epoll);
+    let mut event_loop = event_loop(suite::PLAIN_BACKEND);
     let state = LoopState::new(&[event_loop.handle()], |_, _| ());
     state.with(event_loop.context(), |_, cx| state.with(cx, |_, _| ()));
 }

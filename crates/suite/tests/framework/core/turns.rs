@@ -7,8 +7,6 @@ use std::time::{Duration, Instant};
 
 use handbell::prelude::*;
 use handbell::{Backend, PanicPolicy, Stats, Turn};
-use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
-use nix::unistd::Pid;
 
 use crate::support::*;
 
@@ -76,9 +74,13 @@ fn a_quit_before_the_run_is_kept(backend: Backend) {
 }
 
 fn pools_come_and_go_on_one_cpu(backend: Backend) {
-    let mut one = CpuSet::new();
-    one.set(sched_getcpu().unwrap()).unwrap();
-    sched_setaffinity(Pid::from_raw(0), &one).unwrap();
+    #[cfg(target_os = "linux")]
+    {
+        use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
+        let mut one = CpuSet::new();
+        one.set(sched_getcpu().unwrap()).unwrap();
+        sched_setaffinity(nix::unistd::Pid::from_raw(0), &one).unwrap();
+    }
     let mut event_loop = event_loop(backend);
     for _ in 0..20 {
         let loops = EventLoopThreadPool::start(event_loop.context(), 3).unwrap().loops().to_vec();
@@ -148,7 +150,7 @@ fn busy_polling_spins_and_then_sleeps(backend: Backend) {
 #[test]
 fn a_back_end_is_named_in_any_letter_case() {
     assert_eq!("EPoll".parse::<Backend>().unwrap(), Backend::Epoll);
-    assert!("kqueue".parse::<Backend>().unwrap_err().to_string().contains("kqueue"));
+    assert!("iocp".parse::<Backend>().unwrap_err().to_string().contains("iocp"));
 }
 
 #[test]
@@ -161,7 +163,7 @@ fn a_hook_that_panics_again_when_dropped_is_contained() {
         }
     }
 
-    let (mut event_loop, brittle) = (event_loop(Backend::Epoll), Brittle);
+    let (mut event_loop, brittle) = (event_loop(suite::PLAIN_BACKEND), Brittle);
     event_loop.context().before_sleep(move |_| panic!("in a hook that owns {:p}", &brittle));
     event_loop.run_once(Some(Duration::ZERO)).unwrap();
     assert_eq!(Stats::of(&event_loop.handle()).panics(), 2);

@@ -5,8 +5,6 @@ use std::thread;
 
 use handbell::prelude::*;
 use handbell::{Acceptor, Assignment, Backend, Stats};
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
 
 use crate::support::*;
 
@@ -65,6 +63,7 @@ fn a_peer_keeps_its_loop_and_a_function_has_its_way(backend: Backend) {
 }
 
 fn with_reuse_port_each_loop_accepts_for_itself(backend: Backend) {
+    suite::needs!(ReusePort);
     let shared = Acceptor::new("127.0.0.1:0").reuse_port(true);
     let mut server = Setup::plain(backend)
         .serve_with(|server| server.threads(2).listen(shared, |_| Script::new(tell_loop)), echo);
@@ -77,8 +76,19 @@ fn with_reuse_port_each_loop_accepts_for_itself(backend: Backend) {
     next(&server.stopped);
 }
 
+#[cfg(target_os = "macos")]
+#[test]
+fn pinning_is_refused() {
+    let error = EventLoopThreadPool::start_pinned(EventLoop::new().unwrap().context(), 1);
+    assert_eq!(error.unwrap_err().kind(), io::ErrorKind::Unsupported);
+}
+
+#[cfg(not(target_os = "macos"))]
 #[test]
 fn pinned_threads_each_have_one_cpu() {
+    use nix::sched::{CpuSet, sched_getaffinity};
+    use nix::unistd::Pid;
+
     let cpus = || {
         let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
         (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu).unwrap()).collect::<Vec<_>>()

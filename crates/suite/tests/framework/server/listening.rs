@@ -83,6 +83,10 @@ fn a_busy_port_is_named_and_sharing_it_is_opt_in(backend: Backend) {
         "{error}"
     );
 
+    if cfg!(target_os = "macos") {
+        let error = start(backend, Acceptor::new("127.0.0.1:0").reuse_port(true)).unwrap_err();
+        return assert_eq!(error.kind(), io::ErrorKind::Unsupported);
+    }
     let (_sharing, shared) = start(backend, Acceptor::new("127.0.0.1:0").reuse_port(true)).unwrap();
     start(backend, Acceptor::new(shared.local_addr()).reuse_port(true)).unwrap();
     assert!(start(backend, shared.local_addr()).is_err());
@@ -97,7 +101,7 @@ fn what_cannot_be_listened_on_is_explained() {
         ("unix:/no/such/directory/bell.sock".into(), "bell.sock: No such file"),
         (datagrams, "not a listening stream socket"),
     ] {
-        let error = start(Backend::Epoll, acceptor).unwrap_err().to_string();
+        let error = start(suite::PLAIN_BACKEND, acceptor).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
     assert!(TcpServer::builder().run().unwrap_err().to_string().contains("nothing to listen on"));
@@ -165,6 +169,7 @@ fn a_full_server_leaves_a_shared_listener_to_the_others(backend: Backend) {
 }
 
 #[test]
+#[cfg(not(portable))]
 fn a_connection_on_a_shared_listener_wakes_few_of_its_sleepers() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let sharers: Vec<_> = (0..8)
@@ -174,7 +179,7 @@ fn a_connection_on_a_shared_listener_wakes_few_of_its_sleepers() {
                 TcpServer::builder().listen(acceptor, |_| Script::new(echo)).start(cx)?;
                 fs::canonicalize("/proc/thread-self")
             };
-            EventLoop::builder().backend(Backend::Epoll).spawn("sharer", serve).unwrap()
+            EventLoop::builder().backend(suite::PLAIN_BACKEND).spawn("sharer", serve).unwrap()
         })
         .collect();
     // The kernel's count, since a thread that wakes to find nothing goes back to sleep unseen.

@@ -191,6 +191,7 @@ fn what_is_dialled_after_the_deadline_does_not_keep_the_server(backend: Backend)
 }
 
 fn a_server_on_a_shared_pool_stops_with_the_loop_that_started_it(backend: Backend) {
+    suite::needs!(ReusePort);
     let (mut owner, mut starter) = (event_loop(backend), event_loop(backend));
     let pool = EventLoopThreadPool::start(owner.context(), 1).unwrap();
     let acceptor = Acceptor::new("127.0.0.1:0").reuse_port(true);
@@ -202,7 +203,7 @@ fn a_server_on_a_shared_pool_stops_with_the_loop_that_started_it(backend: Backen
 
 #[test]
 fn a_server_does_not_start_on_a_loop_that_has_quit() {
-    let mut event_loop = event_loop(Backend::Epoll);
+    let mut event_loop = event_loop(suite::PLAIN_BACKEND);
     event_loop.context().quit();
     let builder = TcpServer::builder().listen("127.0.0.1:0", |_| Script::new(echo));
     assert!(builder.start(event_loop.context()).unwrap_err().to_string().contains("has quit"));

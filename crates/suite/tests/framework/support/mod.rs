@@ -27,7 +27,7 @@ pub enum Transport {
 #[derive(Clone, Copy, Debug)]
 pub struct Setup(pub Backend, pub Transport);
 
-/// Makes eight tests of each function that takes a [`Setup`].
+/// Makes a plain and a TLS test for each back end of each function that takes a [`Setup`].
 macro_rules! on_every_setup {
     ($($test:ident),* $(,)?) => {$(
         mod $test {

@@ -11,6 +11,8 @@ use std::{io, mem, ptr};
 use nix::errno::Errno;
 use nix::libc::{self, c_int};
 
+use crate::sys::os::{IPV4_OPTION_ON_IPV6, ipv4_info};
+
 /// Who sent a datagram, and the local address that a reply should come from.
 #[derive(Clone, Copy, Debug)]
 pub struct ReplyPath {
@@ -52,8 +54,10 @@ union RawAddress {
 pub fn record_destinations(socket: &UdpSocket) -> io::Result<()> {
     let local = socket.local_addr()?;
     if local.ip().to_canonical().is_unspecified() {
-        // An IPv6 socket needs both options, because it can receive IPv4 too.
-        enable(socket, libc::IPPROTO_IP, libc::IP_PKTINFO)?;
+        // An IPv6 socket can receive IPv4 too.
+        if local.is_ipv4() || IPV4_OPTION_ON_IPV6 {
+            enable(socket, libc::IPPROTO_IP, ipv4_info::KIND)?;
+        }
         if local.is_ipv6() {
             enable(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO)?;
         }
@@ -90,7 +94,7 @@ pub fn send_reply(socket: &UdpSocket, bytes: &[u8], path: &ReplyPath) -> io::Res
     if let Some(source) = path.source {
         match send_from(socket, bytes, source, path.peer) {
             // The address is a broadcast address, or is no longer one of this machine's.
-            Err(Errno::EINVAL | Errno::ENETUNREACH | Errno::ENODEV) => {}
+            Err(Errno::EINVAL | Errno::ENETUNREACH | Errno::ENODEV | Errno::EADDRNOTAVAIL) => {}
             sent => return Ok(sent?),
         }
     }
@@ -103,9 +107,7 @@ fn send_from(socket: &UdpSocket, bytes: &[u8], from: Source, to: SocketAddr) -> 
     let mut control = ControlBuffer([0; 512]);
     let len = match from {
         Source::V4(ip) => {
-            let (ipi_spec_dst, ipi_addr) = (raw_ipv4(ip), raw_ipv4(Ipv4Addr::UNSPECIFIED));
-            let info = libc::in_pktinfo { ipi_ifindex: 0, ipi_spec_dst, ipi_addr };
-            control.write(libc::IPPROTO_IP, libc::IP_PKTINFO, info)
+            control.write(libc::IPPROTO_IP, ipv4_info::KIND, ipv4_info::from(raw_ipv4(ip)))
         }
         Source::V6 { ip, interface } => {
             let ipi6_addr = libc::in6_addr { s6_addr: ip.octets() };
@@ -115,6 +117,10 @@ fn send_from(socket: &UdpSocket, bytes: &[u8], from: Source, to: SocketAddr) -> 
     };
     let mut header = message_header(&mut peer, &mut data, &mut control);
     header.msg_controllen = len as _;
+    if to.is_ipv4() {
+        // macOS and FreeBSD refuse an address that is longer than its family's.
+        header.msg_namelen = size_of::<libc::sockaddr_in>() as _;
+    }
     // SAFETY: the header points to `peer`, `bytes` and `control`, with lengths that lie inside
     // them. The call only reads them.
     Errno::result(unsafe { libc::sendmsg(socket.as_raw_fd(), &header, libc::MSG_NOSIGNAL) })
@@ -150,9 +156,12 @@ unsafe fn find_source(header: &libc::msghdr) -> Option<Source> {
         let mut message = libc::CMSG_FIRSTHDR(header);
         while !message.is_null() {
             match ((*message).cmsg_level, (*message).cmsg_type) {
-                // An IPv4 datagram on an IPv6 socket has both messages. This one is preferred,
-                // because it has a unicast address even for a broadcast.
-                (libc::IPPROTO_IP, libc::IP_PKTINFO) => return read(message).map(ipv4_source),
+                // An IPv4 datagram on an IPv6 socket has both messages on Linux. This one is
+                // preferred, because there it has a unicast address even for a broadcast.
+                (libc::IPPROTO_IP, ipv4_info::KIND) => {
+                    let ip = ipv4_info::local_address(read(message)?);
+                    return ipv4_source(ip.s_addr.to_ne_bytes().into());
+                }
                 (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
                     source = read(message).and_then(ipv6_source);
                 }
@@ -176,15 +185,16 @@ unsafe fn read<T>(message: *const libc::cmsghdr) -> Option<T> {
     }
 }
 
-fn ipv4_source(info: libc::in_pktinfo) -> Source {
-    // The kernel works out `ipi_spec_dst` when the datagram arrives, so it is zero for one that was
-    // queued before the option was set. `ipi_addr` is the destination in the packet's header.
-    let ip = if info.ipi_spec_dst.s_addr == 0 { info.ipi_addr } else { info.ipi_spec_dst };
-    Source::V4(ip.s_addr.to_ne_bytes().into())
+fn ipv4_source(ip: Ipv4Addr) -> Option<Source> {
+    (!ip.is_multicast() && !ip.is_broadcast()).then_some(Source::V4(ip))
 }
 
 fn ipv6_source(info: libc::in6_pktinfo) -> Option<Source> {
     let ip = Ipv6Addr::from(info.ipi6_addr.s6_addr);
+    if let Some(ipv4) = ip.to_ipv4_mapped() {
+        // The reply leaves through IPv4, where macOS reads only IPv4's control message.
+        return ipv4_source(ipv4);
+    }
     let interface = if ip.is_unicast_link_local() { info.ipi6_ifindex } else { 0 };
     (!ip.is_multicast()).then_some(Source::V6 { ip, interface })
 }
@@ -211,26 +221,22 @@ impl ControlBuffer {
 }
 
 impl RawAddress {
+    /// Where an address has a field for its own length, the kernel fills that in.
     fn from_std(address: SocketAddr) -> Self {
         // SAFETY: both forms consist of integers, for which zero is valid.
         let mut raw: Self = unsafe { mem::zeroed() };
         match address {
             SocketAddr::V4(v4) => {
-                raw.v4 = libc::sockaddr_in {
-                    sin_family: libc::AF_INET as _,
-                    sin_port: v4.port().to_be(),
-                    sin_addr: raw_ipv4(*v4.ip()),
-                    sin_zero: [0; 8],
-                };
+                raw.v4.sin_family = libc::AF_INET as _;
+                raw.v4.sin_port = v4.port().to_be();
+                raw.v4.sin_addr = raw_ipv4(*v4.ip());
             }
             SocketAddr::V6(v6) => {
-                raw.v6 = libc::sockaddr_in6 {
-                    sin6_family: libc::AF_INET6 as _,
-                    sin6_port: v6.port().to_be(),
-                    sin6_flowinfo: v6.flowinfo(),
-                    sin6_addr: libc::in6_addr { s6_addr: v6.ip().octets() },
-                    sin6_scope_id: v6.scope_id(),
-                };
+                raw.v6.sin6_family = libc::AF_INET6 as _;
+                raw.v6.sin6_port = v6.port().to_be();
+                raw.v6.sin6_flowinfo = v6.flowinfo();
+                raw.v6.sin6_addr = libc::in6_addr { s6_addr: v6.ip().octets() };
+                raw.v6.sin6_scope_id = v6.scope_id();
             }
         }
         raw

@@ -6,10 +6,13 @@ use std::num::NonZeroUsize;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use nix::sys::mman::{MRemapFlags, MapFlags, ProtFlags, mmap_anonymous, mremap, munmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
-/// Zeroed bytes that cost nothing until they are touched, grow without a copy, and go back to the
-/// system when dropped. An allocator may keep freed memory resident long after a burst.
+use crate::sys::os::remap;
+
+/// Zeroed bytes that cost nothing until they are touched, and go back to the system when dropped.
+/// An allocator may keep freed memory resident long after a burst. On Linux they grow without a
+/// copy.
 #[derive(Debug)]
 pub struct Pages {
     start: NonNull<c_void>,
@@ -23,21 +26,23 @@ impl Pages {
     /// Maps `len` bytes, and at least one. Out of memory, it aborts as a `Vec` would.
     pub fn new(len: usize) -> Self {
         let len = NonZeroUsize::new(len).unwrap_or(NonZeroUsize::MIN);
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        // SAFETY: the kernel picks the address, so no existing mapping is replaced.
-        let start = unsafe { mmap_anonymous(None, len, access, MapFlags::MAP_PRIVATE) };
-        Self { start: start.unwrap_or_else(|_| out_of_memory(len)), len }
+        Self { start: map(len).unwrap_or_else(|_| out_of_memory(len)), len }
     }
 
     /// Changes the length, and keeps the bytes that still fit.
     pub fn resize(&mut self, len: usize) {
         let len = NonZeroUsize::new(len).unwrap_or(NonZeroUsize::MIN);
-        let flags = MRemapFlags::MREMAP_MAYMOVE;
         // SAFETY: this is our own mapping, and `&mut self` shows that nothing points into it.
-        let start = unsafe { mremap(self.start, self.len.get(), len.get(), flags, None) };
+        let start = unsafe { remap(self.start, self.len, len) };
         self.start = start.unwrap_or_else(|_| out_of_memory(len));
         self.len = len;
     }
+}
+
+pub(in crate::sys) fn map(len: NonZeroUsize) -> nix::Result<NonNull<c_void>> {
+    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+    // SAFETY: the kernel picks the address, so no existing mapping is replaced.
+    unsafe { mmap_anonymous(None, len, access, MapFlags::MAP_PRIVATE) }
 }
 
 fn out_of_memory(len: NonZeroUsize) -> ! {
