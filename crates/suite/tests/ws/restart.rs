@@ -89,6 +89,8 @@ fn state_half_a_frame_and_subscriptions_survive(backend: Backend) {
     let (_middle, _) = start(setup, directory.path());
     assert_eq!(hear(&mut peer), "restored None false");
     write_raw(&mut peer, &cut[10..13]);
+    // Until the first server has stopped, it may tell the third that a restart is under way.
+    drop(old);
     let (_new, topics) = start(setup, directory.path());
     assert_eq!(hear(&mut peer), "restored None false");
     write_raw(&mut peer, &cut[13..]);
