@@ -116,8 +116,14 @@ impl Accepting {
                     if let Some(membership) = membership.or_else(|| self.admit()) {
                         self.service.accept(cx, (socket, peer), membership, listener.accepted_by);
                     } else {
-                        let why = format_args!("{} are open", self.service.rules.max_connections);
-                        self.service.refuse(cx, Some(&socket), &peer, Refusal::Full, &why);
+                        let max = self.service.rules.max_connections;
+                        self.service.refuse(
+                            cx,
+                            Some(&socket),
+                            &peer,
+                            Refusal::Full,
+                            &format_args!("{max} are open"),
+                        );
                     }
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,

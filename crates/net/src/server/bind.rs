@@ -158,7 +158,7 @@ impl Bound {
             let is_here = |listener: &Listener| listener.address == *address;
             for _ in self.listeners.iter().filter(|listener| is_here(listener)).count()..loops {
                 let another = self.bind(&address.to_kernel()?);
-                let what = format_args!("cannot give each loop a socket on {address}");
+                let what = format!("cannot give each loop a socket on {address}");
                 self.listeners.push(another.map_err(|error| explain(what, error))?);
             }
             // An old process with more loops leaves some of ours with several sockets.
