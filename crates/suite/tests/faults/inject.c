@@ -1,8 +1,9 @@
-/* Preloaded into a test's child process: fails some system calls, moves the wall clock, and makes up
- * the answers to two names. */
+/* Preloaded into a test's child process: fails and counts some system calls, moves the wall clock,
+ * and makes up the answers to two names. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -21,6 +22,9 @@ long injected_faults, wall_clock_shift;
 
 /* The test sets these, to fail so many accepts on the server's thread with this error. */
 long accepts_to_fail, accept_error;
+
+/* What the server's thread has done. A broken splice is one that failed with EPIPE. */
+long receives, poller_changes, splices, spliced_bytes, broken_splices;
 
 #define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
 
@@ -46,13 +50,38 @@ static int fails(unsigned *calls, const int *errors, unsigned count) {
         return fails(&calls, errors, sizeof errors / sizeof *errors) ? -1 : REAL(name) arguments; \
     }
 
-FAULTY(ssize_t, recv, (int s, void *b, size_t n, int f), (s, b, n, f), EINTR, ENOMEM, EAGAIN)
 FAULTY(ssize_t, send, (int s, const void *b, size_t n, int f), (s, b, n, f), EINTR, ENOBUFS, ENOMEM)
 FAULTY(ssize_t, sendmsg, (int s, const struct msghdr *m, int f), (s, m, f), ENOBUFS, EINTR, ENOMEM)
 FAULTY(int, epoll_wait, (int e, struct epoll_event *v, int n, int t), (e, v, n, t), EINTR)
 FAULTY(int, poll, (struct pollfd *v, nfds_t n, int t), (v, n, t), EINTR, ENOMEM)
 FAULTY(int, select, (int n, fd_set *r, fd_set *w, fd_set *x, struct timeval *t), (n, r, w, x, t),
        EINTR, ENOMEM)
+
+ssize_t recv(int s, void *b, size_t n, int f) {
+    static unsigned calls;
+    static const int errors[] = {EINTR, ENOMEM, EAGAIN};
+    if (on_server_thread())
+        receives++;
+    return fails(&calls, errors, sizeof errors / sizeof *errors) ? -1 : REAL(recv)(s, b, n, f);
+}
+
+ssize_t splice(int from, loff_t *in, int to, loff_t *out, size_t n, unsigned f) {
+    static unsigned calls;
+    static const int errors[] = {EINTR, ENOMEM, EAGAIN};
+    if (fails(&calls, errors, sizeof errors / sizeof *errors))
+        return -1;
+    ssize_t moved = REAL(splice)(from, in, to, out, n, f);
+    splices++;
+    spliced_bytes += moved > 0 ? moved : 0;
+    broken_splices += moved < 0 && errno == EPIPE;
+    return moved;
+}
+
+int epoll_ctl(int e, int operation, int s, struct epoll_event *v) {
+    if (on_server_thread())
+        poller_changes++;
+    return REAL(epoll_ctl)(e, operation, s, v);
+}
 
 int accept4(int s, __SOCKADDR_ARG a, socklen_t *n, int f) {
     static unsigned calls;

@@ -14,6 +14,10 @@ mod injected;
 #[cfg(not(portable))]
 mod logger;
 mod process_wide;
+mod relays;
+#[allow(dead_code, unused_imports, unused_macros, reason = "these tests need only part of it")]
+#[path = "../relay/rig.rs"]
+mod rig;
 mod soak;
 #[allow(dead_code, unused_imports, unused_macros, reason = "these tests need only part of it")]
 #[path = "../framework/support/mod.rs"]

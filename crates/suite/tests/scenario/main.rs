@@ -14,6 +14,7 @@ mod journal;
 mod peer;
 mod plan;
 mod promises;
+mod relay;
 mod restored;
 mod run;
 mod tasks;

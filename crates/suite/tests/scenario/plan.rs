@@ -46,6 +46,17 @@ pub struct Settings {
     pub async_handlers: u64,
     /// Each connection's first handler subscribes to a topic.
     pub subscribes: bool,
+    /// Each peer reaches the server through a relay, whose sides have this high-water mark.
+    pub relay: Option<usize>,
+}
+
+/// Something that is done to one side of a relay.
+#[derive(Clone, Copy, Debug)]
+pub enum RelayAct {
+    Pause,
+    Resume,
+    ThrottleReads(Option<u64>),
+    ThrottleWrites(Option<u64>),
 }
 
 /// A way for a handler to send.
@@ -134,6 +145,8 @@ pub enum Step {
     Wait(Duration),
     BlockLoop(usize, Duration),
     QuitOutsideLoop,
+    /// The number picks one of the sides of all the relays.
+    Relay(usize, RelayAct),
     /// A new server takes over, unless a shutdown has begun.
     Restart,
     Shutdown(Duration),
@@ -185,6 +198,7 @@ impl Settings {
             peer_rates: [(); 2].map(|()| rarely(rng, 4, &RATES)),
             async_handlers: if rng.bool() { rng.u64(..) } else { 0 },
             subscribes: rng.bool(),
+            relay: rarely(rng, 3, &[0, 100_000, 1 << 20]),
         }
     }
 
@@ -255,6 +269,12 @@ fn conn_step(rng: &mut Rng) -> ConnStep {
     }
 }
 
+fn relay_act(rng: &mut Rng) -> RelayAct {
+    use RelayAct::{Pause, Resume, ThrottleReads, ThrottleWrites};
+    let bytes = rarely(rng, 2, &RATES);
+    pick(rng, &[Pause, Resume, ThrottleReads(bytes), ThrottleWrites(bytes)])
+}
+
 impl Plan {
     pub fn new(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
@@ -267,6 +287,9 @@ impl Plan {
             _ => Step::QuitOutsideLoop,
         };
         let mut steps: Vec<_> = (0..count).map(step).collect();
+        for _ in 0..settings.relay.map_or(0, |_| rng.usize(..6)) {
+            steps.insert(rng.usize(..=count), Step::Relay(rng.usize(..60), relay_act(rng)));
+        }
         let deadlines = [Duration::ZERO, Duration::from_millis(10), NEVER, NEVER];
         if let Some(deadline) = rarely(rng, 2, &deadlines) {
             steps.insert(rng.usize(count / 2..=count), Step::Shutdown(deadline));

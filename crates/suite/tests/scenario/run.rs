@@ -17,6 +17,7 @@ use crate::journal::SharedJournal;
 use crate::peer::{Peer, TLS};
 use crate::plan::{Act, ConnStep, NEVER, Plan, Reading, Settings, Step, When};
 use crate::promises;
+use crate::relay::Relay;
 use crate::restored::Restored;
 use crate::wire::{self, HANDLE_LANE, LONGEST, TOPIC_LANE};
 
@@ -39,6 +40,7 @@ struct Scenario {
     /// The last is the one that listens. Any other has been restarted.
     servers: Vec<Server>,
     conns: Vec<Conn>,
+    relay: Option<Relay>,
     is_shutting_down: bool,
     outside: EventLoopThread,
     /// It holds the pattern's file and the restart socket.
@@ -116,18 +118,21 @@ impl Scenario {
             file,
             payloads: [40, 20_000, LONGEST].map(|len| Payload::copy_from(wire::piece(0, len))),
         });
+        let direct = first.server.local_addr().as_inet().unwrap();
+        let relay = settings.relay.map(|high_water| Relay::start(settings, high_water, direct));
+        let address = relay.as_ref().map_or(direct, Relay::address);
         let connect = |number| {
             let journal = SharedJournal::default();
             journal.lock().number = number;
             journal.lock().topics = first.topics.clone();
             *next.lock().unwrap() = Some((world.clone(), journal.clone()));
-            let peer = Peer::connect(first.server.local_addr().as_inet().unwrap(), settings);
+            let peer = Peer::connect(address, settings);
             wait_until("the connection opens", || journal.lock().handle.is_some());
             let handle = journal.lock().handle.clone().unwrap();
             Conn { peer, journal, handle, repliers: Vec::new() }
         };
         let conns = (0..settings.connections as u8).map(connect).collect();
-        Self { world, servers: vec![first], conns, is_shutting_down: false, outside, dir }
+        Self { world, servers: vec![first], conns, relay, is_shutting_down: false, outside, dir }
     }
 
     fn server(&self) -> &TcpServer {
@@ -174,6 +179,7 @@ impl Scenario {
                 self.add_cause(CloseKind::Shutdown);
                 self.outside.handle().quit();
             }
+            Step::Relay(side, act) => self.relay.iter().for_each(|relay| relay.act(side, act)),
             Step::Restart if self.is_shutting_down => {}
             Step::Restart => self.restart(),
             Step::Shutdown(deadline) => {
@@ -201,6 +207,7 @@ impl Scenario {
     /// Takes away every obstacle, after which each connection must end by itself.
     fn finish_connections(&mut self) {
         self.conns.iter_mut().for_each(Conn::remove_obstacles);
+        self.relay.iter().for_each(Relay::remove_obstacles);
         let start = Instant::now();
         while let Some(index) = self.conns.iter().position(|conn| !conn.is_over()) {
             if start.elapsed() > PATIENCE {
@@ -228,6 +235,8 @@ impl Scenario {
             server.shutdown(NEVER);
             stopped.recv_timeout(PATIENCE).expect("the server never stopped");
         }
+        drop(self.conns);
+        self.relay.iter().for_each(Relay::check_nothing_is_left);
     }
 }
 
