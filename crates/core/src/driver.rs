@@ -72,6 +72,12 @@ pub fn contain<R>(cx: &mut Context, what: &str, work: impl FnOnce(&mut Context) 
     cx.contain(what, work)
 }
 
+/// As [`Context::defer`], but no [`PostMeter`] counts it. So a task that captures nothing takes no
+/// allocation.
+pub fn defer_uncounted(cx: &mut Context, task: impl FnOnce(&mut Context) + 'static) {
+    cx.defer_uncounted(task);
+}
+
 /// Quits the loop, and makes its `run` return `error`.
 pub fn fail(cx: &mut Context, error: std::io::Error) {
     cx.fail(error);

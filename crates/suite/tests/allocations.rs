@@ -6,6 +6,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::sync::{Arc, Mutex};
 
 use handbell::http::Http;
 use handbell::prelude::*;
@@ -38,6 +39,7 @@ static ALLOCATOR: Counting = Counting;
 suite::on_every_backend!(
     steady_echo_allocates_nothing,
     steady_http_allocates_nothing,
+    a_steady_relay_allocates_nothing,
     steady_websocket_echo_allocates_nothing
 );
 #[cfg(target_os = "linux")]
@@ -131,6 +133,38 @@ impl Bench {
 fn steady_echo_allocates_nothing(backend: Backend) {
     for size in [64, 16 << 10] {
         assert_eq!(Bench::new(backend, || Echo).steady_allocations(&vec![0; size]), 0);
+    }
+}
+
+/// Joins every second connection to the one before it.
+#[derive(Clone, Default)]
+struct Pairs(Arc<Mutex<Option<ConnId>>>);
+
+impl Handler for Pairs {
+    fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        let mut waiting = self.0.lock().unwrap();
+        let Some(other) = waiting.take() else {
+            *waiting = Some(conn.id());
+            return Ok(());
+        };
+        conn.relay(other)
+    }
+
+    fn on_message(&mut self, _: &mut TcpConnection, _: &mut (), _: &mut Input) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn a_steady_relay_allocates_nothing(backend: Backend) {
+    for size in [64, 16 << 10] {
+        let pairs = Pairs::default();
+        let mut bench = Bench::new(backend, move || pairs.clone());
+        // The pipe then stays open, however slow the test is.
+        handbell_core::driver::freeze_clock(bench.event_loop.context(), std::time::Instant::now());
+        while Stats::of(&bench.event_loop.handle()).open() < 8 {
+            bench.event_loop.run_once(Some(suite::PATIENCE)).unwrap();
+        }
+        assert_eq!(bench.steady_allocations(&vec![0; size]), 0);
     }
 }
 

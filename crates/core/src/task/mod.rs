@@ -61,6 +61,11 @@ impl Context {
         }));
     }
 
+    /// See [`driver::defer_uncounted`](crate::driver::defer_uncounted).
+    pub(crate) fn defer_uncounted(&mut self, task: impl FnOnce(&mut Self) + 'static) {
+        self.tasks.deferred.push_back(Box::new(task));
+    }
+
     /// Runs `hook` in every turn, after the timers and functors. What it sends is written before
     /// the loop sleeps.
     pub fn before_sleep(&mut self, hook: impl FnMut(&mut Self) + 'static) {

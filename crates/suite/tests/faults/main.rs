@@ -14,7 +14,9 @@ mod injected;
 #[cfg(not(portable))]
 mod logger;
 mod process_wide;
+#[cfg(not(portable))]
 mod relays;
+#[cfg(not(portable))]
 #[allow(dead_code, unused_imports, unused_macros, reason = "these tests need only part of it")]
 #[path = "../relay/rig.rs"]
 mod rig;

@@ -133,6 +133,7 @@ fn a_second_upstream_gets_all_that_was_meant_for_the_first(backend: Backend) {
 }
 
 fn a_reset_during_the_dial_is_passed_on_behind_the_input(backend: Backend) {
+    suite::needs!(LinuxSockets);
     let (received, log) = std::sync::mpsc::channel();
     let upstream = Setup(backend, Transport::Tls).serve(move |on, _| {
         if let On::Message(input) = on {

@@ -40,6 +40,7 @@ fn a_half_close_is_passed_on_and_the_other_way_stays_open(sides: Sides) {
 }
 
 fn what_arrived_ahead_of_a_reset_is_passed_on(sides: Sides) {
+    suite::needs!(LinuxSockets);
     let rig = sides.start();
     rig.each_way(|sender, mut receiver| {
         let (gate, bytes) = (hold(&rig.thread.handle()), pattern(2, 12_000));
@@ -53,6 +54,7 @@ fn what_arrived_ahead_of_a_reset_is_passed_on(sides: Sides) {
 }
 
 fn a_reset_of_a_side_that_is_held_back_loses_nothing_that_was_received(backend: Backend) {
+    suite::needs!(LinuxSockets);
     let rig = Sides::plain(backend).start();
     rig.each_way(|sender, mut slow| {
         let before = rig.stats().bytes_received();

@@ -10,7 +10,7 @@ use std::os::fd::AsFd;
 use std::{io, mem};
 
 use handbell_core::Context;
-use handbell_core::driver::{Key, Spliced, Splicer};
+use handbell_core::driver::{self, Key, Spliced, Splicer};
 
 use super::pipe;
 use crate::conn::{Pause, READ_SIZE};
@@ -76,7 +76,7 @@ pub(in crate::reactor) fn enqueue(cx: &mut Context, key: Key) {
     if !mem::replace(&mut relays.sides[key].splicing.is_queued, true) {
         relays.readable.push(key);
         if relays.readable.len() == 1 {
-            cx.defer(run);
+            driver::defer_uncounted(cx, run);
         }
     }
 }
