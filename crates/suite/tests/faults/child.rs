@@ -35,7 +35,7 @@ pub fn usage() -> Usage {
 /// Returns whether the hard limit allows it.
 pub fn limit_descriptors(most: u64) -> bool {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    let set = setrlimit(Resource::RLIMIT_NOFILE, most, hard);
+    let set = setrlimit(Resource::RLIMIT_NOFILE, most as _, hard);
     set.inspect_err(|_| suite::skip(&format!("a process may not open {most} descriptors"))).is_ok()
 }
 

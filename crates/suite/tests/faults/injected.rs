@@ -37,7 +37,10 @@ pub fn preload(mode: &'static str) -> impl FnOnce(&mut Command) -> tempfile::Tem
             .status();
         assert!(built.unwrap().success());
         // By name, since the loader would split a path at its spaces.
-        child.env("LD_LIBRARY_PATH", dir.path()).env("LD_PRELOAD", "inject.so").env(mode, "1");
+        let others = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let paths =
+            env::join_paths([dir.path().into()].into_iter().chain(env::split_paths(&others)));
+        child.env("LD_LIBRARY_PATH", paths.unwrap()).env("LD_PRELOAD", "inject.so").env(mode, "1");
         dir
     }
 }

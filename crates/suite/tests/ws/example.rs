@@ -46,7 +46,7 @@ fn an_idle_websocket_takes_at_most_320_bytes() {
     suite::needs!(Proc);
     const COUNT: usize = 10_000;
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    if most < COUNT as u64 + 2000 {
+    if most < COUNT as nix::libc::rlim_t + 2000 {
         return suite::skip("the limit on descriptors is too low");
     }
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();

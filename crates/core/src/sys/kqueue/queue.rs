@@ -10,7 +10,7 @@ use nix::sys::time::TimeSpec;
 
 use super::abi::{self, kevent};
 
-/// The longest timeout or timer. macOS refuses a timeout past 10⁸ s, and a wait may end early.
+/// The longest timeout or timer. macOS refuses a timeout past 2³¹ s, and a wait may end early.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// An event or a change, with every other field zero.

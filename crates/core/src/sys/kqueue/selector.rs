@@ -72,8 +72,9 @@ impl Entry {
         } else {
             Mode::Edge
         };
-        self.read.set(queue, watch.fd, read)?;
+        // libkqueue keeps one mode for a descriptor, that of the filter which was changed last.
         self.write.set(queue, watch.fd, if wants(Ready::WRITE) { asked } else { Mode::Absent })?;
+        self.read.set(queue, watch.fd, read)?;
         self.watch = watch;
         Ok(())
     }

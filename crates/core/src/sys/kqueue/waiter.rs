@@ -43,7 +43,7 @@ impl KqueueWaiter {
         let delay = deadline.saturating_duration_since(Instant::now()).min(LONGEST_WAIT);
         let mut timer = event(0, EVFILT_TIMER, EV_ADD | EV_ONESHOT);
         timer.fflags = NOTE_USECONDS;
-        timer.data = delay.as_nanos().div_ceil(1000).clamp(1, isize::MAX as u128) as _;
+        timer.data = delay.as_nanos().div_ceil(1000).max(1) as _;
         self.selector.queue().change(timer)?;
         self.timer = Some(deadline);
         Ok(())
@@ -58,15 +58,18 @@ impl Waiter for KqueueWaiter {
     fn wait(
         &mut self,
         deadline: Option<Instant>,
-        timeout: Option<Duration>,
+        mut timeout: Option<Duration>,
         found: &mut Vec<(Token, Ready)>,
     ) -> io::Result<()> {
         // A deadline that has moved later leaves the timer alone. One needless wake-up costs less
         // than a system call for each cancelled timer.
         if let Some(deadline) = deadline
             && self.timer.is_none_or(|set| deadline < set)
+            && self.set_timer(deadline).is_err()
         {
-            self.set_timer(deadline)?;
+            // FreeBSD limits the timers of the whole system. The timeout can do the same job.
+            let left = deadline.saturating_duration_since(Instant::now());
+            timeout = Some(timeout.map_or(left, |timeout| timeout.min(left)));
         }
         if self.selector.collect(timeout, found)? {
             self.timer = None;

@@ -19,7 +19,9 @@ pub const DESCRIPTORS_PER_MESSAGE: usize = 250;
 pub fn send_descriptors(socket: BorrowedFd<'_>, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
     let raw: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
     let (rights, byte) = ([ControlMessage::ScmRights(&raw)], [IoSlice::new(&[0])]);
-    sendmsg::<()>(socket.as_raw_fd(), &byte, &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+    // nix has no name for this flag on macOS.
+    let flags = MsgFlags::from_bits_retain(libc::MSG_NOSIGNAL);
+    sendmsg::<()>(socket.as_raw_fd(), &byte, &rights, flags, None)?;
     Ok(())
 }
 

@@ -5,7 +5,6 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::mpsc;
-use std::time::Duration;
 
 use handbell::prelude::*;
 use handbell::{Acceptor, Backend, Stats, WhenFull};
@@ -195,7 +194,7 @@ fn a_connection_on_a_shared_listener_wakes_few_of_its_sleepers() {
     let before = sleeps();
     let mut clients = Vec::new();
     for _ in 0..30 {
-        std::thread::sleep(Duration::from_millis(2));
+        std::thread::sleep(2 * MILLISECOND);
         clients.push(suite::connect(listener.local_addr().unwrap()));
     }
     wait_until("all are accepted", || {
