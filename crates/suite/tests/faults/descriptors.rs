@@ -149,6 +149,7 @@ fn select_refuses_a_descriptor_past_its_limit_and_goes_on() {
 }
 
 #[test]
+#[cfg_attr(all(portable, not(kqueue)), ignore = "each turn on poll would visit every client")]
 fn ten_thousand_clients_come_back_after_a_restart() {
     suite::needs!(Proc);
     const CLIENTS: usize = 10_000;
