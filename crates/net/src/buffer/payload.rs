@@ -3,6 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
@@ -29,6 +30,10 @@ pub struct Payload {
     bytes: Bytes,
     storage: Storage,
 }
+
+// The lock in `Storage` guards only bookkeeping, which a panic cannot leave half changed.
+impl UnwindSafe for Payload {}
+impl RefUnwindSafe for Payload {}
 
 #[derive(Clone, Default)]
 enum Storage {

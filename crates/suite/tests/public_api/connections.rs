@@ -128,3 +128,6 @@ methods! { tcp_connection, TcpConnection:
 implements!(TimerKey: Debug + Hash + Ord + Copy + Send + Sync);
 
 implements!(WithState<u8, u8>: Debug + Send + Sync);
+
+implements!(Payload: std::panic::UnwindSafe + std::panic::RefUnwindSafe);
+implements!(WhenFull: std::panic::UnwindSafe + std::panic::RefUnwindSafe);
