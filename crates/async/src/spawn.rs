@@ -94,7 +94,7 @@ impl<H> Drop for OwedReply<H> {
 ///
 /// An orderly close waits for the task, as it does for any hold. The task is dropped when the
 /// connection ends, and its panic resets the connection. If the connection is handed over or moved,
-/// the task stays on this loop and goes on belonging to it.
+/// the task stays on this loop and still belongs to the connection.
 ///
 /// ```
 /// use std::time::Duration;

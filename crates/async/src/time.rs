@@ -36,7 +36,7 @@ pub async fn sleep(delay: Duration) {
 }
 
 /// Waits for `future`, and drops it if it is not ready within `limit`. The future is polled before
-/// the time is judged, so one that is ready wins.
+/// the deadline is checked, so a result that is ready is never lost.
 ///
 /// # Errors
 /// [`io::ErrorKind::TimedOut`].

@@ -17,7 +17,7 @@ use crate::Backend;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PanicPolicy {
-    /// Go on without the culprit: its connection is reset, or its timer, channel or hook removed.
+    /// Keep running. The callback's connection is reset, or its timer, channel or hook is removed.
     #[default]
     Contain,
     /// Quit, which stops the servers that use the loop. `run` returns an error.

@@ -123,8 +123,8 @@ impl<F: AsFd + 'static> Channel<F> {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// Puts the channel on the loop. The callback is lent a shared reference, so that it cannot close
-    /// what is being watched. Files, pipes and sockets can all be read and written through one.
+    /// Puts the channel on the loop. The callback gets a shared reference to the descriptor, so
+    /// that it cannot close it. Files, pipes and sockets can all be read and written through one.
     ///
     /// # Errors
     /// If the back end cannot give the trigger, or cannot watch the descriptor.
@@ -225,8 +225,9 @@ impl Context {
         Ok(())
     }
 
-    /// Stops a channel's callbacks at once, and drops its descriptor: after the callback, if that
-    /// is the caller. Does nothing if the channel is not on this loop.
+    /// Stops a channel's callbacks at once, and drops its descriptor. If the channel's own callback
+    /// calls this, the descriptor is dropped when that callback returns. Does nothing if the
+    /// channel is not on this loop.
     pub fn remove_channel(&mut self, channel: ChannelId) {
         if self.set_interest(channel, Interest::None).is_ok()
             && let Some(Entry { timer: Some(timer), .. }) =

@@ -13,9 +13,11 @@ use crate::task::Tasks;
 use crate::timer::Timers;
 use crate::{Backend, LoopBuilder, LoopHandle, PanicPolicy, queue};
 
-/// A loop, as seen from its own thread. Every callback can reach one.
+/// Gives a callback access to its own loop, to set timers, dial, or find connections. From another
+/// thread, use a [`LoopHandle`].
 ///
-/// No method here runs a callback: each records what to do, and the loop does it later.
+/// Its methods only record a request, which the loop acts on later. So calling one never runs
+/// another callback in the middle of yours.
 ///
 /// ```
 /// use std::time::Duration;

@@ -78,7 +78,8 @@ impl LoopHandle {
         thread::current().id() == self.shared.thread
     }
 
-    /// Queues `functor` to run on the loop, after all that this thread has queued before.
+    /// Queues the closure `functor` to run on the loop, after everything that this thread has
+    /// queued before.
     ///
     /// A functor that is accepted runs, even if the loop is told to quit first. The queue has no
     /// limit of its own: a connection that posts too much is not read for a while, but a thread of

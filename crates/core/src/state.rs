@@ -24,8 +24,9 @@ struct Definition<S> {
     make: Box<Make<S>>,
 }
 
-/// The key to one `S` on each of some loops. The key is `Send` and cheap to clone; `S` need not be
-/// either, and needs no lock. Each value lives as long as its loop.
+/// State that the connections of a loop share: each of the given loops has its own value of `S`. A
+/// `LoopState` is the key to those values. It is `Send` and cheap to clone. `S` stays on its loop,
+/// so it needs neither `Send` nor a lock. Each value lives as long as its loop.
 ///
 /// ```
 /// use handbell::{EventLoop, LoopState};
@@ -66,8 +67,9 @@ impl<S: 'static> LoopState<S> {
     /// Lends this loop's value to `work`.
     ///
     /// # Panics
-    /// If the loop is not one of [`loops`](Self::loops), or has lent the value already, as it has to
-    /// a running handler. From there, use the reference that you were given, or [`Context::defer`].
+    /// If the loop is not one of [`loops`](Self::loops), or the value is already borrowed, as it is
+    /// during a callback of a handler that uses this state. In such a callback, use its `state`
+    /// argument, or [`Context::defer`].
     #[inline]
     pub fn with<R>(&self, cx: &mut Context, work: impl FnOnce(&mut S, &mut Context) -> R) -> R {
         let place = cx.states.0.iter().position(|(id, _)| *id == self.0.id);

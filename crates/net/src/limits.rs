@@ -44,32 +44,34 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// The defaults.
+    /// The default limits.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Output above this many bytes counts as full, until it has drained to half. The default is
-    /// 1 MiB.
+    /// Once more than this many bytes are queued, the output counts as full until it has drained to
+    /// half that number. The default is 1 MiB.
     pub fn high_water(self, bytes: usize) -> Self {
         Self { high_water: bytes, ..self }
     }
 
     /// Whether to stop reading while output is full. By default accepted connections do, and
-    /// dialled ones do not. Turn it off for clients that write everything before they read: both
-    /// ends would wait for ever. It does not apply in a [relay](crate::TcpConnection::relay).
+    /// dialled ones do not. Turn it off for clients that write everything before they read, or both
+    /// ends will wait for each other until the write-stall deadline. It does not apply in a
+    /// [relay](crate::TcpConnection::relay).
     pub fn pause_at_high_water(self, pause: bool) -> Self {
         Self { pause_at_high_water: Some(pause), ..self }
     }
 
-    /// Sending more, while this much is left from earlier turns, resets the connection. So one
-    /// large reply is never refused. The default is 64 MiB.
+    /// The most output that may wait for a slow peer. Each send checks it against the output that
+    /// earlier turns could not write, and resets the connection if there is too much. So this limit
+    /// never refuses one large reply. The default is 64 MiB.
     pub fn max_output(self, bytes: usize) -> Self {
         Self { max_output: bytes, ..self }
     }
 
-    /// A handler that leaves more than this unread has its connection closed. The default is
-    /// 16 MiB.
+    /// Closes the connection if the handler leaves more than this many bytes of input unread. Keep
+    /// it above your largest message. The default is 16 MiB.
     pub fn max_input(self, bytes: usize) -> Self {
         Self { max_input: bytes, ..self }
     }

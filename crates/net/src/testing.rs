@@ -239,8 +239,8 @@ impl TestLoop {
         });
     }
 
-    /// Lends the loop to `work`, to reach its connections and state, and then runs it. That also
-    /// runs whatever other threads have posted.
+    /// Calls `work` with the loop's context, to reach its connections and state. Then this runs the
+    /// loop, which also runs whatever other threads have posted.
     pub fn with<R>(&self, work: impl FnOnce(&mut Context) -> R) -> R {
         let mut harness = self.0.borrow_mut();
         let result = work(harness.event_loop.context());

@@ -9,8 +9,8 @@ use handbell_core::{Context, EventLoopThread, LoopHandle};
 
 /// Threads with one loop each, which several servers can share.
 ///
-/// They take the settings of the loop that starts them. If one of them quits or fails, so does
-/// that loop, so a thread never dies unseen. Clones share the threads, and dropping the last
+/// They take the settings of the loop that starts them. If one of them quits or fails, the starting
+/// loop quits too, so that the loss is noticed. Clones share the threads, and dropping the last
 /// stops them.
 ///
 /// ```

@@ -123,7 +123,8 @@ impl<'a> WsConnection<'a> {
         self.conn.context()
     }
 
-    /// The id of the connection. What is sent through [`ContextExt::connection`] is not framed.
+    /// The id of the underlying connection. Do not send through [`ContextExt::connection`], which
+    /// would write raw bytes into the WebSocket's stream. Use a [`handle`](Self::handle) instead.
     #[inline]
     #[must_use]
     pub fn id(&self) -> ConnId {

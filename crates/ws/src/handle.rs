@@ -89,8 +89,9 @@ impl std::hash::Hash for WsHandle {
     }
 }
 
-/// A [`WsHandle`] for a reply that is owed, as a [`Hold`] is on a plain connection. Until it and its
-/// clones are dropped, our Close frame waits, whichever side began to close.
+/// A [`WsHandle`] that keeps the WebSocket open for a later reply, as a [`Hold`] does for a plain
+/// connection. Whichever side began to close, this side sends its Close frame only after the hold
+/// and its clones are dropped.
 ///
 /// ```
 /// use handbell::ws::{CloseCode, WsConnection};

@@ -8,8 +8,8 @@ use handbell_net::{CloseReason, TimerKey};
 
 use crate::{CloseCode, CloseStatus, Message, WsConnection, WsWithState};
 
-/// The state of one WebSocket, and what to do when something happens on it. It is to messages what
-/// [`Handler`](handbell_net::Handler) is to bytes, and its callbacks follow the same rules.
+/// The state of one WebSocket, and what to do when something happens on it. It is like a
+/// [`Handler`](handbell_net::Handler), and follows the same rules, but gets whole messages.
 ///
 /// An `Err` closes the WebSocket with 1011, and does not tell the peer what the error was. A panic
 /// resets the connection. Once the closing handshake has begun, only
@@ -112,7 +112,7 @@ pub trait WsHandler<S = ()> {
         Ok(())
     }
 
-    /// Pairs the handler with the state that its callbacks are to be lent, as
+    /// Wraps the handler so that each callback gets this loop's value of `state`, as
     /// [`Handler::with_state`](handbell_net::Handler::with_state) does.
     fn with_state(self, state: &LoopState<S>) -> WsWithState<Self, S>
     where

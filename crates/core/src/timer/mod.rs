@@ -136,8 +136,8 @@ impl Context {
         self.add_timer(self.timers.clock(), period, Action::Every(period, Box::new(callback)), None)
     }
 
-    /// Makes sure that the timer does not start again. Does nothing if it is spent, or belongs to
-    /// another loop.
+    /// Makes sure that the timer does not start again. Does nothing if it has finished, or belongs
+    /// to another loop.
     pub fn cancel(&mut self, timer: TimerId) {
         if timer.owner == self.handle.id() {
             if matches!(timer.name, Name::Remote(_)) {

@@ -6,8 +6,8 @@ use std::{fmt, io};
 use super::Fifo;
 use super::pool::Reusable;
 
-/// The bytes that have arrived and are not yet consumed. What a handler leaves here comes again,
-/// with more behind it.
+/// The bytes that have arrived and are not yet consumed. Bytes that a handler leaves here are still
+/// there in its next call, followed by the new ones.
 ///
 /// The `take` methods consume what they return, and consume nothing when they give `None`.
 ///
@@ -74,10 +74,10 @@ impl<'a> Input<'a> {
         self.bytes
     }
 
-    /// Drops the first `bytes`.
+    /// Discards this many bytes from the front.
     ///
     /// # Panics
-    /// If there are fewer.
+    /// If the input has fewer than `bytes` bytes.
     #[inline]
     pub fn consume(&mut self, bytes: usize) {
         assert!(bytes <= self.len(), "cannot consume {bytes} bytes of {}", self.len());
@@ -86,7 +86,7 @@ impl<'a> Input<'a> {
         searched.clear = searched.clear.saturating_sub(bytes);
     }
 
-    /// The first `bytes`, once they have all arrived.
+    /// Takes this many bytes from the front, or returns `None` if they have not all arrived.
     #[inline]
     pub fn take(&mut self, bytes: usize) -> Option<&'a [u8]> {
         let taken = self.bytes.get(..bytes)?;
@@ -94,7 +94,7 @@ impl<'a> Input<'a> {
         Some(taken)
     }
 
-    /// Everything. Sending a large part of it on costs no copy.
+    /// Takes all the bytes. Sending a large part of them on costs no copy.
     #[inline]
     pub fn take_all(&mut self) -> &'a [u8] {
         let all = self.bytes;
@@ -102,8 +102,8 @@ impl<'a> Input<'a> {
         all
     }
 
-    /// Where `delimiter` first starts. Repeating a search, for up to 15 bytes, covers only what
-    /// has arrived since.
+    /// The offset of the first `delimiter`, without consuming anything. If you search again for the
+    /// same delimiter, and it is at most 15 bytes long, only the new input is scanned.
     #[must_use]
     pub fn find(&self, delimiter: impl AsRef<[u8]>) -> Option<usize> {
         let delimiter = delimiter.as_ref();

@@ -9,7 +9,8 @@ use crate::transport::CodecFactory;
 use crate::{Address, ProxyVersion};
 use crate::{Endpoint, Limits, Payload};
 
-/// Whom to dial, and how. Anything that makes an [`Endpoint`] makes one with the defaults.
+/// The address to dial, with a timeout and other settings. Anything that converts to an
+/// [`Endpoint`], such as a string, also converts to a `Connector` with the default settings.
 ///
 /// ```
 /// use std::time::Duration;

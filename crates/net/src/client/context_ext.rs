@@ -25,7 +25,8 @@ pub trait ContextExt: sealed::Sealed {
     fn connection(&mut self, id: ConnId) -> Option<TcpConnection<'_>>;
 
     /// Dials `target`, which is an address or a [`Connector`], on this loop. The handler gets
-    /// `on_open` on success, and only `on_close` on failure. What is sent meanwhile waits.
+    /// `on_open` on success, and only `on_close` on failure. Anything that you send before then is
+    /// queued.
     fn connect(&mut self, target: impl Into<Connector>, handler: impl Handler + 'static) -> ConnId;
 
     /// Makes a connection of a TCP or Unix stream socket that is connected already, such as one end

@@ -16,7 +16,7 @@ use crate::{ConnId, Connector, ContextExt, Handler, TcpConnection};
 /// Keeps a connection to one server, on the loop that started it.
 ///
 /// Dropping it closes the connection and stops redialling. From then on, the handler gets only
-/// `on_close`. For a connection that is made once and then looks after itself, there is
+/// `on_close`. For a connection that is dialled once and needs no owner, use
 /// [`ContextExt::connect`].
 ///
 /// ```
@@ -83,8 +83,9 @@ impl ClientBuilder {
     /// Dials again whenever the connection fails or ends, for whatever reason.
     ///
     /// The delay starts at `first`, of at least 1 ms, and doubles up to `longest`. Each wait is a
-    /// random part of it, from half to all. Only a connection that lasts for `longest` starts it
-    /// afresh, so a server that accepts and closes at once is not hammered.
+    /// random time between half the delay and all of it. The delay goes back to `first` only after
+    /// a connection has lasted for `longest`, so a server that accepts and closes at once is not
+    /// dialled in a tight loop.
     pub fn reconnect(self, first: Duration, longest: Duration) -> Self {
         let first = first.max(Duration::from_millis(1));
         Self { backoff: Some(Backoff { first, longest: longest.max(first) }), ..self }

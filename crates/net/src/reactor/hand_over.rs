@@ -22,9 +22,10 @@ pub(super) enum Successor {
 }
 
 impl TcpConnection<'_> {
-    /// Gives the connection to `successor`, with its unread input, queued output and handles, but
-    /// not its timers or a pause. The present handler gets no more input, and then `on_close`. The
-    /// new one gets `on_open`. If TLS has just been started, both wait for the handshake.
+    /// Replaces the connection's handler with `successor`. Unread input, queued output and handles
+    /// are kept, timers are cancelled, and any pause ends. The present handler gets no more input,
+    /// and its `on_close` runs. The new one gets `on_open`. If TLS has just been started, both wait
+    /// for the handshake.
     pub fn hand_over(&mut self, successor: impl Handler + 'static) {
         self.add_successor(Successor::Here(Box::new(successor)));
     }

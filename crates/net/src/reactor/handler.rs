@@ -40,11 +40,11 @@ pub trait Handler<S = ()> {
         Ok(())
     }
 
-    /// Bytes have arrived. How a stream is cut into calls is unspecified.
+    /// Bytes have arrived. One call may bring part of a message, or several messages.
     ///
-    /// What is left in `input` comes again when more arrives, after
-    /// [`resume_read`](TcpConnection::resume_read), or after the drain if it was left because
-    /// [output was full](TcpConnection::is_output_full).
+    /// Bytes that you leave in `input` are passed in again when more arrive, after
+    /// [`resume_read`](TcpConnection::resume_read), or when the output has drained, if you left
+    /// them because [output was full](TcpConnection::is_output_full).
     fn on_message(
         &mut self,
         conn: &mut TcpConnection,
@@ -69,7 +69,8 @@ pub trait Handler<S = ()> {
         Ok(())
     }
 
-    /// Output has backed up past the high-water mark. This runs again only after a drain.
+    /// The queued output has passed the [high-water mark](crate::Limits::high_water). This does not
+    /// run again until the output has drained.
     fn on_high_water(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
         Ok(())
     }
@@ -162,8 +163,8 @@ pub trait Handler<S = ()> {
         Ok(())
     }
 
-    /// Pairs the handler with the state that its callbacks are to be lent. Servers and clients
-    /// take a `Handler<()>`, which the pair is.
+    /// Wraps the handler so that each callback gets this loop's value of `state`. The result is a
+    /// `Handler<()>`, which is what servers and clients take.
     ///
     /// The state must have been made for the connection's loop, or every callback panics in place of
     /// running. [`listen_with_state`](crate::ServerBuilder::listen_with_state) sees to that.

@@ -29,7 +29,8 @@ pub(super) enum Timer {
 
 impl TcpConnection<'_> {
     /// Calls [`on_timer`](crate::Handler::on_timer) with `key` once, `delay` from now, in place of
-    /// any timer with that key. Putting a timer off is cheap enough to do for every message.
+    /// any timer with that key. Postponing a timer this way is cheap enough to do for every
+    /// message.
     pub fn set_timer(&mut self, key: TimerKey, delay: Duration) {
         let due = driver::clock(self.cx).checked_add(delay);
         self.state_mut().set_timer(key, due);

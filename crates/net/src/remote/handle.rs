@@ -81,7 +81,7 @@ impl ConnHandle {
         self.mailbox.send_copy(self.sender(), bytes).map_err(ConnClosed)
     }
 
-    /// [`send`](Self::send), behind a length as in
+    /// As [`send`](Self::send), with the length in front, like
     /// [`TcpConnection::send_frame`](crate::TcpConnection::send_frame).
     pub fn send_frame(&self, body: impl AsRef<[u8]>) -> Result<(), ConnClosed> {
         let frame = [&frame_length(body.as_ref()), body.as_ref()].concat();

@@ -7,14 +7,14 @@ use std::thread;
 use super::mailbox::Mailbox;
 use super::{Command, ConnHandle};
 
-/// A [`ConnHandle`] for a reply that is owed. Until it and its clones are dropped, `close` and
-/// `shutdown` end the output only for everyone else.
+/// A [`ConnHandle`] that keeps the connection open for a later reply. `close` and `shutdown` wait
+/// until the hold and its clones are dropped. Meanwhile holds can still send, and nothing else can.
 ///
-/// That covers the closes that follow the peer's half-close, a server's shutdown, the idle deadline
-/// and an `Err`. They still stop the handler's callbacks, so give the hold to whatever makes the
-/// reply: one that the handler keeps would only wait for the
-/// [hold deadline](crate::Limits::hold_timeout). A hold that a panic drops resets the connection,
-/// so that the missing reply is seen.
+/// The same goes for a close that is caused by the peer's half-close, a server's shutdown, the idle
+/// deadline or an `Err`. A close still stops the handler's callbacks, so give the hold to whatever
+/// makes the reply: a hold that the handler keeps would only delay the close until the [hold
+/// deadline](crate::Limits::hold_timeout). If a panic drops a hold, the connection is reset, so
+/// that the peer can tell that a reply is missing.
 ///
 /// ```
 /// use handbell::TcpConnection;

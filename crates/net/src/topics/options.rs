@@ -58,8 +58,8 @@ pub struct Framing {
 }
 
 impl Framing {
-    /// `encode` gets a message, and appends the bytes to send to the vector. If it panics, the
-    /// members that use it are reset.
+    /// `encode` gets a message and a vector, and fills the vector with the bytes to send. If it
+    /// panics, the members that use it are reset.
     ///
     /// Give each framing its own `name`. Two with the same name count as one, and a restart finds a
     /// framing by its name.

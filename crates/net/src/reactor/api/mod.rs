@@ -53,8 +53,8 @@ pub struct TcpConnection<'a> {
     pub(super) key: Key,
 }
 
-/// Names a connection on its loop. It finds nothing on another loop, or once the connection is
-/// gone.
+/// Identifies a connection on its loop. Looking it up gives `None` on another loop, or once the
+/// connection has ended.
 ///
 /// ```
 /// use handbell::prelude::*;
@@ -129,7 +129,7 @@ impl TcpConnection<'_> {
         self.cx
     }
 
-    /// The name by which [`ContextExt::connection`](crate::ContextExt::connection) finds it.
+    /// The id by which [`ContextExt::connection`](crate::ContextExt::connection) finds it.
     #[inline]
     #[must_use]
     pub fn id(&self) -> ConnId {
@@ -171,8 +171,8 @@ impl TcpConnection<'_> {
         self.state().is_restored()
     }
 
-    /// Stops `on_message` and `on_eof` at once, and lets TCP hold the peer back. A reset still
-    /// closes the connection.
+    /// Stops reading, so that TCP's flow control slows the peer down. Neither `on_message` nor
+    /// `on_eof` runs until you resume. A reset still closes the connection.
     pub fn pause_read(&mut self) {
         self.state_mut().pause(Pause::USER);
     }
@@ -184,7 +184,8 @@ impl TcpConnection<'_> {
         self.state().is_paused(Pause::USER)
     }
 
-    /// Undoes [`pause_read`](Self::pause_read). Unread input comes again without waiting for more.
+    /// Undoes [`pause_read`](Self::pause_read). Any unread input goes to `on_message` again, even
+    /// if no more arrives.
     #[inline]
     pub fn resume_read(&mut self) {
         if self.is_read_paused() {
@@ -192,15 +193,16 @@ impl TcpConnection<'_> {
         }
     }
 
-    /// Ends the output once what is queued has been written, and goes on reading. When the peer
-    /// has ended too, the connection closes. Like `close`, this waits for any [`Hold`].
+    /// Half-closes the connection: writes what is queued, ends the output, and goes on reading.
+    /// When the peer has ended its output too, the connection closes. Like `close`, this waits for
+    /// any [`Hold`].
     pub fn shutdown(&mut self) {
         self.state_mut().end_output();
     }
 
-    /// Writes what is queued, ends the output, and discards input until the peer closes too. A
-    /// slow reader gets everything, for as long as it makes progress. The end also waits for any
-    /// [`Hold`].
+    /// Closes the connection in order: writes what is queued, ends the output, and discards input
+    /// until the peer closes too. A slow reader gets everything, for as long as it makes progress.
+    /// The end also waits for any [`Hold`].
     pub fn close(&mut self) {
         self.state_mut().close_normally();
     }
@@ -234,7 +236,8 @@ impl TcpConnection<'_> {
         memory::mailbox(self.cx, self.key).handle()
     }
 
-    /// Promises more output, from any thread. Take one hold for each reply.
+    /// Returns a [`Hold`], through which any thread can send a later reply. A close waits until the
+    /// hold is dropped. Take one hold for each reply.
     pub fn hold(&mut self) -> Hold {
         self.state_mut().add_hold();
         Hold::new(self.handle())

@@ -79,16 +79,16 @@ impl TcpConnection<'_> {
         })
     }
 
-    /// Fixes the kernel's send buffer, which it otherwise sizes by itself. Linux cuts `bytes`
-    /// down to `net.core.wmem_max`, and then doubles it. 1 GiB or more is an error.
+    /// Sets the size of the kernel's send buffer, which turns its automatic sizing off. Linux cuts
+    /// `bytes` down to `net.core.wmem_max`, and then doubles it. 1 GiB or more is an error.
     pub fn set_send_buffer_size(&mut self, bytes: usize) -> io::Result<()> {
         self.with_socket("set the send buffer", |socket| {
             socket.set_send_buffer_size(check_buffer_size(bytes)?)
         })
     }
 
-    /// Fixes the kernel's receive buffer, which it otherwise sizes by itself. Linux cuts `bytes`
-    /// down to `net.core.rmem_max`, and then doubles it. 1 GiB or more is an error.
+    /// Sets the size of the kernel's receive buffer, which turns its automatic sizing off. Linux
+    /// cuts `bytes` down to `net.core.rmem_max`, and then doubles it. 1 GiB or more is an error.
     pub fn set_recv_buffer_size(&mut self, bytes: usize) -> io::Result<()> {
         self.with_socket("set the receive buffer", |socket| {
             socket.set_recv_buffer_size(check_buffer_size(bytes)?)

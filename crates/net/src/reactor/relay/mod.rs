@@ -52,9 +52,10 @@ impl Relays {
 }
 
 impl TcpConnection<'_> {
-    /// Joins this connection to `other`, so that each sends what the other receives. That begins
-    /// with the input that their handlers leave unread, and goes behind what they have sent. Either
-    /// may still be connecting, and input then waits until it has had its `on_open`.
+    /// Joins this connection to `other`, so that each sends what the other receives. Input that a
+    /// handler has left unread is relayed too, after whatever the other side has already queued.
+    /// Either side may still be connecting. The bytes for that side then wait until its `on_open`
+    /// has run.
     ///
     /// - Each side is read only as fast as the other takes its bytes.
     /// - A half-close is passed on, and both sides close when both peers have ended their output.
