@@ -17,8 +17,8 @@ use crate::proto::head_buffer::split_lines;
 /// One request and what became of it, for [`Http::access_log`](crate::Http::access_log).
 ///
 /// It displays as one line of ASCII, in which the client's text is escaped and `-` stands for what
-/// is missing: `192.0.2.7:4000 "GET /a?b HTTP/1.1" 200 5 0.042ms`. The word `incomplete` follows if
-/// the reply was.
+/// is missing: `192.0.2.7:4000 "GET /a?b HTTP/1.1" 200 5 0.042ms`. The word `incomplete` follows
+/// unless the reply [is complete](Self::is_complete).
 #[derive(Clone, Debug)]
 pub struct LogEntry {
     peer: Address,

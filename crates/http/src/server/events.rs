@@ -117,7 +117,8 @@ impl EventStream {
         self.watch.clone()
     }
 
-    /// Ends the stream in order, behind the events that have been sent.
+    /// Ends the stream. The events that are queued are written first, and then the connection
+    /// closes.
     pub fn finish(self) {
         // This fails only if the connection has gone.
         let _ = self.conn.notify(Notice::StreamEnded);

@@ -22,14 +22,15 @@ const MAX_BODY: usize = 8 << 20;
 
 /// The [`Handler`] for one HTTP connection. It calls your route for each request, in order.
 ///
-/// A route that panics gives 500 and a close. When the server shuts down, the requests that have
-/// begun to arrive are still answered.
+/// If the route panics, the client gets 500 and the connection closes. When the server shuts down,
+/// the requests that have begun to arrive are still answered.
 ///
 /// In a restart, a connection moves unless it owes a reply or is streaming a request's body. It gets
 /// a new route there, so whatever the old route had captured for that connection is lost.
 ///
 /// A handler that wraps this one must pass on the `on_notify` values that are not its own, because
-/// deadlines and later replies arrive that way. Every `TimerKey`, and `pause_read`, are the user's.
+/// deadlines and later replies arrive that way. The wrapper may use any `TimerKey`, and
+/// `pause_read`, since `Http` uses neither.
 ///
 /// ```
 /// use handbell::http::Http;
@@ -76,7 +77,8 @@ impl<F> Http<F> {
         Self { route, session: Session::new(settings), upgraded: Upgraded::Unexpected }
     }
 
-    /// A longer head gets 431, or 414 if its target alone is too long. The default is 32 KiB.
+    /// The most bytes in a request's head, which is its first line and headers. A longer head gets
+    /// 431, or 414 if its target alone is too long. The default is 32 KiB.
     pub fn max_head(mut self, bytes: usize) -> Self {
         self.session.settings.max_head = bytes;
         self
@@ -88,20 +90,25 @@ impl<F> Http<F> {
         self
     }
 
-    /// A longer body gets 413, unless it is streamed. The default is 8 MiB. Going above that
-    /// raises the connection's cap on unread input to match, if it is lower.
+    /// The most bytes in a request's body. A longer body gets 413, unless it is
+    /// [streamed](Self::stream_bodies). The default is 8 MiB.
+    ///
+    /// If you raise this, the connection's [`max_input`](handbell_net::Limits::max_input) is raised
+    /// to fit.
     pub fn max_body(mut self, bytes: usize) -> Self {
         self.session.settings.max_body = bytes;
         self
     }
 
-    /// A head that takes longer from its first byte gets 408. The default is 10 s.
+    /// How long a client may take to send a request's head, from its first byte. A slower client
+    /// gets 408. The default is 10 s.
     pub fn head_timeout(mut self, timeout: Duration) -> Self {
         self.session.deadlines.head = timeout;
         self
     }
 
-    /// A body that takes longer over any 16 KiB gets 408. The default is 30 s.
+    /// How long a client may take to send each 16 KiB of a body. A slower client gets 408. The
+    /// default is 30 s.
     pub fn body_timeout(mut self, timeout: Duration) -> Self {
         self.session.deadlines.body = timeout;
         self
@@ -123,9 +130,12 @@ impl<F> Http<F> {
         self
     }
 
-    /// For the requests that `pick` chooses, calls the route as soon as the head is there, and sets
-    /// no limit on the body. The route gets it through [`Request::read_body`]. A reply that begins
-    /// before the body has ended is the connection's last, and an error status drops the rest.
+    /// Streams the bodies of the requests for which `pick` returns true. The route runs as soon as
+    /// the head has arrived, and gets the body through [`Request::read_body`], with no limit on its
+    /// size.
+    ///
+    /// If a reply begins before the body has ended, the connection closes after that reply. If its
+    /// status is 400 or more, the rest of the body is discarded.
     pub fn stream_bodies(mut self, pick: impl Fn(&Request) -> bool + 'static) -> Self {
         self.session.settings.stream_filter = Some(Box::new(pick));
         self

@@ -47,8 +47,9 @@ impl<F> Http<F> {
     }
 
     /// Calls `write` once for each request, in order, including those that the server refuses and
-    /// those that get no reply. It runs on the connection's loop, when the kernel has taken the whole
-    /// reply or the connection has ended. A connection's last reply waits for that end.
+    /// those that get no reply. It runs on the connection's loop, when the kernel has taken the
+    /// whole reply or the connection has ended. A reply that closes its connection is logged only
+    /// when the connection has ended.
     ///
     /// ```
     /// use handbell::http::Http;

@@ -218,8 +218,8 @@ impl<'a> Reply<'a> {
         self.body(text);
     }
 
-    /// Ends the reply with `status`, and its name as the text, or the body that
-    /// [`Http::error_body`](crate::Http::error_body) makes.
+    /// Ends the reply with `status`. The body is the status's code and name, such as
+    /// `404 Not Found`, unless [`Http::error_body`](crate::Http::error_body) is set.
     pub fn error(self, status: Status) {
         self.send_error(status, None);
     }
@@ -249,8 +249,8 @@ impl<'a> Reply<'a> {
         }
     }
 
-    /// Sends the head now, and the body as it becomes known: in chunks, or to an HTTP/1.0 client
-    /// until the connection closes.
+    /// Sends the head now, and returns a stream on which to send the body in pieces. The body is
+    /// chunked, except for an HTTP/1.0 client, where closing the connection marks its end.
     pub fn stream(mut self) -> BodyStream {
         self.start_stream(None)
     }
@@ -307,8 +307,9 @@ impl<'a> Reply<'a> {
         BodyStream::new(self.conn.handle(), encoder, watch)
     }
 
-    /// Puts the reply off, and forgets any status and headers. The connection's next request waits
-    /// for it, so pipelined replies keep their order.
+    /// Lets the route return now and answer later. Any status and headers that were set are
+    /// discarded, so set them in [`LaterReply::finish`]. The connection's next request waits for
+    /// this reply, so pipelined replies keep their order.
     ///
     /// `start` gets the [`LaterReply`], and the connection, through which it can dial or reach the loop.
     pub fn later(mut self, start: impl FnOnce(LaterReply, &mut TcpConnection)) {
@@ -324,9 +325,12 @@ impl<'a> Reply<'a> {
         }
     }
 
-    /// [`later`](Self::later), for blocking work: runs `job` on one of `workers`, and then `answer`
-    /// with its result. A full queue answers 503, and a job that panics 500. Like `later`, this
-    /// forgets any status and headers, so set them in `answer`.
+    /// Runs the blocking `job` on one of `workers`, and then `answer` with its result on the
+    /// connection's loop. The client gets 503 if the workers' queue is full, and 500 if the job
+    /// panics.
+    ///
+    /// As with [`later`](Self::later), any status and headers that were set are discarded, so set
+    /// them in `answer`.
     pub fn offload<T: Send + 'static>(
         mut self,
         workers: &WorkerPool,

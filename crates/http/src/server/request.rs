@@ -119,9 +119,12 @@ impl<'a> Request<'a> {
             && lists("upgrade", protocol)
     }
 
-    /// Passes each piece of the body to `on_data`, and then `state` to `on_end`, once the route
-    /// has returned. If the body never completes, `state` is dropped. To hold the client back,
-    /// pause the connection and resume it later. `on_end` may run during a pause.
+    /// Receives the body in pieces, starting when the route has returned. `on_data` gets `state`
+    /// and each piece, and `on_end` gets `state` after the last piece. If the body never completes,
+    /// `state` is dropped and `on_end` does not run.
+    ///
+    /// To slow the client down, call `pause_read` on the connection, and `resume_read` later.
+    /// `on_end` may run during a pause.
     ///
     /// ```
     /// use handbell::http::{Http, Reply, Request};

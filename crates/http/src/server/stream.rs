@@ -13,9 +13,10 @@ use crate::proto::body_encoder::{BodyEncoder, WrongLength};
 /// The body of a reply, sent piece by piece from any thread. Dropping it unfinished ends the
 /// connection, in a way that the client cannot take for a whole body.
 ///
-/// Pace it, or the cap on output will: a thread with
-/// [`wait_until_drained`](Self::wait_until_drained), and a loop with
-/// [`when_drained`](Self::when_drained).
+/// Send no faster than the client reads, or the connection is reset at
+/// [`max_output`](handbell_net::Limits::max_output). Between pieces, call
+/// [`when_drained`](Self::when_drained) on a loop, or
+/// [`wait_until_drained`](Self::wait_until_drained) on a thread of your own.
 ///
 /// ```
 /// use handbell::http::{BodyStream, Reply, Request};
@@ -105,7 +106,8 @@ impl BodyStream {
         Ok(())
     }
 
-    /// [`ConnHandle::wait_until_drained`], which a loop must not call.
+    /// Blocks until the client has caught up, as [`ConnHandle::wait_until_drained`] does. Do not
+    /// call it on a loop's thread.
     pub fn wait_until_drained(&self) -> io::Result<()> {
         Ok(self.conn()?.wait_until_drained()?)
     }

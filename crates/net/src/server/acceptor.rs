@@ -8,7 +8,8 @@ use socket2::Socket;
 use crate::transport::CodecFactory;
 use crate::{Address, Endpoint, ProxyProtocol};
 
-/// Where and how a server listens. Anything that makes an [`Endpoint`] makes one with the defaults.
+/// Where and how a server listens. If the defaults will do, pass `listen` an address instead, or
+/// anything else that converts to an [`Endpoint`].
 ///
 /// ```
 /// use handbell::Acceptor;

@@ -88,9 +88,10 @@ impl ServerBuilder {
         self
     }
 
-    /// [`listen`](Self::listen), for handlers that share state. This makes a [`LoopState`] from
-    /// `make` for the server's loops, gives its key to `factory`, and lends it to the handlers.
-    /// Like any loop state, it lives as long as those loops.
+    /// As [`listen`](Self::listen), for handlers that share state with the others on their loop.
+    /// `make` creates one value for each of the server's loops, and a handler's callbacks get their
+    /// loop's value as an argument. `factory` also gets the [`LoopState`], through which other code
+    /// can reach the values. Each value lives as long as its loop.
     pub fn listen_with_state<H: Handler<S> + 'static, S: 'static>(
         mut self,
         address: impl Into<Acceptor>,
@@ -105,8 +106,8 @@ impl ServerBuilder {
         self
     }
 
-    /// Runs the connections on so many threads of the server's own. With 0, the default, they run
-    /// on the loop that accepts them.
+    /// Starts this many threads, each with a loop, and runs the connections on them. With 0, the
+    /// default, connections run on the loop that accepts them.
     pub fn threads(self, threads: usize) -> Self {
         Self { loops: Loops::Threads(threads), ..self }
     }
@@ -160,8 +161,9 @@ impl ServerBuilder {
         Self { signal_deadline: Some(deadline), ..self }
     }
 
-    /// Takes over from a running server at the start, and lets the next process take over from this
-    /// one. `restart` is a [`Restart`], or just the path of its socket.
+    /// Allows restarts that keep connections open. When this server starts, it takes over from any
+    /// server that is running at the restart socket, and a later process can take over from it in
+    /// turn. `restart` is a [`Restart`], or just the path of that socket.
     #[cfg(feature = "restart")]
     pub fn restart(self, restart: impl Into<Restart>) -> Self {
         Self { restart: Some(restart.into()), ..self }

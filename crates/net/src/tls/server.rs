@@ -78,7 +78,9 @@ impl ServerTls {
         Ok(Self { config: settings.into(), handshake_timeout: HANDSHAKE_TIMEOUT })
     }
 
-    /// Uses a configuration of your own, for what this type does not offer.
+    /// Uses a rustls configuration of your own, for settings that this type does not offer.
+    /// [`reload`](Self::reload) and
+    /// [`require_client_certificates`](Self::require_client_certificates) then return errors.
     #[cfg(feature = "rustls-0_23")]
     pub fn from_rustls_0_23(config: Arc<ServerConfig>) -> Self {
         Self { config: Config::Custom(config), handshake_timeout: HANDSHAKE_TIMEOUT }
@@ -158,9 +160,11 @@ impl Acceptor {
 }
 
 impl TcpConnection<'_> {
-    /// Starts TLS on an open connection, as its server. What is queued already goes out in the
-    /// clear, and later sends wait for the handshake. Input that this callback leaves is taken as
-    /// the start of the handshake, so stop parsing.
+    /// Starts TLS on an open connection, as the server side. Output that is already queued is sent
+    /// unencrypted, and later sends wait for the handshake.
+    ///
+    /// Stop parsing input after this call. Whatever the callback leaves unread is taken as the
+    /// start of the handshake.
     ///
     /// # Errors
     /// If the connection is not open or has TLS already, and in the `on_close` of a hand-over.

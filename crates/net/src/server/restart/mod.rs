@@ -27,8 +27,9 @@ type SaveState = Arc<dyn Fn(&mut Context) -> Vec<u8> + Send + Sync>;
 type AfterCommit = Arc<dyn Fn(&mut Context) + Send + Sync>;
 type RestoreState = Box<dyn FnOnce(&[u8], &mut Context) -> io::Result<()>>;
 
-/// Lets a new process take over a running server, so that its clients notice nothing. Give it to
-/// [`ServerBuilder::restart`](crate::ServerBuilder::restart). A path makes one with the defaults.
+/// Lets a new process take over a running server, so that its clients stay connected. Give it to
+/// [`ServerBuilder::restart`](crate::ServerBuilder::restart), which also accepts a plain path if
+/// the defaults will do.
 ///
 /// When the server starts, it looks for another at the path. If one is there, it takes over that
 /// one's listeners, and every connection whose handler can [`save`](crate::Handler::save) itself.
