@@ -106,8 +106,8 @@ impl BodyStream {
         Ok(())
     }
 
-    /// Blocks until the client has caught up, as [`ConnHandle::wait_until_drained`] does. Do not
-    /// call it on a loop's thread.
+    /// Blocks until the kernel has taken all the output, as [`ConnHandle::wait_until_drained`] does.
+    /// Do not call it on a loop's thread.
     pub fn wait_until_drained(&self) -> io::Result<()> {
         Ok(self.conn()?.wait_until_drained()?)
     }
