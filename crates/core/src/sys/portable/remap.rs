@@ -9,6 +9,10 @@ use nix::sys::mman::munmap;
 
 use crate::sys::posix::pages::map;
 
+/// A copy frees the old pages in steps of this size, so that the bytes are never resident twice.
+/// It is a multiple of every page size.
+const STEP: usize = 1 << 20;
+
 /// Changes a mapping's length, and returns where it then starts. It shrinks in place, and grows by
 /// a copy.
 ///
@@ -23,10 +27,14 @@ pub unsafe fn remap(
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     if new > old {
         let moved = map(new)?;
-        // SAFETY: both mappings have at least `old` bytes, and nothing else uses the old one.
-        unsafe {
-            moved.cast::<u8>().copy_from_nonoverlapping(start.cast(), old.get());
-            let _ = munmap(start, old.get());
+        for done in (0..old.get()).step_by(STEP) {
+            let len = STEP.min(old.get() - done);
+            // SAFETY: both mappings have these bytes, and nothing else uses the old one.
+            unsafe {
+                let from = start.byte_add(done);
+                moved.byte_add(done).cast::<u8>().copy_from_nonoverlapping(from.cast(), len);
+                let _ = munmap(from, len);
+            }
         }
         return Ok(moved);
     }
@@ -36,4 +44,19 @@ pub unsafe fn remap(
         unsafe { munmap(start.byte_add(kept), old.get() - kept)? };
     }
     Ok(start)
+}
+
+#[test]
+fn bytes_survive_growing_and_shrinking() {
+    let bytes: Vec<u8> = (0..2 * STEP + 5).map(|index| (index % 251) as u8).collect();
+    let mut pages = crate::sys::Pages::new(bytes.len());
+    pages.copy_from_slice(&bytes);
+    let mut kept = bytes.len();
+    for len in [5 * STEP + 1, STEP + 3, STEP + 2, 3 * STEP, 1, STEP] {
+        pages.resize(len);
+        kept = kept.min(len);
+        assert!(pages.len() == len && pages[..kept] == bytes[..kept], "{len}");
+        // This would fault if too much had been unmapped.
+        pages[kept..].fill(0);
+    }
 }
