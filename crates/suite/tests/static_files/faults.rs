@@ -51,6 +51,11 @@ fn without_descriptors_the_cache_gives_way_and_then_requests_get_503() {
         let visitor = site.visit();
         assert_eq!(["/a", "/b"].map(|path| visitor.get(path).status), [200; 2]);
         let first = take_every_descriptor();
+        if cfg!(portable) {
+            // A worker meets the shortage, so the cache gives way only for the next request.
+            assert_eq!(visitor.get("/c").status, 503);
+            return assert!(visitor.get("/c").body == bytes);
+        }
         assert!(visitor.get("/c").body == bytes);
         let second = take_every_descriptor();
         assert_eq!((second.len(), visitor.get("/c").status), (2, 503));
