@@ -115,6 +115,8 @@ impl Drop for Process {
 pub struct Usage {
     /// Resident bytes.
     pub resident: usize,
+    /// Those of them that no file backs, and so not the program's own code.
+    pub anonymous: usize,
     /// The most resident bytes so far.
     pub peak_resident: usize,
     /// Open descriptors.
@@ -146,6 +148,7 @@ impl Usage {
         }
         Self {
             resident: bytes("VmRSS:"),
+            anonymous: bytes("RssAnon:"),
             peak_resident: bytes("VmHWM:"),
             descriptors: fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
             cpu: Duration::from_nanos(nanoseconds),

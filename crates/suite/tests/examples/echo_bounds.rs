@@ -67,7 +67,7 @@ fn memory_is_given_back_after_a_burst(flags: &[&str]) {
             });
         }
     });
-    wait_until("under 16 MiB are resident", || echo.usage().resident < 16 * MIB);
+    wait_until("under 12 MiB of data are resident", || echo.usage().anonymous < 12 * MIB);
     clients.iter().for_each(assert_echoes);
 }
 

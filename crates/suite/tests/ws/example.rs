@@ -42,8 +42,8 @@ fn it_echoes_across_a_restart() {
 }
 
 #[test]
+#[cfg_attr(portable, ignore = "the figure is for epoll, whose table is in the kernel")]
 fn an_idle_websocket_takes_at_most_320_bytes() {
-    suite::needs!(Proc);
     const COUNT: usize = 10_000;
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     if most < COUNT as nix::libc::rlim_t + 2000 {
