@@ -1,41 +1,44 @@
-//! Draws handbell's ratio to each peer as an SVG bar chart.
+//! Draws handbell's ratio to the best peer of a few workloads, as an SVG bar chart.
 
-use crate::goal::Goal;
 use crate::outcome::{Outcome, Sample};
 use crate::stats::Estimate;
-use crate::workloads::Measure;
+
+/// The workloads that the chart shows, one for each kind of job, and how their peer's label starts.
+/// Where a peer has two configurations, the chart has the better one.
+const SHOWN: [(&str, &str); 8] = [
+    ("echo-1", "tokio"),
+    ("echo", "tokio"),
+    ("connect", "tokio"),
+    ("http", "hyper"),
+    ("ws", "fastwebsockets"),
+    ("get", "redis-server"),
+    ("file-1k", "nginx"),
+    ("proxy-16k", "HAProxy"),
+];
 
 // Mid-tones, which show on white and on near-black alike.
 const INK: &str = "#768390";
 const AHEAD: &str = "#3b8eda";
 const BEHIND: &str = "#d9822b";
 
-const WIDTH: f64 = 920.0;
+const WIDTH: f64 = 760.0;
 const MARGIN: f64 = 12.0;
-const TOP: f64 = 84.0;
-const ROW: f64 = 20.0;
-const GROUP_GAP: f64 = 10.0;
+const TOP: f64 = 88.0;
+const ROW: f64 = 28.0;
 /// Where the bars start, and how far the longest may reach.
-const LEFT: f64 = 460.0;
-const SPAN: f64 = 400.0;
+const LEFT: f64 = 360.0;
+const SPAN: f64 = 340.0;
 
-struct Bar<'a> {
-    /// The workload's title, on its first bar.
-    title: Option<&'a str>,
-    peer: String,
+struct Bar {
+    title: &'static str,
+    peer: &'static str,
     ratio: Estimate,
-    goal: Option<f64>,
 }
 
 /// `note` goes under the heading.
 pub fn draw(outcomes: &[Outcome], note: &str) -> String {
-    let bars: Vec<_> = outcomes
-        .iter()
-        .filter(|outcome| outcome.workload.measure == Measure::Speed)
-        .flat_map(bars)
-        .collect();
-    let most =
-        bars.iter().map(|bar| bar.ratio.high.max(bar.goal.unwrap_or(0.0))).fold(1.0, f64::max);
+    let bars: Vec<_> = SHOWN.iter().filter_map(|&shown| Bar::find(outcomes, shown)).collect();
+    let most = bars.iter().map(|bar| bar.ratio.high).fold(1.0, f64::max);
     let step = (most / 4.0).ceil() / 2.0;
     let steps = (most / step).ceil();
     let x = |ratio: f64| LEFT + SPAN * ratio / (steps * step);
@@ -43,10 +46,6 @@ pub fn draw(outcomes: &[Outcome], note: &str) -> String {
     let mut body = String::new();
     let mut y = TOP;
     for bar in &bars {
-        if let Some(title) = bar.title {
-            y += GROUP_GAP;
-            body += &text(MARGIN, y, "font-weight='bold'", title);
-        }
         body += &bar.draw(x, y);
         y += ROW;
     }
@@ -61,62 +60,42 @@ pub fn draw(outcomes: &[Outcome], note: &str) -> String {
         MARGIN,
         40.0,
         "",
-        &format!(
-            "Above 1, handbell is ahead. Whiskers are 95% intervals, and diamonds are goals. {note}"
-        ),
+        &format!("Above 1, handbell is ahead. Whiskers are 95% intervals. {note}"),
     );
     for ratio in (0..=steps as u32).map(|tick| f64::from(tick) * step) {
-        frame += &line((x(ratio), TOP - 4.0), (x(ratio), y - GROUP_GAP), "stroke-opacity='0.25'");
-        frame += &text(x(ratio), TOP - 14.0, "text-anchor='middle'", &format!("{ratio} ×"));
+        frame += &line((x(ratio), TOP - 14.0), (x(ratio), y - 14.0), "stroke-opacity='0.25'");
+        frame += &text(x(ratio), TOP - 24.0, "text-anchor='middle'", &format!("{ratio} ×"));
     }
-    let parity = line((x(1.0), TOP - 4.0), (x(1.0), y - GROUP_GAP), "stroke-dasharray='3 3'");
+    let parity = line((x(1.0), TOP - 14.0), (x(1.0), y - 14.0), "stroke-dasharray='3 3'");
     format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{y}' viewBox='0 0 {WIDTH} {y}' \
-         font-family='sans-serif' font-size='12' fill='{INK}'>\n{frame}{body}{parity}</svg>\n"
+         font-family='sans-serif' font-size='13' fill='{INK}'>\n{frame}{body}{parity}</svg>\n"
     )
 }
 
-/// A bar for each peer that was measured. A peer with a goal for the rate is drawn by rate.
-fn bars<'a>(outcome: &'a Outcome) -> Vec<Bar<'a>> {
-    let mut title = Some(outcome.workload.title);
-    let peers = outcome.entrants().filter(|(entrant, _)| entrant.program.is_peer());
-    peers
-        .filter_map(|(entrant, figures)| {
-            let (figure, suffix, goal): (fn(&Sample) -> f64, _, _) = match entrant.goals.first() {
-                Some(&Goal::Rate(least)) => (Sample::rate, ", by rate; busy-polling", Some(least)),
-                Some(&Goal::Efficiency(least)) => (Sample::efficiency, "", Some(least)),
-                _ => (Sample::efficiency, "", None),
-            };
-            let ratio = outcome.ratio(figures, figure)?;
-            Some(Bar {
-                title: title.take(),
-                peer: format!("{}{suffix}", entrant.label),
-                ratio,
-                goal,
-            })
-        })
-        .collect()
-}
+impl Bar {
+    /// The bar of this workload and peer, if both were measured.
+    fn find(outcomes: &[Outcome], (name, peer): (&str, &'static str)) -> Option<Self> {
+        let outcome = outcomes.iter().find(|outcome| outcome.workload.name == name)?;
+        let ratio = (outcome.entrants())
+            .filter(|(entrant, _)| entrant.label.starts_with(peer))
+            .filter_map(|(_, figures)| outcome.ratio(figures, Sample::efficiency))
+            .min_by(|a, b| a.median.total_cmp(&b.median))?;
+        Some(Self { title: outcome.workload.title, peer, ratio })
+    }
 
-impl Bar<'_> {
     fn draw(&self, x: impl Fn(f64) -> f64, y: f64) -> String {
         let Estimate { median, low, high } = self.ratio;
         let colour = if median >= 1.0 { AHEAD } else { BEHIND };
-        let mut svg = text(LEFT - 8.0, y, "text-anchor='end'", &self.peer);
-        let (top, width) = (y - 7.0, x(median) - LEFT);
+        let mut svg = text(MARGIN, y, "font-weight='bold'", self.title);
+        svg += &text(LEFT - 8.0, y, "text-anchor='end'", self.peer);
+        let (top, width) = (y - 9.0, x(median) - LEFT);
         svg += &format!(
-            "<rect x='{LEFT}' y='{top}' width='{width:.1}' height='14' fill='{colour}' fill-opacity='0.6'/>\n"
+            "<rect x='{LEFT}' y='{top}' width='{width:.1}' height='18' fill='{colour}' fill-opacity='0.6'/>\n"
         );
         svg += &line((x(low), y), (x(high), y), "stroke-width='2'");
         for end in [low, high] {
             svg += &line((x(end), y - 4.0), (x(end), y + 4.0), "");
-        }
-        if let Some(goal) = self.goal {
-            svg += &format!(
-                "<path d='M{:.1} {} l4 4 l-4 4 l-4 -4 z' fill='white' stroke='black'/>\n",
-                x(goal),
-                y - 4.0
-            );
         }
         svg + &text(
             WIDTH - MARGIN,

@@ -3,6 +3,7 @@
 mod callgrind;
 mod chart;
 mod goal;
+mod installed;
 mod local;
 mod measure;
 mod moves;
@@ -14,6 +15,7 @@ mod restart;
 mod stage;
 mod stats;
 mod syscalls;
+mod workload;
 mod workloads;
 
 use std::fs;
@@ -30,7 +32,7 @@ use measure::Method;
 use outcome::Figures;
 use program::Build;
 use stage::Stage;
-use workloads::Workload;
+use workload::Workload;
 
 #[derive(Parser)]
 #[command(about, bin_name = "benches/run")]

@@ -13,7 +13,7 @@ use crate::program::Program;
 use crate::restart;
 use crate::stage::{Server, Stage};
 use crate::syscalls::Counter;
-use crate::workloads::{Entrant, Measure, Workload};
+use crate::workload::{Entrant, Measure, Workload};
 
 /// Before the first round, for buffers to grow and pages to be touched.
 const WARM_UP: Duration = Duration::from_millis(100);

@@ -8,7 +8,7 @@ use crate::goal::Goal;
 use crate::program::Build;
 use crate::stats::Estimate;
 use crate::syscalls::Tool;
-use crate::workloads::{Entrant, Workload};
+use crate::workload::{Entrant, Workload};
 
 /// One entrant's turn in one round.
 pub struct Sample {

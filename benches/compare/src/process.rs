@@ -11,7 +11,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 use load::Core;
 
-const START_TIME: Duration = Duration::from_secs(10);
+pub const START_TIME: Duration = Duration::from_secs(10);
 const STOP_TIME: Duration = Duration::from_secs(20);
 /// Enough for a server to finish its turn and sleep. The kernel updates its CPU clock then.
 const SETTLE_TIME: Duration = Duration::from_millis(2);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::installed::Installed;
 use crate::local::{Job, Library};
 
 /// Which build of handbell's examples to run.
@@ -47,6 +48,8 @@ pub enum Example {
     Frames,
     Http,
     Https,
+    Files,
+    FilesTls,
     Kv,
     Chat,
     Proxy,
@@ -85,6 +88,7 @@ pub enum Program {
     Handbell(Example, Setting),
     /// Runs inside the harness, and takes no traffic.
     Local(Library, Job),
+    Installed(Installed),
     FastWebSockets,
     Floor,
     FloorHttp,
@@ -94,7 +98,6 @@ pub enum Program {
     MayMinihttp,
     Monoio,
     MonoioDeferred,
-    Redis,
     Threaded,
     Tokio,
     TokioChat,
@@ -123,7 +126,7 @@ impl Program {
             Program::MayMinihttp => "may_minihttp",
             Program::Monoio => "monoio",
             Program::MonoioDeferred => "monoio, DEFER_TASKRUN",
-            Program::Redis => "redis-server",
+            Program::Installed(peer) => peer.label(),
             Program::Threaded => "thread per connection",
             Program::Tokio | Program::Local(Library::Tokio, _) => "tokio",
             Program::TokioChat => "tokio broadcast",
@@ -138,8 +141,9 @@ impl Program {
     pub fn command(self, build: &Build) -> Result<(PathBuf, Vec<String>)> {
         let peer = match self {
             Program::Handbell(example, setting) => return Ok(example.command(setting, build)),
-            Program::Local(..) => bail!("{} has no command", self.label()),
-            Program::Redis => return Ok(("redis-server".into(), Vec::new())),
+            Program::Local(..) | Program::Installed(_) => {
+                bail!("{} does not take the examples' flags", self.label())
+            }
             Program::Floor => "floor-echo",
             Program::FloorHttp => "floor-http",
             Program::Hyper => "hyper",
@@ -168,7 +172,9 @@ impl Program {
             Example::Frames => Program::TokioFrames,
             Example::Http => Program::HyperPipelineFlush,
             Example::Https => Program::HyperTls,
-            Example::Kv => Program::Redis,
+            Example::Files => Program::Installed(Installed::Nginx),
+            Example::FilesTls => Program::Installed(Installed::NginxTls),
+            Example::Kv => Program::Installed(Installed::Redis),
             Example::Chat => Program::TokioChat,
             Example::Proxy => Program::TokioProxy,
             Example::WebSocket => Program::FastWebSockets,
@@ -184,11 +190,14 @@ impl Program {
     }
 
     pub fn speaks_tls(self) -> bool {
-        self.stand_in() == Program::HyperTls
+        matches!(self.stand_in(), Program::HyperTls | Program::Installed(Installed::NginxTls))
     }
 
     pub fn is_proxy(self) -> bool {
-        self.stand_in() == Program::TokioProxy
+        matches!(
+            self.stand_in(),
+            Program::TokioProxy | Program::Installed(Installed::Haproxy | Installed::HaproxySplice)
+        )
     }
 }
 
@@ -199,6 +208,9 @@ impl Example {
             Example::AsyncEcho => ("echo", vec!["--async".to_owned()]),
             Example::Frames => ("echo", vec!["--framing".to_owned(), "length".to_owned()]),
             Example::Http | Example::Https => ("http", vec![]),
+            Example::Files | Example::FilesTls => {
+                ("http", vec!["--root".to_owned(), "files".to_owned()])
+            }
             Example::Kv => ("kv", vec![]),
             Example::Chat => ("chat", vec![]),
             Example::Proxy => ("proxy", vec![]),

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::outcome::{Figures, Unit};
 use crate::process::Process;
 use crate::stage::Stage;
-use crate::workloads::Entrant;
+use crate::workload::Entrant;
 
 const LOOPS: usize = 2;
 const RESTARTS: usize = 5;

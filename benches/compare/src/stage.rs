@@ -2,18 +2,20 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use load::{Core, Protocol, Target, Traffic, Trust};
+use rcgen::{CertificateParams, KeyPair, PKCS_RSA_SHA256};
 use tempfile::TempDir;
 
 use crate::callgrind::Profile;
+use crate::installed::{self, Duty};
 use crate::process::Process;
 use crate::program::Program;
-use crate::workloads::Entrant;
+use crate::workload::Entrant;
+use crate::workloads::FILE_SIZES;
 
 /// A running server.
 pub struct Server {
@@ -30,7 +32,7 @@ pub struct Stage {
     /// Whether peers take the place of handbell's examples.
     pub stand_in: bool,
     trust: Trust,
-    /// Holds the certificate and key, and is the servers' working directory.
+    /// Holds the certificate, the key and the static files, and is the servers' working directory.
     directory: TempDir,
 }
 
@@ -47,44 +49,48 @@ impl Stage {
         client_cores.truncate(2 * loops);
 
         let directory = TempDir::new()?;
-        let identity = rcgen::generate_simple_self_signed([Trust::NAME.to_owned()])?;
-        fs::write(directory.path().join("cert.pem"), identity.cert.pem())?;
-        fs::write(directory.path().join("key.pem"), identity.signing_key.serialize_pem())?;
-        let trust = Trust::only(identity.cert.der().clone())?;
+        // This key has 2,048 bits.
+        let key = KeyPair::generate_for(&PKCS_RSA_SHA256)?;
+        let certificate = CertificateParams::new([Trust::NAME.to_owned()])?.self_signed(&key)?;
+        fs::write(directory.path().join("cert.pem"), certificate.pem())?;
+        fs::write(directory.path().join("key.pem"), key.serialize_pem())?;
+        fs::create_dir(directory.path().join("files"))?;
+        for bytes in FILE_SIZES {
+            fs::write(directory.path().join(load::file_path(bytes)), load::file_content(bytes))?;
+        }
+        let trust = Trust::only(certificate.der().clone())?;
         Ok(Self { threads, client_cores, server_cores, stand_in, trust, directory })
     }
 
     /// Starts the entrant's server with its best settings, or returns `None` if it is not installed.
     pub fn start(&self, entrant: &Entrant) -> Result<Option<Server>> {
         let program = self.program(entrant);
-        let mut command = self.command(program, entrant, self.threads)?;
-        let mut _upstream = None;
+        let (mut _upstream, mut upstream) = (None, None);
         if program.is_proxy() {
             // On the client's side, so that the proxy has its cores to itself.
-            let mut upstream = self.command(Program::Floor, entrant, self.threads)?;
-            let mut floor = Process::spawn(&mut upstream, self.upstream_cores())?;
-            command.args(["--upstream", &floor.announced_address()?.to_string()]);
-            _upstream = Some(floor);
+            let mut command = self.command(Program::Floor, entrant, self.threads)?;
+            let floor = _upstream.insert(Process::spawn(&mut command, self.upstream_cores())?);
+            upstream = Some(floor.announced_address()?);
         }
-        // redis-server cannot be asked for any free port.
-        let chosen = (program == Program::Redis)
-            .then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr());
-        let chosen = chosen.transpose()?;
-        if let Some(address) = chosen {
-            command.args([
-                "--bind",
-                &address.ip().to_string(),
-                "--port",
-                &address.port().to_string(),
-            ]);
-        }
+        let (mut command, chosen) = if let Program::Installed(peer) = program {
+            let (address, threads) = (installed::free_address()?, self.threads.max(1));
+            let duty = Duty { address, threads, upstream, directory: self.directory.path() };
+            let Some(command) = peer.command(&duty)? else { return Ok(None) };
+            (command, Some(address))
+        } else {
+            let mut command = self.command(program, entrant, self.threads)?;
+            command.args(upstream.map(|address| format!("--upstream={address}")));
+            (command, None)
+        };
 
         let mut process = match Process::spawn(&mut command, &self.server_cores) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             process => process.with_context(|| format!("cannot start {command:?}"))?,
         };
         let address = match chosen {
-            Some(address) => process.line_with("Ready to accept connections").map(|_| address),
+            Some(address) => {
+                installed::wait_until_listening(&mut process, address).map(|()| address)
+            }
             None => process.announced_address(),
         };
         let address = address.with_context(|| format!("{command:?} did not start listening"))?;
@@ -121,18 +127,6 @@ impl Stage {
         let (executable, arguments) = program.command(&entrant.build)?;
         let mut command = Command::new(executable);
         command.args(arguments).current_dir(self.directory.path());
-        if program == Program::Redis {
-            command.args([
-                "--save",
-                "",
-                "--appendonly",
-                "no",
-                "--io-threads",
-                &threads.max(1).to_string(),
-            ]);
-            command.args(["--io-threads-do-reads", "yes", "--latency-tracking", "no"]);
-            return Ok(command);
-        }
         command.args(["--listen", "127.0.0.1:0", "--threads", &threads.to_string()]);
         if program.speaks_tls() {
             command.args(["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);

@@ -1,119 +1,24 @@
-//! The workloads: who takes part in each, under what traffic, and with which goals.
+//! The list of workloads: who takes part in each, under what traffic, and with which goals.
 
 use load::{Content, Protocol, Traffic};
 
-use crate::goal::Goal::{self, AtMost, Efficiency, Rate, Tail};
+use crate::goal::Goal::{AtMost, Efficiency, Rate, Tail};
+use crate::installed::Installed::{Haproxy, HaproxySplice, Nginx, NginxTls, Redis};
 use crate::local::{Job, Library};
 use crate::program::Program::{self, *};
-use crate::program::{Backend, Build, Example, Setting};
+use crate::program::{Backend, Example, Setting};
+use crate::workload::{Measure, Workload};
 
 const SMALL: Protocol = Protocol::Echo { bytes: 64 };
 const LARGE: Protocol = Protocol::Echo { bytes: 16 * 1024 };
-const MIB: usize = 1024 * 1024;
-
-/// What a workload measures.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Measure {
-    /// CPU time, rate and latency, in shuffled rounds, of different servers under one traffic.
-    Speed,
-    /// The same, of one server under growing traffic.
-    Growth,
-    /// Resident bytes per idle connection.
-    Memory,
-    /// System calls per message.
-    Syscalls,
-    /// User-space instructions for a turn that echoes one message.
-    Instructions,
-    /// The longest pause that a client sees in a restart, in milliseconds.
-    Pause,
-}
-
-impl Measure {
-    /// Whether it gives each entrant one count, rather than a sample in each round.
-    pub fn is_count(self) -> bool {
-        !matches!(self, Measure::Speed | Measure::Growth)
-    }
-}
-
-pub struct Entrant {
-    pub label: String,
-    pub program: Program,
-    pub build: Build,
-    pub traffic: Traffic,
-    pub goals: Vec<Goal>,
-}
-
-impl Entrant {
-    fn new(label: String, program: Program, traffic: Traffic) -> Self {
-        Self { label, program, build: Build::This, traffic, goals: Vec::new() }
-    }
-}
-
-/// The first entrant is the subject, to which the others are compared.
-pub struct Workload {
-    pub name: &'static str,
-    pub title: &'static str,
-    pub measure: Measure,
-    pub entrants: Vec<Entrant>,
-}
-
-impl Workload {
-    fn new(name: &'static str, title: &'static str, subject: Program, traffic: Traffic) -> Self {
-        let entrants = vec![Entrant::new(subject.label(), subject, traffic)];
-        Self { name, title, measure: Measure::Speed, entrants }
-    }
-
-    fn growth(
-        name: &'static str,
-        title: &'static str,
-        example: Example,
-        steps: &[(&str, Traffic)],
-    ) -> Self {
-        let program = ours(example);
-        let entrant =
-            |&(label, traffic): &(&str, _)| Entrant::new(label.to_owned(), program, traffic);
-        Self {
-            name,
-            title,
-            measure: Measure::Growth,
-            entrants: steps.iter().map(entrant).collect(),
-        }
-    }
-
-    fn beside(mut self, program: Program, goals: &[Goal]) -> Self {
-        let traffic = self.entrants[0].traffic;
-        let entrant = Entrant::new(program.label(), program, traffic);
-        self.entrants.push(Entrant { goals: goals.to_vec(), ..entrant });
-        self
-    }
-
-    /// Measures something other than speed, and holds the subject to `goals`.
-    fn measuring(mut self, measure: Measure, goals: &[Goal]) -> Self {
-        self.entrants[0].goals = goals.to_vec();
-        Self { measure, ..self }
-    }
-
-    /// Enters each of handbell's examples a second time, from `build`, after the other entrants.
-    pub fn add_build(&mut self, build: &Build) {
-        let examples = self.entrants.iter().filter(|entrant| entrant.program.is_example());
-        let counterpart = |ours: &Entrant| Entrant {
-            build: build.clone(),
-            ..Entrant::new(format!("{}, other build", ours.label), ours.program, ours.traffic)
-        };
-        let counterparts: Vec<_> = examples.map(counterpart).collect();
-        self.entrants.extend(counterparts);
-    }
-
-    pub fn remove_peers(&mut self) {
-        self.entrants.retain(|entrant| !entrant.program.is_peer());
-    }
-}
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+/// The static files that the workloads ask for.
+pub const FILE_SIZES: [usize; 3] = [KIB, 100 * KIB, MIB];
 
 pub fn all() -> Vec<Workload> {
-    [echoes(), http(), websocket(), applications(), local(), growth(), moves(), resources()]
-        .into_iter()
-        .flatten()
-        .collect()
+    let network = [echoes(), http(), files(), websocket(), applications(), proxies()];
+    network.into_iter().chain([local(), growth(), moves(), resources()]).flatten().collect()
 }
 
 fn ours(example: Example) -> Program {
@@ -133,20 +38,36 @@ fn beside_idle(connections: usize) -> Traffic {
 }
 
 fn echoes() -> Vec<Workload> {
-    let echo = |name, title, traffic, tokio, monoio| {
+    let echo = |name, title, traffic, [floor, tokio, monoio]: [f64; 3]| {
         Workload::new(name, title, ours(Example::Echo), traffic)
-            .beside(Floor, &[Efficiency(0.95)])
+            .beside(Floor, &[Efficiency(floor)])
             .beside(Tokio, &[Efficiency(tokio), Tail])
             .beside(Monoio, &[Efficiency(monoio)])
             .beside(MonoioDeferred, &[Efficiency(monoio)])
             .beside(Threaded, &[])
     };
+    let light = |name, title, connections| {
+        Workload::new(name, title, ours(Example::Echo), exchange(SMALL, connections, 1))
+            .beside(Tokio, &[Efficiency(1.03)])
+    };
     let frames = exchange(Protocol::Frames { bytes: 64 }, 100, 16);
     let busy_polling = Handbell(Example::Echo, Setting::BusyPoll { microseconds: 200 });
     vec![
-        echo("echo", "Echo 64 B, 100 connections", exchange(SMALL, 100, 1), 1.10, 1.0),
-        echo("echo-1000", "Echo 64 B, 1,000 connections", exchange(SMALL, 1000, 1), 1.10, 1.10),
-        echo("echo-16k", "Echo 16 KiB, 100 connections", exchange(LARGE, 100, 1), 1.05, 1.0),
+        light("echo-1", "Echo 64 B, one connection", 1),
+        light("echo-4", "Echo 64 B, 4 connections", 4),
+        echo("echo", "Echo 64 B, 100 connections", exchange(SMALL, 100, 1), [0.97, 1.05, 1.0]),
+        echo(
+            "echo-1000",
+            "Echo 64 B, 1,000 connections",
+            exchange(SMALL, 1000, 1),
+            [0.97, 1.15, 1.10],
+        ),
+        echo(
+            "echo-16k",
+            "Echo 16 KiB, 100 connections",
+            exchange(LARGE, 100, 1),
+            [0.95, 1.05, 1.0],
+        ),
         Workload::new(
             "echo-async",
             "Echo 64 B as an async fn, 100 connections",
@@ -155,11 +76,11 @@ fn echoes() -> Vec<Workload> {
         )
         .beside(Tokio, &[Efficiency(1.0)]),
         Workload::new("frames", "Frames of 64 B, 16 deep", ours(Example::Frames), frames)
-            .beside(TokioFrames, &[Efficiency(1.15), Tail])
+            .beside(TokioFrames, &[Tail])
             .beside(Floor, &[]),
         Workload::new(
             "busy-poll",
-            "Echo 64 B, one connection",
+            "Echo 64 B, one connection, busy-polling",
             busy_polling,
             exchange(SMALL, 1, 1),
         )
@@ -182,15 +103,48 @@ fn http() -> Vec<Workload> {
     let hello = |depth| exchange(Protocol::Http, 100, depth);
     vec![
         Workload::new("http", "HTTP hello", ours(Example::Http), hello(1))
-            .beside(Hyper, &[Efficiency(1.25), Tail])
-            .beside(HyperPipelineFlush, &[Efficiency(1.25)])
+            .beside(Hyper, &[Efficiency(1.3), Tail])
+            .beside(HyperPipelineFlush, &[Efficiency(1.3)])
             .beside(MayMinihttp, &[Efficiency(1.15)])
             .beside(FloorHttp, &[]),
         Workload::new("http-deep", "HTTP hello, 16 deep", ours(Example::Http), hello(16))
-            .beside(HyperPipelineFlush, &[Efficiency(1.8), Tail])
+            .beside(HyperPipelineFlush, &[Efficiency(2.3), Tail])
             .beside(MayMinihttp, &[Efficiency(1.15)])
             .beside(FloorHttp, &[]),
+        Workload::new(
+            "http-browser",
+            "HTTP hello, 16 deep, with a browser's headers",
+            ours(Example::Http),
+            exchange(Protocol::BrowserHttp, 100, 16),
+        )
+        .beside(MayMinihttp, &[Efficiency(1.2)]),
         Workload::new("https", "HTTPS hello", ours(Example::Https), hello(1)).beside(HyperTls, &[]),
+        Workload::new(
+            "handshake",
+            "TLS handshake with RSA-2048",
+            ours(Example::Https),
+            Traffic::Handshakes,
+        )
+        .beside(Installed(NginxTls), &[Efficiency(1.1)]),
+    ]
+}
+
+fn files() -> Vec<Workload> {
+    let [small, medium, large] = FILE_SIZES.map(|bytes| Protocol::File { bytes });
+    let plain = |name, title, file, goal| {
+        Workload::new(name, title, ours(Example::Files), exchange(file, 100, 1))
+            .beside(Installed(Nginx), &[Efficiency(goal)])
+    };
+    vec![
+        plain("file-1k", "A file of 1 KiB", small, 1.1),
+        plain("file-100k", "A file of 100 KiB", medium, 1.0),
+        Workload::new(
+            "file-tls",
+            "A file of 1 MiB over TLS",
+            ours(Example::FilesTls),
+            exchange(large, 20, 1),
+        )
+        .beside(Installed(NginxTls), &[Efficiency(1.5)]),
     ]
 }
 
@@ -221,7 +175,7 @@ fn websocket() -> Vec<Workload> {
 fn applications() -> Vec<Workload> {
     let kv = |name, title, protocol, depth, goal| {
         Workload::new(name, title, ours(Example::Kv), exchange(protocol, 100, depth))
-            .beside(Redis, &[Efficiency(goal)])
+            .beside(Installed(Redis), &[Efficiency(goal)])
     };
     let chat = |name, title, window| {
         Workload::new(name, title, ours(Example::Chat), Traffic::Chat { listeners: 1000, window })
@@ -232,13 +186,24 @@ fn applications() -> Vec<Workload> {
         kv("get-deep", "Key-value GET, 16 deep", Protocol::Get, 16, 1.5),
         kv("set-deep", "Key-value SET, 16 deep", Protocol::Set, 16, 1.5),
         chat("chat", "Chat to 1,000, 16 lines at a time", 16)
-            .beside(TokioChat, &[Efficiency(1.5)])
+            .beside(TokioChat, &[])
             .beside(TokioChatJoined, &[]),
         chat("chat-single", "Chat to 1,000, one line at a time", 1).beside(TokioChat, &[]),
-        Workload::new("proxy", "Proxy, 64 B", ours(Example::Proxy), exchange(SMALL, 100, 1))
-            .beside(TokioProxy, &[]),
-        Workload::new("proxy-16k", "Proxy, 16 KiB", ours(Example::Proxy), exchange(LARGE, 100, 1))
-            .beside(TokioProxy, &[]),
+    ]
+}
+
+fn proxies() -> Vec<Workload> {
+    let proxy = |name, title, bytes, connections, goal| {
+        let traffic = exchange(Protocol::Echo { bytes }, connections, 1);
+        Workload::new(name, title, ours(Example::Proxy), traffic)
+            .beside(Installed(Haproxy), &[Efficiency(goal)])
+            .beside(Installed(HaproxySplice), &[Efficiency(goal)])
+            .beside(TokioProxy, &[])
+    };
+    vec![
+        proxy("proxy", "Proxy, 64 B", 64, 100, 1.1),
+        proxy("proxy-16k", "Proxy, 16 KiB", 16 * KIB, 100, 1.05),
+        proxy("proxy-256k", "Proxy, 256 KiB", 256 * KIB, 20, 1.05),
     ]
 }
 
@@ -329,6 +294,6 @@ fn resources() -> Vec<Workload> {
             ours(Example::Echo),
             Traffic::Churn { at_once: 32 },
         )
-        .beside(Tokio, &[Efficiency(1.0)]),
+        .beside(Tokio, &[Efficiency(1.1)]),
     ]
 }

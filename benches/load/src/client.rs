@@ -12,6 +12,7 @@ use crate::chat::Chat;
 use crate::churn::Churn;
 use crate::connect::Target;
 use crate::exchange::Exchange;
+use crate::handshakes::Handshakes;
 use crate::protocol::Protocol;
 use crate::round::{Driver, Pace, Round, Tally};
 use crate::trickle::Trickle;
@@ -25,6 +26,8 @@ pub enum Traffic {
     Chat { listeners: usize, window: usize },
     /// Connect, one echoed message, close, with `at_once` under way.
     Churn { at_once: usize },
+    /// Connect, a full TLS handshake, HTTP hello, close.
+    Handshakes,
     /// A `SET` of `bytes` in small pieces.
     Trickle { bytes: usize },
 }
@@ -35,6 +38,7 @@ impl Traffic {
         match self {
             Traffic::Exchange { connections, .. } => connections,
             Traffic::Churn { at_once } => at_once,
+            Traffic::Handshakes => 64,
             Traffic::Chat { .. } | Traffic::Trickle { .. } => 1,
         }
     }
@@ -50,6 +54,7 @@ impl Traffic {
                 Box::new(Chat::open(target.address, listeners, window)?)
             }
             Traffic::Churn { .. } => Box::new(Churn::new(target.address, share.len())?),
+            Traffic::Handshakes => Box::new(Handshakes(target.clone())),
             Traffic::Trickle { bytes } => Box::new(Trickle::open(target.address, bytes)?),
         })
     }

@@ -60,7 +60,7 @@ impl Exchange {
             connections.push(Connection { script, tls, owed: 0, intended: Instant::now() });
             streams.push(stream);
         }
-        let wire = Wire::new(streams, idle, depth * protocol.reply_bytes())?;
+        let wire = Wire::new(streams, idle, (depth * protocol.reply_bytes()).min(128 << 10))?;
         Ok(Self { wire, free: (0..connections.len()).collect(), connections, depth })
     }
 }

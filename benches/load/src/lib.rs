@@ -9,6 +9,8 @@ mod churn;
 mod client;
 mod connect;
 mod exchange;
+mod file;
+mod handshakes;
 mod http;
 mod protocol;
 mod ring;
@@ -20,6 +22,7 @@ mod wire;
 
 pub use client::{Client, Core, Traffic};
 pub use connect::{Target, idle_connections, round_trips};
+pub use file::{file_content, file_path};
 pub use protocol::Protocol;
 pub use round::{Pace, Tally};
 pub use tls::Trust;

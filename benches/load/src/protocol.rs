@@ -6,8 +6,8 @@ use std::net::TcpStream;
 use anyhow::{Context, Result};
 
 use crate::connect::{excerpt, expect, same};
-use crate::http;
 use crate::websocket::{self, Content};
+use crate::{file, http};
 
 const VALUE_BYTES: usize = 64;
 pub(crate) const STORED: &[u8] = b"+OK\r\n";
@@ -23,6 +23,10 @@ pub enum Protocol {
     WebSocket { bytes: usize, content: Content },
     /// `GET /plaintext`.
     Http,
+    /// The same, with a browser's headers.
+    BrowserHttp,
+    /// `GET` of the static file that has this many bytes.
+    File { bytes: usize },
     /// Redis's `GET` of a 64-byte value.
     Get,
     /// Redis's `SET` of a 64-byte value.
@@ -35,7 +39,8 @@ impl Protocol {
         match self {
             Protocol::Echo { bytes } => bytes,
             Protocol::Frames { bytes } | Protocol::WebSocket { bytes, .. } => 4 + bytes,
-            Protocol::Http | Protocol::Get | Protocol::Set => 192,
+            Protocol::File { bytes } => 320 + bytes,
+            Protocol::Http | Protocol::BrowserHttp | Protocol::Get | Protocol::Set => 192,
         }
     }
 }
@@ -58,8 +63,12 @@ pub(crate) enum Script {
         replies: Expected,
     },
     Http {
-        depth: usize,
+        requests: Vec<u8>,
         replies: http::Replies,
+    },
+    File {
+        requests: Vec<u8>,
+        replies: file::Replies,
     },
 }
 
@@ -75,6 +84,10 @@ impl Script {
         let mirror = |message: Vec<u8>| Script::Mirror {
             batch: Expected::new(message.repeat(depth), depth),
             serial: (id as u64) << 40,
+        };
+        let hello = |request: &[u8]| Script::Http {
+            requests: request.repeat(depth),
+            replies: http::Replies::default(),
         };
         let pairs = || {
             (id * depth..(id + 1) * depth)
@@ -96,7 +109,12 @@ impl Script {
                     serial: (id as u64) << 40,
                 }
             }
-            Protocol::Http => Script::Http { depth, replies: http::Replies::default() },
+            Protocol::Http => hello(http::REQUEST),
+            Protocol::BrowserHttp => hello(http::BROWSER_REQUEST),
+            Protocol::File { bytes } => Script::File {
+                requests: file::request(bytes).repeat(depth),
+                replies: file::Replies::new(bytes),
+            },
             Protocol::Set => Script::Fixed {
                 requests: sets(),
                 replies: Expected::new(STORED.repeat(depth), depth),
@@ -139,8 +157,8 @@ impl Script {
                 replies.matched = 0;
                 output.extend_from_slice(requests);
             }
-            Script::Http { depth, .. } => {
-                (0..*depth).for_each(|_| output.extend_from_slice(http::REQUEST))
+            Script::Http { requests, .. } | Script::File { requests, .. } => {
+                output.extend_from_slice(requests);
             }
         }
     }
@@ -152,6 +170,7 @@ impl Script {
             | Script::WebSocket { replies, .. }
             | Script::Fixed { replies, .. } => replies.receive(bytes),
             Script::Http { replies, .. } => replies.receive(bytes),
+            Script::File { replies, .. } => replies.receive(bytes),
         }
     }
 }

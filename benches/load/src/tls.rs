@@ -5,10 +5,13 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use rustls::client::Resumption;
+use rustls::crypto::ring;
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
-/// The one certificate that the client accepts.
+/// The one certificate that the client accepts. So that every server does the same work, the client
+/// offers only TLS 1.3, X25519 and AES-128-GCM, and never resumes a session.
 #[derive(Clone)]
 pub struct Trust(Arc<ClientConfig>);
 
@@ -20,10 +23,15 @@ impl Trust {
         let mut roots = RootCertStore::empty();
         roots.add(certificate)?;
         #[allow(deprecated, reason = "a load client has no need of post-quantum key exchange")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        Ok(Self(Arc::new(builder.with_root_certificates(roots).with_no_client_auth())))
+        let mut provider = ring::default_provider();
+        provider.cipher_suites = vec![ring::cipher_suite::TLS13_AES_128_GCM_SHA256];
+        provider.kx_groups = vec![ring::kx_group::X25519];
+        let mut config = ClientConfig::builder_with_provider(Arc::new(provider))
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        config.resumption = Resumption::disabled();
+        Ok(Self(Arc::new(config)))
     }
 
     pub(crate) fn handshake(&self, stream: &mut TcpStream) -> Result<Tls> {
@@ -47,6 +55,14 @@ impl Tls {
             self.0.write_tls(bytes)?;
         }
         Ok(())
+    }
+
+    /// The record that ends the session.
+    pub fn close(mut self) -> Result<Vec<u8>> {
+        self.0.send_close_notify();
+        let mut record = Vec::new();
+        self.0.write_tls(&mut record)?;
+        Ok(record)
     }
 
     /// Gives `receive` the plain text in `records`.
