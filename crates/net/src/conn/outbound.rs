@@ -158,9 +158,14 @@ impl Outbound {
     }
 
     fn written_in_part(&mut self, offered: usize, written: usize) {
-        // After a short write, another could only fail.
-        self.flags.set(Flags::KERNEL_FULL, written < offered);
+        self.note_room(offered, written);
         self.queue.as_mut().expect("it was written from").advance(written);
+    }
+
+    /// Records whether a write was short. After a short one, another could only fail.
+    #[inline]
+    pub fn note_room(&mut self, offered: usize, written: usize) {
+        self.flags.set(Flags::KERNEL_FULL, written < offered);
     }
 
     #[inline]

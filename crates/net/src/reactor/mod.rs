@@ -10,6 +10,7 @@ mod attach;
 mod call;
 mod commands;
 mod connect;
+mod encode;
 mod entry;
 mod follower;
 mod group;
@@ -43,6 +44,7 @@ use arena::Arena;
 pub(crate) use attach::{Detached, attach};
 pub(crate) use call::MAX_POSTS;
 pub(crate) use connect::{Attempt, start_connecting};
+use encode::Encoder;
 use entry::Entry;
 pub(crate) use entry::Owner;
 pub(crate) use follower::Follower;
@@ -75,12 +77,13 @@ impl Table {
     }
 }
 
-/// Lists that a step fills and empties. They are kept only for their capacity.
+/// Buffers that a step fills and empties. They are kept only for their capacity.
 #[derive(Default)]
 struct Scratch {
     keys: Vec<Key>,
     offered: Vec<usize>,
     outcomes: Vec<io::Result<usize>>,
+    encoder: Encoder,
 }
 
 struct Reactor {

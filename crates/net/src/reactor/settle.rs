@@ -11,7 +11,7 @@ use handbell_core::driver::{Key, Ready};
 use super::call::{self, Call};
 use super::layer::Notice;
 use super::{Handler, PRESENT, Reactor, TcpConnection, attach, entry, hand_over, handshake};
-use super::{memory, receive, throttle, timers, write};
+use super::{encode, memory, receive, throttle, timers, write};
 use crate::conn::{Direction, Event, Round};
 use crate::{CloseKind, CloseReason};
 
@@ -60,7 +60,7 @@ fn settle_in_full(cx: &mut Context, key: Key, flushed_at: &mut Option<Instant>) 
 
     let (reactor, io) = Reactor::with_io(cx);
     let entry = reactor.table.entries.get_mut(key).expect(PRESENT);
-    write::seal_if_ready(entry, &mut reactor.outputs);
+    encode::seal_if_ready(entry, &mut reactor.outputs);
     let send_fin = entry.state.advance();
     if let Some(socket) = entry.socket.filter(|_| !entry.state.is_closed()) {
         if send_fin {

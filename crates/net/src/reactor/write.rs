@@ -19,7 +19,7 @@ pub(super) fn write_all(reactor: &mut Reactor, io: &mut Io) {
     for &key in &table.dirty {
         let Some(entry) = table.entries.get_mut(key) else { continue };
         if !entry.transport.is_plain() && entry.state.can_write() {
-            encode(entry, arena, outputs);
+            scratch.encoder.encode(entry, (io, arena), outputs, counters);
         }
         match (next_write(entry, arena), entry.socket) {
             (Write::One(bytes), Some(socket)) if !together => {
@@ -130,26 +130,6 @@ fn send_file(socket: BorrowedFd<'_>, file: &FileRange, most: usize) -> (usize, i
         driver::send_file(socket, &file.file, file.range.start, len)
             .and_then(|sent| file.check(sent)),
     )
-}
-
-/// Has the transport make wire bytes, and end its stream if the output is complete.
-#[inline(never)]
-fn encode(entry: &mut Entry, arena: &[u8], outputs: &mut Pool<Output>) {
-    let Entry { state, transport, .. } = entry;
-    if transport.can_encode(state.output())
-        && let Some(Err(reason)) = state.encode(outputs, |output| transport.encode(output, arena))
-    {
-        state.fail(reason);
-    }
-    seal_if_ready(entry, outputs);
-}
-
-#[inline]
-pub(super) fn seal_if_ready(entry: &mut Entry, outputs: &mut Pool<Output>) {
-    let Entry { state, transport, .. } = entry;
-    if state.is_ready_to_seal() && state.seal() && !transport.is_plain() {
-        state.encode(outputs, |output| transport.finish(output));
-    }
 }
 
 /// Whether the flush stopped short of a full kernel, at a file or at its own limit.

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use crate::CloseReason;
 use crate::buffer::{Fifo, Output};
+pub(crate) use encode::{RECORD, Sources};
 pub use proxy::ProxyHeader;
 pub(crate) use proxy::ProxyReader;
 #[cfg(feature = "proxy-protocol")]
@@ -144,9 +145,14 @@ impl Transport {
         })
     }
 
-    /// Turns some of the plain output into wire bytes, and adds those of the codec's own.
-    pub fn encode(&mut self, output: &mut Output, arena: &[u8]) -> Result<(), CloseReason> {
-        self.0.as_mut().map_or(Ok(()), |encoded| encoded.encode(output, arena))
+    /// Turns some of the plain output into bytes on `wire`, and adds those of the codec's own.
+    pub fn encode(
+        &mut self,
+        output: &mut Output,
+        sources: Sources,
+        wire: &mut Fifo,
+    ) -> Result<(), CloseReason> {
+        self.0.as_mut().map_or(Ok(()), |encoded| encoded.encode(output, sources, wire))
     }
 
     /// Adds the wire bytes that end the stream.

@@ -194,8 +194,8 @@ impl Output {
         &self.wire
     }
 
-    /// Lets a transport append to the wire bytes, while it looks at the plain ones.
-    pub fn append_wire<R>(&mut self, encode: impl FnOnce(&Self, &mut Fifo) -> R) -> R {
+    /// Lets a transport append to the wire bytes, while it takes plain ones.
+    pub fn append_wire<R>(&mut self, encode: impl FnOnce(&mut Self, &mut Fifo) -> R) -> R {
         let mut wire = std::mem::take(&mut self.wire);
         let result = encode(self, &mut wire);
         self.wire = wire;
