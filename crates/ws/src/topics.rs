@@ -19,11 +19,11 @@ pub const FRAMINGS: &[Framing] = &[TEXT, BINARY];
 /// Bytes that are not UTF-8 are replaced, since they would make every peer close.
 fn text(role: Role, message: &[u8], wire: &mut Vec<u8>) {
     let text = String::from_utf8_lossy(message);
-    codec::encode(role, Opcode::Text, text.as_bytes(), |bytes| wire.extend_from_slice(bytes));
+    codec::encode(role, Opcode::Text, text.as_bytes(), wire);
 }
 
 fn binary(role: Role, message: &[u8], wire: &mut Vec<u8>) {
-    codec::encode(role, Opcode::Binary, message, |bytes| wire.extend_from_slice(bytes));
+    codec::encode(role, Opcode::Binary, message, wire);
 }
 
 impl WsConnection<'_> {

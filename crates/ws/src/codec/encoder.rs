@@ -19,15 +19,28 @@ struct Compressing {
 
 thread_local!(static COMPRESSING: RefCell<Compressing> = RefCell::default());
 
-/// Passes the bytes of a frame to `write`, in one or more pieces.
+/// Where the bytes of frames go.
+pub(crate) trait Sink {
+    /// Takes `head` and then `body`, which are not both empty.
+    fn write(&mut self, head: &[u8], body: &[u8]);
+}
+
+impl Sink for Vec<u8> {
+    fn write(&mut self, head: &[u8], body: &[u8]) {
+        self.reserve(head.len() + body.len());
+        self.extend_from_slice(head);
+        self.extend_from_slice(body);
+    }
+}
+
 #[inline]
-pub(crate) fn encode(role: Role, opcode: Opcode, payload: &[u8], write: impl FnMut(&[u8])) {
-    write_frame(header(role, opcode, payload), payload, write);
+pub(crate) fn encode(role: Role, opcode: Opcode, payload: &[u8], sink: &mut impl Sink) {
+    write_frame(header(role, opcode, payload), payload, sink);
 }
 
 pub(crate) fn encode_to_vec(role: Role, opcode: Opcode, payload: &[u8]) -> Vec<u8> {
     let mut frame = Vec::with_capacity(MAX_HEADER + payload.len());
-    encode(role, opcode, payload, |bytes| frame.extend_from_slice(bytes));
+    encode(role, opcode, payload, &mut frame);
     frame
 }
 
@@ -38,7 +51,7 @@ pub(crate) fn encode_compressed(
     context: Option<&mut Deflater>,
     opcode: Opcode,
     message: &[u8],
-    write: impl FnMut(&[u8]),
+    sink: &mut impl Sink,
 ) {
     COMPRESSING.with_borrow_mut(|Compressing { payload, deflaters }| {
         payload.clear();
@@ -47,9 +60,9 @@ pub(crate) fn encode_compressed(
         context.unwrap_or_else(|| shared_deflater(deflaters, window)).compress(message, payload);
         if must_compress || payload.len() < message.len() {
             let header = Header { is_compressed: true, ..header(role, opcode, payload) };
-            write_frame(header, payload, write);
+            write_frame(header, payload, sink);
         } else {
-            encode(role, opcode, message, write);
+            encode(role, opcode, message, sink);
         }
         payload.clear();
         payload.shrink_to(KEPT_CAPACITY);
@@ -82,35 +95,24 @@ fn header(role: Role, opcode: Opcode, payload: &[u8]) -> Header {
     Header { opcode, is_final: true, is_compressed: false, mask, len: payload.len() as u64 }
 }
 
-#[inline]
-fn write_frame(header: Header, payload: &[u8], mut write: impl FnMut(&[u8])) {
-    let mut frame = [0; MAX_HEADER + MAX_CONTROL];
-    let start = header.write(&mut frame);
-    match (frame.get_mut(start..start + payload.len()), header.mask) {
-        (Some(room), mask) => {
-            match mask {
-                Some(mask) => mask.copy(payload, room),
-                None => room.copy_from_slice(payload),
-            }
-            write(&frame[..start + payload.len()]);
-        }
-        (None, None) => {
-            write(&frame[..start]);
-            write(payload);
-        }
-        (None, Some(mask)) => {
-            write(&frame[..start]);
-            write_masked(payload, mask, &mut write);
-        }
+#[inline(always)]
+fn write_frame(header: Header, payload: &[u8], sink: &mut impl Sink) {
+    match header.to_shortest() {
+        Some(head) => sink.write(&head, payload),
+        None => write_long_or_masked(header, payload, sink),
     }
 }
 
 #[inline(never)]
-fn write_masked(payload: &[u8], mask: Mask, write: &mut dyn FnMut(&[u8])) {
+fn write_long_or_masked(header: Header, payload: &[u8], sink: &mut impl Sink) {
+    let mut head = [0; MAX_HEADER];
+    let len = header.write(&mut head);
+    let Some(mask) = header.mask else { return sink.write(&head[..len], payload) };
+    sink.write(&head[..len], &[]);
     // The length is a multiple of the mask's, so every chunk has the same mask.
-    let mut masked = [0; 4096];
+    let mut masked = [0; 512];
     for chunk in payload.chunks(masked.len()) {
         mask.copy(chunk, &mut masked[..chunk.len()]);
-        write(&masked[..chunk.len()]);
+        sink.write(&[], &masked[..chunk.len()]);
     }
 }

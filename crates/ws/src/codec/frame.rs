@@ -118,6 +118,16 @@ impl Header {
         Ok(Some((Self { opcode, is_final, is_compressed, mask, len }, rest)))
     }
 
+    /// The two bytes of a header that needs no more, as that of a server's short message does.
+    #[inline]
+    pub fn to_shortest(self) -> Option<[u8; 2]> {
+        (self.len <= MAX_CONTROL as u64 && self.mask.is_none()).then(|| {
+            let mut bytes = [0; 2];
+            self.write(&mut bytes);
+            bytes
+        })
+    }
+
     /// Writes the header at the front of `to`, and returns its length.
     #[inline]
     pub fn write(self, to: &mut [u8]) -> usize {

@@ -30,12 +30,13 @@ impl Mask {
     /// Copies `from` to `to`, which is as long, and masks or unmasks it on the way.
     #[inline]
     pub fn copy(self, from: &[u8], to: &mut [u8]) {
-        let key = u32::from_ne_bytes(self.0);
-        let ((words, tail), (to_words, to_tail)) = (from.as_chunks(), to.as_chunks_mut());
-        for (to, word) in to_words.iter_mut().zip(words) {
-            *to = (u32::from_ne_bytes(*word) ^ key).to_ne_bytes();
+        let key: [u8; 16] = std::array::from_fn(|at| self.0[at % 4]);
+        let ((blocks, tail), (to_blocks, to_tail)) = (from.as_chunks(), to.as_chunks_mut());
+        for (to, block) in to_blocks.iter_mut().zip(blocks) {
+            let block: [u8; 16] = *block;
+            *to = std::array::from_fn::<_, 16, _>(|at| block[at] ^ key[at]);
         }
-        for ((to, byte), key) in to_tail.iter_mut().zip(tail).zip(self.0) {
+        for ((to, byte), key) in to_tail.iter_mut().zip(tail).zip(key) {
             *to = byte ^ key;
         }
     }

@@ -15,7 +15,7 @@ use std::io;
 
 pub(crate) use decoder::{Decoder, Event, Rules, Scratch};
 pub(crate) use deflate::{Context, Deflate, Deflater, WindowBits};
-pub(crate) use encoder::{close_frame, encode, encode_compressed, encode_to_vec};
+pub(crate) use encoder::{Sink, close_frame, encode, encode_compressed, encode_to_vec};
 pub(crate) use frame::{MAX_CONTROL, Opcode};
 pub(crate) use partial::Partial;
 

@@ -15,7 +15,7 @@ use handbell_net::{Input, TcpConnection};
 use transfer::Transfer;
 
 use crate::codec::{self, Context, Decoder, Deflate, Deflater, Event, Opcode};
-use crate::codec::{Role, Rules, Scratch, Violation};
+use crate::codec::{Role, Rules, Scratch, Sink, Violation};
 use crate::config::Settings;
 use crate::handshake::{Agreement, ClientHandshake};
 use crate::{CloseStatus, Message, WsConfig, WsRequest};
@@ -226,7 +226,7 @@ impl Session {
     #[inline]
     pub fn send_frame(&self, conn: &mut TcpConnection, opcode: Opcode, payload: &[u8]) {
         if self.phase == Phase::Open {
-            codec::encode(self.role, opcode, payload, |bytes| conn.send(bytes));
+            codec::encode(self.role, opcode, payload, conn);
         }
     }
 
@@ -243,8 +243,7 @@ impl Session {
             layer::set_memory(conn, self.memory());
         }
         let context = self.extra.as_mut().and_then(|extra| extra.deflater.as_mut());
-        let write = |bytes: &[u8]| conn.send(bytes);
-        codec::encode_compressed((self.role, deflate.window), context, opcode, bytes, write);
+        codec::encode_compressed((self.role, deflate.window), context, opcode, bytes, conn);
     }
 
     /// While the output is full, only the latest ping is answered, as RFC 6455 allows. So a peer
@@ -266,6 +265,13 @@ impl Session {
             self.send_frame(conn, Opcode::Pong, &payload);
             self.release_extra_if_empty();
         }
+    }
+}
+
+impl Sink for TcpConnection<'_> {
+    #[inline(always)]
+    fn write(&mut self, head: &[u8], body: &[u8]) {
+        layer::send_joined(self, head, body);
     }
 }
 

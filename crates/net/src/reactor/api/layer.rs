@@ -131,6 +131,12 @@ pub fn send_shared_file(conn: &mut TcpConnection, file: Arc<File>, range: Range<
     conn.send_shared_file(file, range);
 }
 
+/// Sends `head` and then `body`, which must not both be empty. This costs less than two sends.
+#[inline(always)]
+pub fn send_joined(conn: &mut TcpConnection, head: &[u8], body: &[u8]) {
+    conn.send_joined(head, body);
+}
+
 /// Sends `bytes`, which must not be empty, behind all that the present holds send, and drops every
 /// other send from now on. The output ends only when the connection closes, and the deadline from
 /// [`set_deadline`] waits for the holds. The caller must take no more holds.

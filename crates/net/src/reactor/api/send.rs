@@ -93,13 +93,18 @@ impl TcpConnection<'_> {
     #[inline]
     pub fn send_frame(&mut self, body: impl AsRef<[u8]>) {
         let body = body.as_ref();
-        let length = frame_length(body);
+        self.send_joined(&frame_length(body), body);
+    }
+
+    /// Queues `head` and then `body`, which must not both be empty, at the cost of one send.
+    #[inline(always)]
+    pub(super) fn send_joined(&mut self, head: &[u8], body: &[u8]) {
         if body.len() >= WORTH_LENDING {
-            self.send_bytes(&length);
+            self.send_bytes(head);
             return self.send_bytes(body);
         }
-        self.queue(Sender::Ordinary, length.len() + body.len(), |output, _| {
-            output.push_copy(&length);
+        self.queue(Sender::Ordinary, head.len() + body.len(), |output, _| {
+            output.push_copy(head);
             output.push_copy(body);
         });
     }
