@@ -6,7 +6,7 @@ use handbell_core::driver::{self, Ready};
 
 use super::deadlines::PeerDeadline;
 use super::inbound::{InputEnd, Redelivery};
-use super::outbound::{Outbound, Stage};
+use super::outbound::Stage;
 use super::{Connection, Facts, Pause, Phase, Role, Sender};
 use crate::buffer::{Fifo, Output, Pool, Unread, Usage};
 use crate::{CloseKind, CloseReason};
@@ -214,30 +214,35 @@ impl Connection {
         outcome: io::Result<usize>,
         pool: &mut Pool<Output>,
     ) -> usize {
-        self.take_write(outcome, |outbound, written| outbound.written(offered, written, pool))
+        let Some(written) = self.bytes_taken(outcome) else { return 0 };
+        self.outbound.written(offered, written, pool);
+        self.note_progress(written)
     }
 
     /// As [`written`](Self::written), for bytes that had left the queue before they were offered.
     /// The caller has put back those that the kernel did not take.
     pub fn written_unqueued(&mut self, offered: usize, outcome: io::Result<usize>) -> usize {
-        self.take_write(outcome, |outbound, written| outbound.note_room(offered, written))
+        let Some(written) = self.bytes_taken(outcome) else { return 0 };
+        self.outbound.note_room(offered, written);
+        self.note_progress(written)
     }
 
+    /// `None` if the write has failed, which ends the output.
     #[inline(always)]
-    fn take_write(
-        &mut self,
-        outcome: io::Result<usize>,
-        record: impl FnOnce(&mut Outbound, usize),
-    ) -> usize {
-        let written = match outcome {
-            Ok(written) => written,
-            Err(error) if driver::is_transient(&error) => 0,
+    fn bytes_taken(&mut self, outcome: io::Result<usize>) -> Option<usize> {
+        match outcome {
+            Ok(written) => Some(written),
+            Err(error) if driver::is_transient(&error) => Some(0),
             Err(error) => {
                 self.write_failed(error);
-                return 0;
+                None
             }
-        };
-        record(&mut self.outbound, written);
+        }
+    }
+
+    /// Tells the deadlines of a write, and returns its length.
+    #[inline(always)]
+    fn note_progress(&mut self, written: usize) -> usize {
         if written > 0 {
             self.deadlines.note_write(written);
             if self.facts.intersects(Facts::HANDSHAKING | Facts::AWAITS_OUTPUT)

@@ -240,6 +240,28 @@ fn a_second_successor_is_told_that_a_restart_is_under_way() {
 }
 
 #[test]
+fn a_server_that_has_handed_over_leaves_the_next_successor_to_the_new_one() {
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let (committed, commits) = mpsc::channel();
+    // Each server's main loop blocks after its commit, and so keeps its restart socket open.
+    let lingering = move |app: &Arc<App>| {
+        app.usual().restart(app.restart().after_commit(move |_| {
+            let (release, released) = mpsc::channel::<()>();
+            committed.send(release).unwrap();
+            _ = released.recv_timeout(PATIENCE);
+        }))
+    };
+    let (mut servers, mut releases) = (vec![site.start("old", lingering.clone())], Vec::new());
+    let mut clients = servers[0].clients(2);
+    for _ in 0..5 {
+        servers.push(site.start("new", lingering.clone()));
+        releases.push(commits.recv_timeout(PATIENCE).unwrap());
+    }
+    assert_served_by("new", &mut clients);
+    drop(releases);
+}
+
+#[test]
 fn a_blocked_loop_makes_the_restart_fail_and_the_other_loops_go_on() {
     let mut busy = Busy::start(suite::PLAIN_BACKEND, impatient);
     let (release, released) = mpsc::channel::<()>();

@@ -37,17 +37,18 @@ pub(super) fn spawn() -> io::Result<EventLoopThread> {
 pub(super) fn start(thread: &EventLoopThread, predecessor: Predecessor) -> io::Result<()> {
     let (socket, predecessor) = (predecessor.socket.clone(), Arc::new(predecessor));
     let busy = Arc::new(AtomicBool::new(false));
-    let answer = move |socket: &Arc<Listener>, event: Event, cx: &mut Context| match answer(
-        socket,
-        &predecessor,
-        &busy,
-    ) {
-        Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+    let answer = move |socket: &Arc<Listener>, event: Event, cx: &mut Context| {
+        if !socket.is_owned() {
+            // The socket has gone to a successor, which answers from now on.
+            return cx.remove_channel(event.channel());
+        }
+        if let Err(error) = answer(socket, &predecessor, &busy)
+            && error.kind() != io::ErrorKind::WouldBlock
+        {
             log::warn!("cannot answer a successor: {error}");
             let _ = cx.set_interest(event.channel(), Interest::None);
             resume_later(cx, event.channel());
         }
-        _ => {}
     };
     Ok(thread.handle().queue_in_loop(move |cx| {
         if let Err(error) = Channel::new(socket).register(cx, answer) {
