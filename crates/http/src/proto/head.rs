@@ -150,8 +150,10 @@ impl Head<'_> {
             } else if is("transfer-encoding") {
                 encoded = true;
             } else if is("connection") {
-                close |= has_token(value, "close");
-                keep_alive |= has_token(value, "keep-alive");
+                // Browsers send exactly this, which needs no splitting.
+                let is_usual = value == b"keep-alive";
+                close |= !is_usual && has_token(value, "close");
+                keep_alive |= is_usual || has_token(value, "keep-alive");
             } else if is("expect") && self.version == Version::Http11 {
                 if !tokens(value).all(|token| token.eq_ignore_ascii_case(b"100-continue")) {
                     return Err(Refusal(

@@ -71,7 +71,7 @@ impl<'a> Request<'a> {
     #[must_use]
     pub fn path(&self) -> &'a str {
         let target = self.head.target;
-        let path = &target[..memchr::memchr(b'?', target.as_bytes()).unwrap_or(target.len())];
+        let path = &target[..target.bytes().position(|it| it == b'?').unwrap_or(target.len())];
         if path.is_empty() { "/" } else { path }
     }
 

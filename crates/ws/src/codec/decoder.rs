@@ -6,7 +6,7 @@ use handbell_net::Input;
 
 use super::deflate::{Context, Deflate, Inflater};
 use super::frame::MessageKind;
-use super::frame::{Header, Opcode};
+use super::frame::{Header, Opcode, ShortMessage};
 use super::mask::Mask;
 use super::partial::{FrameRest, Partial};
 use super::{KEPT_CAPACITY, Role, Violation};
@@ -99,6 +99,13 @@ impl Decoder {
         rules: Rules,
         scratch: &'a mut Scratch,
     ) -> Result<Option<Event<'a>>, Violation> {
+        if let Some(ShortMessage { opcode, mask, payload }) = ShortMessage::parse(input.peek())
+            && (self.partial.is_none() && rules.role == Role::Server)
+            && payload.len() <= rules.max_message
+        {
+            input.consume(ShortMessage::HEADER + payload.len());
+            return event(opcode, scratch.unmask(payload, Some(mask))).map(Some);
+        }
         loop {
             if self.partial.as_ref().is_none_or(|partial| partial.frame.len == 0) {
                 let Some((header, rest)) = Header::parse(input.peek())? else { return Ok(None) };

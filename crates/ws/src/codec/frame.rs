@@ -81,6 +81,27 @@ pub(super) struct Header {
     pub len: u64,
 }
 
+/// The commonest frame from a client: a whole message that is short and not compressed.
+pub(super) struct ShortMessage<'a> {
+    pub opcode: Opcode,
+    pub mask: Mask,
+    pub payload: &'a [u8],
+}
+
+impl<'a> ShortMessage<'a> {
+    pub const HEADER: usize = 6;
+
+    /// The frame at the front of `bytes`, if it is of this kind and all there. [`Header::parse`]
+    /// takes any other.
+    #[inline(always)]
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (&[first, second, key @ ..], rest) = bytes.split_first_chunk::<6>()?;
+        let opcode = Opcode::new(first ^ FINAL).filter(|opcode| opcode.kind().is_some())?;
+        let len = Some(usize::from(second ^ MASKED)).filter(|&len| len <= MAX_CONTROL)?;
+        Some(Self { opcode, mask: Mask(key), payload: rest.get(..len)? })
+    }
+}
+
 impl Header {
     /// The header at the front of `bytes` and what follows it, once all of the header is there.
     #[inline]
@@ -147,4 +168,19 @@ impl Header {
         to[end..end + key.len()].copy_from_slice(&key);
         end + key.len()
     }
+}
+
+#[test]
+fn a_short_message_is_what_the_full_parser_would_find() {
+    let mut found = 0;
+    for start in (0..=u16::MAX).map(u16::to_be_bytes) {
+        let bytes = [&start[..], &[7; 200]].concat();
+        let Some(short) = ShortMessage::parse(&bytes) else { continue };
+        let (header, rest) = Header::parse(&bytes).unwrap().unwrap();
+        let (opcode, mask, len) = (short.opcode, Some(short.mask), short.payload.len() as u64);
+        assert_eq!(header, Header { opcode, is_final: true, is_compressed: false, mask, len });
+        assert_eq!(rest.len() + ShortMessage::HEADER, bytes.len());
+        found += 1;
+    }
+    assert_eq!(found, 2 * (MAX_CONTROL + 1));
 }
