@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use handbell_core::driver::{self, LogLimit, SpareDescriptors, explain};
 use handbell_core::{Channel, ChannelId, Context, Interest, Trigger};
@@ -16,6 +16,9 @@ use crate::{Address, Payload};
 const BATCH: usize = 64;
 /// The most that it yields when it closes. Clients that keep coming must not keep it open.
 const LAST_BATCH: usize = 1 << 16;
+/// After the backlog was found empty, each turn takes only one connection for this long. A batch
+/// ends with an `accept` that fails, and the kernel makes and frees a whole socket for that call.
+const ONE_AT_A_TIME: Duration = Duration::from_millis(1);
 /// How long accepting rests when the process has no descriptor or memory to spare. The clients
 /// wait in the kernel's backlog.
 const REST: Duration = Duration::from_millis(100);
@@ -41,6 +44,8 @@ struct Accepting {
     service: Arc<Service>,
     group: Arc<Group>,
     warnings: LogLimit,
+    /// When batches may start again. See [`ONE_AT_A_TIME`].
+    next_batch: Instant,
 }
 
 pub(super) fn start(
@@ -56,7 +61,8 @@ pub(super) fn start(
         Trigger::Level
     };
     let listeners = service.server.0.listeners.clone();
-    let mut accepting = Accepting { service, group, warnings: LogLimit::default() };
+    let mut accepting =
+        Accepting { service, group, warnings: LogLimit::default(), next_batch: cx.now() };
     let channel = Channel::new(listener)
         .trigger(trigger)
         .register(cx, move |listener, event, cx| accepting.run(cx, listener, event.channel()))
@@ -80,7 +86,12 @@ impl Accepting {
             return cx.remove_channel(channel);
         }
         let closing = self.service.server.0.listeners.are_closing();
-        match self.accept_up_to(if closing { LAST_BATCH } else { BATCH }, cx, listener) {
+        let most = match (closing, cx.now() < self.next_batch) {
+            (true, _) => LAST_BATCH,
+            (false, true) => 1,
+            (false, false) => BATCH,
+        };
+        match self.accept_up_to(most, cx, listener) {
             _ if closing => cx.remove_channel(channel),
             Stop::Done => return,
             Stop::Full => pause(cx, channel),
@@ -126,7 +137,10 @@ impl Accepting {
                         );
                     }
                 }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    self.next_batch = cx.now() + ONE_AT_A_TIME;
+                    break;
+                }
                 Err(error) if driver::is_failed_connection(&error) => {}
                 Err(error) => return Stop::Failed(error),
             }

@@ -48,11 +48,11 @@ fn a_failed_ring_is_gone_before_the_logger_panics_and_no_byte_is_lost() {
         let mut event_loop = event_loop(Backend::Uring);
         let server = TcpServer::builder().listen("127.0.0.1:0", |_| Script::new(echo));
         let address = server.start(event_loop.context()).unwrap().local_addr().as_inet().unwrap();
-        let mut clients = [(); 4].map(|()| Client::new(suite::connect(address), Transport::Plain));
+        let mut clients = [(); 8].map(|()| Client::new(suite::connect(address), Transport::Plain));
         clients.iter().for_each(|client| client.send("ping"));
         assert_eq!(open_rings(), 1);
         let handle = event_loop.handle();
-        run_until(&mut event_loop, || handbell::Stats::of(&handle).bytes_sent() == 16);
+        run_until(&mut event_loop, || handbell::Stats::of(&handle).bytes_sent() == 32);
         clients.iter_mut().for_each(|client| client.expect("ping"));
         assert_eq!(RINGS_AT_PANIC.get(), Some(&0));
         assert_eq!(event_loop.context().backend(), Backend::Epoll);

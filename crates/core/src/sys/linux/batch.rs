@@ -26,6 +26,9 @@ impl Batch {
     pub const SIZE: usize = Ring::ENTRIES;
     /// The number of slices that one send can gather (the kernel's `UIO_MAXIOV`).
     const MAX_SLICES: usize = 1024;
+    /// The fewest calls that measure cheaper through the ring than one by one. A debug build takes
+    /// the ring for two, so that tests with few connections cover it.
+    const FEWEST: usize = if cfg!(debug_assertions) { 2 } else { 5 };
 
     pub(crate) fn with_ring() -> io::Result<Self> {
         Ok(Self { ring: Some(Ring::new()?), ..Self::default() })
@@ -38,7 +41,7 @@ impl Batch {
     /// Whether so many calls cost less as a batch than one by one.
     #[inline]
     pub fn is_worthwhile(&self, calls: usize) -> bool {
-        calls > 1 && self.has_ring()
+        calls >= Self::FEWEST && self.has_ring()
     }
 
     /// Receives from each socket into its buffer, and appends the outcomes in the same order.
