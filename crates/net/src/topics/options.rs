@@ -43,11 +43,11 @@ impl Subscription {
 /// ```
 /// use handbell::topics::{Framing, Subscription};
 ///
-/// const LINES: Framing = Framing::new("lines", |message, wire| {
+/// const NUL_ENDED: Framing = Framing::new("ended by NUL", |message, wire| {
 ///     wire.extend_from_slice(message);
-///     wire.push(b'\n');
+///     wire.push(0);
 /// });
-/// assert_ne!(Subscription::new().framing(LINES), Subscription::new());
+/// assert_ne!(Subscription::new().framing(NUL_ENDED), Subscription::new());
 /// ```
 #[derive(Clone, Copy)]
 pub struct Framing {
@@ -58,6 +58,13 @@ pub struct Framing {
 }
 
 impl Framing {
+    /// Sends each message as one line that ends in LF. A CR or LF inside a message becomes a space,
+    /// so that one publisher's text cannot pass for two lines.
+    pub const LINES: Self = Self::new("handbell lines", |message, wire| {
+        wire.extend(message.iter().map(|&it| if matches!(it, b'\r' | b'\n') { b' ' } else { it }));
+        wire.push(b'\n');
+    });
+
     /// `encode` gets a message and a vector, and fills the vector with the bytes to send. If it
     /// panics, the members that use it are reset.
     ///

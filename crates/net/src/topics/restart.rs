@@ -74,7 +74,8 @@ impl RestartTopics {
 
     /// Undoes [`saved_name`](Self::saved_name).
     pub fn framing(&self, saved: &str) -> io::Result<Framing> {
-        let find = |name: &str| self.framings.iter().copied().find(|it| it.name == name);
+        let known = || self.framings.iter().copied().chain([&Framing::LINES]);
+        let find = |name: &str| known().find(|it| it.name == name);
         let nested = || {
             let (inner, outer) = saved.rsplit_once(INSIDE)?;
             Some(find(inner)?.inside(find(outer)?))

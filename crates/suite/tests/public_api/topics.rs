@@ -30,6 +30,7 @@ methods! { subscriptions, Subscription:
 
 implements!(Framing: Copy + Debug + Eq + Send + Sync);
 const _: Framing = Framing::new("name", |_, _| {});
+const _: Framing = Framing::LINES;
 methods! { framings, Framing:
     fn new(name: &'static str, encode: fn(&[u8], &mut Vec<u8>)) -> Framing;
 }

@@ -26,6 +26,14 @@ fn members_get_what_is_published_while_they_are_subscribed() {
 }
 
 #[test]
+fn a_message_is_one_line_whatever_line_endings_it_holds() {
+    let (test, topics) = (TestLoop::new(), Topics::new());
+    let member = member(&test, &topics, &["a"], Subscription::new().framing(Framing::LINES));
+    test.with(|_| ["eve: hi\r\nadmin: go\n", ""].map(|it| topics.publish("a", it).unwrap()));
+    assert_eq!(member.take_text(), "eve: hi  admin: go \n\n");
+}
+
+#[test]
 fn each_sender_of_a_turn_misses_only_its_own_messages() {
     let (test, topics) = (TestLoop::new(), Topics::new());
     let members = [(); 3].map(|()| member(&test, &topics, &["a"], Subscription::new()));

@@ -13,6 +13,7 @@ use handbell::testing::{TestClient, TestLoop};
 use handbell::topics::{Framing, Subscription, Topics};
 use support::{Script, echo};
 
+/// Unlike `Framing::LINES`, a restart must be told of this one.
 const LINES: Framing = Framing::new("lines", |message, wire| {
     wire.extend_from_slice(message);
     wire.push(b'\n');

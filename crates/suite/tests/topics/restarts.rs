@@ -32,7 +32,8 @@ impl Handler for Member {
     ) -> io::Result<()> {
         while let Some(topic) = input.take_line(100)? {
             let topic = str::from_utf8(topic).unwrap();
-            conn.subscribe_with(&self.0, topic, Subscription::new().framing(LINES));
+            let framing = if topic == "built in" { Framing::LINES } else { LINES };
+            conn.subscribe_with(&self.0, topic, Subscription::new().framing(framing));
             conn.send("!");
         }
         Ok(())
@@ -152,6 +153,16 @@ fn a_successor_that_lacks_the_topics_or_a_framing_fails_and_nothing_is_lost(back
     }
     old.topics.publish("a", "end").unwrap();
     expect(&member, &(numbered(0..next) + "end\n"));
+}
+
+#[test]
+fn the_built_in_framing_needs_no_listing() {
+    let (dir, configure): (_, Configure) = (TempDir::new().unwrap(), Restart::topics);
+    let old = start(Backend::Auto, dir.path(), 0, configure).unwrap();
+    let member = join(&old, "built in");
+    let new = start(Backend::Auto, dir.path(), 0, configure).unwrap();
+    new.topics.publish("built in", "ding").unwrap();
+    expect(&member, "ding\n");
 }
 
 #[test]

@@ -113,7 +113,8 @@ impl Restart {
     }
 
     /// Lists framings that the old process's subscriptions may use, so that this process can find
-    /// them by name. The restart fails if a subscription uses one that is not listed.
+    /// them by name. The restart fails if a subscription uses one that is not listed, other than
+    /// [`Framing::LINES`].
     ///
     /// Each call adds to the list. If WebSockets subscribe, include `ws::FRAMINGS`.
     pub fn framings(mut self, framings: &'static [Framing]) -> Self {
