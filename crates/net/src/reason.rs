@@ -29,7 +29,7 @@ macro_rules! close_kinds {
 }
 
 close_kinds! {
-    /// The peer ended its output, and then this side did.
+    /// The peer ended its output or closed its WebSocket, and then this side did.
     PeerClosed: "peer_closed", "closed by the peer";
     /// This side called `close`.
     Closed: "closed", "closed by this side";

@@ -77,6 +77,7 @@ pub trait WsHandler<S = ()> {
 
     /// Nothing more can be sent, because either side has begun to close or the connection has
     /// failed. `on_close` can take long to follow, so release here whatever others are waiting for.
+    /// A hand-over, a move or a restart is no close, and calls only `on_close`.
     fn on_closing(&mut self, ws: &mut WsConnection, state: &mut S, status: &CloseStatus) {}
 
     /// The last call, which every handler that was given a connection gets exactly once. After a

@@ -23,7 +23,7 @@ fn the_peers_close_is_answered_and_nothing_follows() {
     assert_eq!(client.take(), [text("said"), close(CloseCode::new(4000).unwrap(), "")]);
     assert!(client.client().saw_eof());
     client.client().half_close();
-    assert_eq!(log.take(), ["open", "closing peer 4000 \"bye\"", "close 4000 clean closed"]);
+    assert_eq!(log.take(), ["open", "closing peer 4000 \"bye\"", "close 4000 clean peer_closed"]);
 }
 
 #[test]

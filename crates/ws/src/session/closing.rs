@@ -48,7 +48,8 @@ impl Session {
 
     /// Acts on the peer's Close frame.
     pub fn peer_closed(&mut self, conn: &mut TcpConnection, code: CloseCode, reason: &str) {
-        if self.phase == Phase::Open {
+        let peer_began = self.phase == Phase::Open;
+        if peer_began {
             self.send_close(conn, code, "");
             self.extra().status = Some(CloseStatus::received(code, reason));
         } else if let Some(status) = &mut self.extra().status {
@@ -56,8 +57,10 @@ impl Session {
         }
         self.stop(conn);
         // A client waits for the server to end the TCP connection, as RFC 6455 asks.
-        if self.role == Role::Server {
-            conn.close();
+        match self.role {
+            Role::Server if peer_began => layer::close_for_peer(conn),
+            Role::Server => conn.close(),
+            Role::Client => {}
         }
     }
 

@@ -152,6 +152,11 @@ pub fn send_last(conn: &mut TcpConnection, bytes: &[u8]) {
     conn.state_mut().end_sends();
 }
 
+/// Closes the connection because the peer has said, in its protocol, that it is done.
+pub fn close_for_peer(conn: &mut TcpConnection) {
+    conn.state_mut().close(crate::CloseReason::new(crate::CloseKind::PeerClosed));
+}
+
 /// Runs `work` as if it were one of the connection's callbacks: its posts are counted, its error
 /// closes the connection, and its panic resets it. Returns false, and runs nothing, inside a real
 /// callback.
