@@ -170,11 +170,16 @@ impl HeadBuffer {
 }
 
 /// The names and values in header lines that a `HeadBuffer` has written.
-pub(crate) fn split_lines(lines: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+fn split_lines(lines: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     lines.split(|&byte| byte == b'\n').filter_map(|line| {
         let (name, rest) = line.split_at(memchr::memchr(b':', line)?);
         Some((name, rest.strip_prefix(b": ")?.strip_suffix(b"\r")?))
     })
+}
+
+/// The value of the first of those lines that has this name.
+pub(crate) fn find_in_lines<'a>(lines: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    Some(split_lines(lines).find(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes()))?.1)
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use super::extras::Body;
 use super::panics::catch_panic;
 use crate::proto::Method;
 use crate::proto::head::{Head, Version};
-use crate::proto::head_buffer::split_lines;
+use crate::proto::head_buffer::find_in_lines;
 
 /// One request and what became of it, for [`Http::access_log`](crate::Http::access_log).
 ///
@@ -74,8 +74,7 @@ impl LogEntry {
     /// as a request id. Headers that the route set are not recorded.
     #[must_use]
     pub fn reply_header(&self, name: &str) -> Option<&[u8]> {
-        let mut headers = split_lines(&self.headers);
-        Some(headers.find(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes()))?.1)
+        find_in_lines(&self.headers, name)
     }
 
     /// The code of the reply's status, which is 101 for an upgrade. It is `None` if the connection

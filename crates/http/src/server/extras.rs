@@ -93,6 +93,11 @@ impl Extras {
         self.serial
     }
 
+    /// The header lines that `Http::every_reply` has set for the reply that is owed.
+    pub fn headers(&self) -> &[u8] {
+        &self.headers
+    }
+
     /// The content type and the body that the user wants for an error, if there is a hook for it.
     pub fn error_body(
         &mut self,

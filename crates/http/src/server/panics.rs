@@ -2,15 +2,17 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+use handbell_core::driver;
 use handbell_net::TcpConnection;
 
-/// Runs the user's code, and returns `None` if it panics. The panic is raised again in a deferred
-/// task, so that the loop still logs it, counts it and applies its panic policy.
+/// Runs the user's code, and returns `None` if it panics. The panic is raised again for the loop to
+/// catch, so that the loop still logs it, counts it and applies its panic policy.
 #[inline]
 pub(crate) fn catch_panic<R>(
     conn: &mut TcpConnection,
     work: impl FnOnce(&mut TcpConnection) -> R,
 ) -> Option<R> {
-    let outcome = catch_unwind(AssertUnwindSafe(|| work(conn)));
-    outcome.map_err(|panic| conn.context().defer(|_| resume_unwind(panic))).ok()
+    catch_unwind(AssertUnwindSafe(|| work(conn))).map(Some).unwrap_or_else(|panic| {
+        driver::contain(conn.context(), "an HTTP callback", |_| resume_unwind(panic))
+    })
 }

@@ -15,7 +15,7 @@ use super::later::Notice;
 use super::{BodyStream, LaterReply, kept};
 use crate::proto::Status;
 use crate::proto::body_encoder::BodyEncoder;
-use crate::proto::head_buffer::{CONTINUE, HeadBuffer, ReplyFraming};
+use crate::proto::head_buffer::{CONTINUE, HeadBuffer, ReplyFraming, find_in_lines};
 use crate::proto::syntax::{has_token, is_token};
 
 /// A body up to this size is joined to its head, and the two are sent as one.
@@ -81,6 +81,13 @@ impl<'a> Reply<'a> {
     /// bytes would not be part of any reply.
     pub fn connection_mut(&mut self) -> &mut TcpConnection<'a> {
         &mut self.conn
+    }
+
+    /// The value of a header that [`Http::every_reply`](crate::Http::every_reply) has set for this
+    /// reply, such as a request id.
+    #[must_use]
+    pub fn reply_header(&self, name: &str) -> Option<&[u8]> {
+        find_in_lines(self.exchange.extras.as_ref()?.headers(), name)
     }
 
     /// Sets a deadline for a reply that is given later, through [`later`](Self::later), `offload`

@@ -10,7 +10,11 @@ impl Reply<'_> {
     /// set are forgotten, so set them in `answer`.
     ///
     /// The future is dropped when the connection ends or the reply's [deadline](Self::timeout)
-    /// passes. If it panics, the client gets 500. A shutdown waits for it.
+    /// passes. `answer` then does not run, though a query that was already sent may take effect. If
+    /// the future panics, the client gets 500. A shutdown waits for it.
+    ///
+    /// Call a library that needs tokio inside an `async` block. The route itself, which evaluates
+    /// this method's arguments, is outside the runtime.
     ///
     /// ```
     /// use std::time::Duration;

@@ -34,6 +34,25 @@ fn numbered() -> impl Handler {
 }
 
 #[test]
+fn a_route_and_its_later_reply_can_read_the_common_headers() {
+    fn tell(reply: Reply) {
+        let id = reply.reply_header("ID").unwrap_or(b"none").to_vec();
+        reply.body(id);
+    }
+    let route = |request: &Request, reply: Reply| match request.path() {
+        "/later" => reply.later(|later, _| later.finish(tell)),
+        _ => tell(reply),
+    };
+    let test = TestLoop::new();
+    let marked = test.connect(
+        Http::new(route).every_reply(|request, reply| reply.header("Id", request.unwrap().path())),
+    );
+    let plain = test.connect(Http::new(route));
+    [&marked, &plain].iter().for_each(|client| client.send(get("/later") + &get("/now")));
+    assert_eq!([texts(&marked), texts(&plain)], [["/later", "/now"], ["none", "none"]]);
+}
+
+#[test]
 fn a_route_is_lent_its_loops_state() {
     let test = TestLoop::new();
     let visits = LoopState::new(&test.loops(), |_, _| 0);

@@ -26,6 +26,7 @@ fn a_plain_route_needs_no_annotation<F: FnMut(&Request, Reply)>(route: F) {
 
 methods! { reply, Reply:
     fn connection_mut['s, 'a](this: &'s mut Reply<'a>) -> &'s mut TcpConnection<'a>;
+    fn reply_header['s, 'a](this: &'s Reply<'a>, name: &str) -> Option<&'s [u8]>;
     fn timeout['a](this: Reply<'a>, limit: Duration) -> Reply<'a>;
     fn spawn['a, T: 'static](
         this: Reply<'a>, future: impl Future<Output = T> + 'static, answer: impl FnOnce(T, Reply) + 'static);
