@@ -36,7 +36,8 @@ fn main() -> ExitCode {
         // Routes run on our loops. The runtime only drives what tokio's libraries give it.
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        task::use_tokio(server.loops(), runtime.handle())?;
+        let tokio = runtime.handle().clone();
+        let server = server.on_each_loop(move |cx| task::use_tokio(cx, &tokio));
 
         let app = Arc::new(App::new(server.loops(), |line| _ = writeln!(io::stdout(), "{line}")));
         let (old, new) = (app.clone(), app.clone());

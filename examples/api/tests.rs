@@ -96,7 +96,7 @@ fn every_error_is_json() {
 fn a_route_awaits_tokio() {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
     let service = Service::new();
-    task::use_tokio(&service.test.loops(), runtime.handle()).unwrap();
+    service.test.with(|cx| task::use_tokio(cx, runtime.handle()));
     let client = service.send("GET /load", "");
     service.test.wait_until(|| service.log.try_recv().is_ok());
     let (status, body) = parse(&client.take_text());

@@ -109,6 +109,11 @@ impl Server {
         Self { builder: self.builder.buffer_budget(bytes), ..self }
     }
 
+    /// Runs `callback` on each loop, before it has a connection.
+    pub fn on_each_loop(self, callback: impl Fn(&mut Context) + Send + Sync + 'static) -> Self {
+        Self { builder: self.builder.on_each_loop(callback), ..self }
+    }
+
     /// Sets what a client is told when a limit on connections turns it away.
     pub fn refusal(self, message: &'static str) -> Self {
         Self { refusal: message.into(), ..self }

@@ -2,31 +2,22 @@
 
 use std::rc::Rc;
 
-use handbell_core::{LoopClosed, LoopHandle};
-use tokio::runtime::Handle;
+use handbell_core::Context;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::executor::Executor;
 
-/// Lets the tasks on `loops` use libraries that need tokio. Call it before you spawn those tasks or
-/// start the server.
+/// Lets the tasks on this loop use libraries that need tokio. For a server, call it from
+/// [`on_each_loop`](handbell_net::ServerBuilder::on_each_loop).
 ///
-/// The tasks still run on their loops, which enter `runtime` whenever they poll or drop one. The
-/// runtime drives only the sockets, timers and tasks that the libraries give it. So it needs a
-/// thread of its own, as a multi-thread runtime has.
+/// The tasks still run on the loop, which enters `runtime` whenever it polls or drops one. Other
+/// callbacks are outside the runtime, so call such a library only inside an `async` block.
 ///
-/// # Errors
-/// If any of the loops has quit. The others still use the runtime.
-pub fn use_tokio(loops: &[LoopHandle], runtime: &Handle) -> Result<(), LoopClosed> {
-    let mut outcome = Ok(());
-    for target in loops {
-        // On the loop's own thread, a poll may be queued ahead of the post.
-        if let Some(executor) = Executor::find(target) {
-            executor.runtime.replace(Some(Rc::new(runtime.clone())));
-        }
-        let runtime = runtime.clone();
-        let posted = target
-            .queue_in_loop(move |cx| _ = Executor::of(cx).runtime.replace(Some(Rc::new(runtime))));
-        outcome = posted.and(outcome);
+/// The runtime drives only the sockets, timers and tasks that the libraries give it. So it needs a
+/// thread of its own, as a multi-thread runtime has. Any other kind is accepted with a warning.
+pub fn use_tokio(cx: &mut Context, runtime: &Handle) {
+    if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
+        log::warn!("tasks that use this tokio runtime will hang, unless another thread drives it");
     }
-    outcome
+    Executor::of(cx).runtime.replace(Some(Rc::new(runtime.clone())));
 }

@@ -1,5 +1,6 @@
 //! `ServerBuilder`: describes a server.
 
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -17,6 +18,7 @@ pub(super) enum Loops {
 }
 
 pub(super) type Callback = Box<dyn FnOnce(&mut Context)>;
+type OnEachLoop = Arc<dyn Fn(&mut Context) + Send + Sync>;
 type OnStarted = Box<dyn FnOnce(&TcpServer, &mut Context)>;
 /// Makes a factory, once the server's loops are known.
 type MakeFactory = Box<dyn FnOnce(&[LoopHandle]) -> Box<Factory>>;
@@ -50,6 +52,7 @@ pub struct ServerBuilder {
     pub(super) filter: Option<Box<Filter>>,
     pub(super) peer_limits: PeerLimits,
     pub(super) signal_deadline: Option<Duration>,
+    pub(super) on_each_loop: Vec<OnEachLoop>,
     pub(super) on_started: Vec<OnStarted>,
     pub(super) on_stopped: Vec<Callback>,
     pub(super) restart: Option<Restart>,
@@ -69,6 +72,7 @@ impl TcpServer {
             filter: None,
             peer_limits: PeerLimits::default(),
             signal_deadline: None,
+            on_each_loop: Vec::new(),
             on_started: Vec::new(),
             on_stopped: Vec::new(),
             restart: None,
@@ -157,6 +161,9 @@ impl ServerBuilder {
 
     /// Calls [`TcpServer::shutdown`] on `SIGINT` or `SIGTERM`. A second signal ends the process
     /// at once, with the status 128 plus its number. See also [`Context::on_signal`].
+    ///
+    /// [`run`](Self::run) returns when the server has stopped. A loop that you gave to
+    /// [`start`](Self::start) goes on until you quit it.
     pub fn shutdown_on_signals(self, deadline: Duration) -> Self {
         Self { signal_deadline: Some(deadline), ..self }
     }
@@ -167,6 +174,14 @@ impl ServerBuilder {
     #[cfg(feature = "restart")]
     pub fn restart(self, restart: impl Into<Restart>) -> Self {
         Self { restart: Some(restart.into()), ..self }
+    }
+
+    /// Runs `callback` once on each of the server's loops, and on the loop that starts it. On every
+    /// loop, it comes before the server's first connection and before the state of
+    /// [`listen_with_state`](Self::listen_with_state) is made.
+    pub fn on_each_loop(mut self, callback: impl Fn(&mut Context) + Send + Sync + 'static) -> Self {
+        self.on_each_loop.push(Arc::new(callback));
+        self
     }
 
     /// Runs `callback` on the loop that started the server, once clients can connect. With
@@ -184,7 +199,18 @@ impl ServerBuilder {
     }
 
     /// Runs the server on this thread until it has stopped, on a new loop with default settings.
+    ///
+    /// # Errors
+    /// As for [`start`](Self::start), or if a loop fails. It also fails for a [`pool`](Self::pool)
+    /// with no threads that was started on this thread, since nothing would run that pool's loop.
     pub fn run(self) -> io::Result<()> {
+        if let Loops::Pool(pool) = &self.loops
+            && pool.loops().iter().any(LoopHandle::is_in_loop_thread)
+        {
+            let message =
+                "cannot run the server: its pool has no threads, so start it on the pool's loop";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
         let mut event_loop = EventLoop::new()?;
         self.on_stopped(Context::quit).start(event_loop.context())?;
         event_loop.run()

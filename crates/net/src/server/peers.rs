@@ -68,6 +68,14 @@ impl PeerLimits {
     pub fn ipv6_prefix(self, bits: u8) -> Self {
         Self { ipv6_prefix: bits, ..self }
     }
+
+    /// The peer that `address` counts as: its IPv4 address, or its IPv6 network. All Unix clients
+    /// are one peer, `None`. Use it as the key for a limit of your own, such as one on requests.
+    #[must_use]
+    pub fn peer_of(&self, address: &Address) -> Option<IpNetwork> {
+        let ip = address.as_inet()?.ip();
+        Some(IpNetwork::around(ip, if ip.is_ipv4() { 32 } else { self.ipv6_prefix }))
+    }
 }
 
 /// `None` is every Unix client.
@@ -123,9 +131,7 @@ impl PeerTable {
         peer: &Address,
         arrival: Arrival,
     ) -> Option<(PeerSlot, [Option<Throttle>; 2])> {
-        let key = peer.as_inet().map(|inet| {
-            IpNetwork::around(inet.ip(), if inet.is_ipv4() { 32 } else { self.limits.ipv6_prefix })
-        });
+        let key = self.limits.peer_of(peer);
         let peers = &mut *self.peers.lock();
         let open = peers.by_key.get(&key).map_or(0, |peer| peer.connections);
         if open >= self.limits.max_connections && arrival == Arrival::New {

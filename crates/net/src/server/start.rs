@@ -29,6 +29,9 @@ type AtEnd = Rc<Cell<Vec<Callback>>>;
 impl ServerBuilder {
     /// Puts the server on a loop of yours. When this returns, clients can connect.
     ///
+    /// The loop goes on after the server has stopped, whether for a signal or a restart. To end it
+    /// then, as [`run`](Self::run) does, add `.on_stopped(|cx| cx.quit())`.
+    ///
     /// # Errors
     /// If an address cannot be listened on, a thread cannot be started, the loop has quit, or a
     /// take-over from a running server fails. Nothing is left behind.
@@ -45,6 +48,13 @@ impl ServerBuilder {
             Loops::Threads(threads) => EventLoopThreadPool::start(cx, threads)?,
             Loops::Pool(pool) => pool,
         };
+        for callback in self.on_each_loop {
+            callback(cx);
+            for target in pool.loops().iter().filter(|&target| *target != cx.handle()) {
+                let callback = callback.clone();
+                target.queue_in_loop(move |cx| callback(cx))?;
+            }
+        }
         let (mut startup, mut offered) = Startup::begin(self.restart)?;
         let only_v6 = self.acceptors.iter().any(|(acceptor, _)| acceptor.is_numeric_ipv4());
         let (mut sockets, mut settings) = (Vec::new(), Vec::new());

@@ -30,6 +30,7 @@ methods! { ip_network, IpNetwork:
 }
 methods! { peer_limits, PeerLimits:
     fn new() -> PeerLimits;
+    fn peer_of(this: &PeerLimits, address: &Address) -> Option<IpNetwork>;
     fn max_connections(this: PeerLimits, max_connections: usize) -> PeerLimits;
     fn read_rate(this: PeerLimits, rate: Rate) -> PeerLimits;
     fn write_rate(this: PeerLimits, rate: Rate) -> PeerLimits;

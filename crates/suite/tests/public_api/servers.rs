@@ -143,3 +143,6 @@ methods! { udp_channel_errors, UdpChannel:
         this: UdpChannel, cx: &mut Context,
         callback: impl FnMut(io::Result<&Datagram>, &mut Context) + 'static) -> io::Result<ChannelId>;
 }
+methods! { loop_set_up, ServerBuilder:
+    fn on_each_loop(this: ServerBuilder, callback: impl Fn(&mut Context) + Send + Sync + 'static) -> ServerBuilder;
+}

@@ -30,7 +30,7 @@ methods! { functions, task:
     fn with_state[S: 'static, R](state: &LoopState<S>, work: impl FnOnce(&mut S, &mut Context) -> R) -> R;
     fn serve(function: impl AsyncFnOnce(AsyncConnection) -> io::Result<()> + 'static) -> impl Handler + 'static;
     fn connect(target: impl Into<Connector>) -> impl Future<Output = io::Result<AsyncConnection>>;
-    fn use_tokio(loops: &[LoopHandle], runtime: &tokio::runtime::Handle) -> Result<(), LoopClosed>;
+    fn use_tokio(cx: &mut Context, runtime: &tokio::runtime::Handle);
 }
 methods! { for_websockets, task:
     fn spawn_for[F: Future + 'static](

@@ -50,7 +50,9 @@ fn a_handlers_task_asks_redis(backend: Backend) {
         }
         Ok(())
     });
-    task::use_tokio(server.server.loops(), RUNTIME.handle()).unwrap();
+    for target in server.server.loops() {
+        ask(target, |cx| task::use_tokio(cx, RUNTIME.handle()));
+    }
     for count in ["1", "2", "3"] {
         let mut client = server.connect();
         client.send("visits\n");
@@ -62,7 +64,7 @@ fn a_handlers_task_asks_redis(backend: Backend) {
 
 fn tokios_timers_and_tasks_work_in_a_task(backend: Backend) {
     let thread = loop_thread(backend);
-    task::use_tokio(&[thread.handle()], RUNTIME.handle()).unwrap();
+    ask(&thread.handle(), |cx| task::use_tokio(cx, RUNTIME.handle()));
     let answer = run_on(&thread.handle(), async || {
         tokio::time::sleep(MILLISECOND).await;
         tokio::spawn(async { 42 }).await.unwrap()

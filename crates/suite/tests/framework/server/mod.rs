@@ -5,5 +5,6 @@ mod clients;
 mod hard_cases;
 mod listening;
 mod shutdown;
+mod starting;
 mod system;
 mod unfinished_work;
