@@ -1,6 +1,5 @@
 //! A client that has yet to choose a room. It may be on any loop.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 
 use handbell::prelude::*;
@@ -11,15 +10,20 @@ use crate::{dismiss, next_line};
 /// In bytes.
 const MAX_NAME: usize = 32;
 
-pub struct Lobby(pub LoopState<Rooms>);
+pub struct Lobby {
+    rooms: LoopState<Rooms>,
+    /// Who the client is, if a restart has brought it from a room.
+    restored: Option<Member>,
+}
 
 impl Lobby {
+    pub fn new(rooms: &LoopState<Rooms>) -> Self {
+        Self { rooms: rooms.clone(), restored: None }
+    }
+
     /// Moves the connection to the room's loop. The input that is still unread goes with it.
     fn join(&self, conn: &mut TcpConnection, room: String) -> io::Result<()> {
-        let mut hasher = DefaultHasher::new();
-        room.hash(&mut hasher);
-        let (rooms, loops) = (self.0.clone(), self.0.loops());
-        let home = &loops[hasher.finish() as usize % loops.len()];
+        let (home, rooms) = (self.rooms.loop_for(&room), self.rooms.clone());
         conn.move_to(home, move |_| Member::new(room).with_state(&rooms))
     }
 }
@@ -31,7 +35,10 @@ fn is_name(text: &str) -> bool {
 
 impl Handler for Lobby {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        if !conn.is_restored() {
+        if let Some(member) = self.restored.take() {
+            // The restart has put the connection on its room's loop.
+            conn.hand_over(member.with_state(&self.rooms));
+        } else if !conn.is_restored() {
             conn.send("* welcome: send JOIN NAME to enter a room\n");
         }
         Ok(())
@@ -68,5 +75,11 @@ impl Handler for Lobby {
 
     fn save(&self) -> Option<Vec<u8>> {
         Some(Vec::new())
+    }
+
+    /// The new process makes a `Lobby` for every connection, so this restores members too.
+    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+        self.restored = (!saved.is_empty()).then(|| Member::restore(saved)).transpose()?;
+        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use handbell::prelude::*;
 use shared::{MAX_LINE, Server, ServerFlags, TlsFlags, printable};
 
 use crate::lobby::Lobby;
-use crate::member::Rooms;
+use crate::member::{Rooms, restore_room, save_rooms};
 
 /// A member is dropped once this much waits for them.
 const MAX_WAITING: usize = 4 << 20;
@@ -53,6 +53,7 @@ fn main() -> ExitCode {
             .buffer_budget(BUFFER_BUDGET)
             .refusal("* the server is full\n");
         let rooms = LoopState::new(server.loops(), |_, _| Rooms::new());
-        server.run(move || Lobby(rooms.clone()))
+        let server = server.restart(|restart| restart.loop_state(&rooms, save_rooms, restore_room));
+        server.run(move || Lobby::new(&rooms))
     })
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::io::Write;
 
+use handbell::Partition;
 use handbell::prelude::*;
 use shared::printable;
 
@@ -18,14 +19,37 @@ pub struct Room {
     guests: u64,
 }
 
+/// In a restart, each room goes to one loop of the new process, together with its members.
+pub fn save_rooms(rooms: &Rooms) -> Vec<Partition> {
+    let save = |(name, room): (&String, &Room)| {
+        Partition::new(name, room.guests.to_be_bytes(), room.members.iter().copied())
+    };
+    rooms.iter().filter(|(_, room)| !room.members.is_empty()).map(save).collect()
+}
+
+/// The members add themselves as they are opened.
+pub fn restore_room(rooms: &mut Rooms, name: &str, saved: &[u8]) -> io::Result<()> {
+    let guests = u64::from_be_bytes(saved.try_into().map_err(io::Error::other)?);
+    rooms.insert(name.into(), Room { members: BTreeSet::new(), guests });
+    Ok(())
+}
+
 pub struct Member {
     room: String,
+    /// Empty until the member has joined.
     name: String,
 }
 
 impl Member {
     pub fn new(room: String) -> Self {
         Self { room, name: String::new() }
+    }
+
+    /// Takes what `save` gave.
+    pub fn restore(saved: &[u8]) -> io::Result<Self> {
+        let text = str::from_utf8(saved).map_err(io::Error::other)?;
+        let (room, name) = text.split_once(' ').ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Self { room: room.into(), name: name.into() })
     }
 
     /// The line that the others get when this member says `text`. Blank text gives none.
@@ -48,6 +72,9 @@ impl Handler<Rooms> for Member {
     fn on_open(&mut self, conn: &mut TcpConnection, rooms: &mut Rooms) -> io::Result<()> {
         let room = rooms.entry(self.room.clone()).or_default();
         room.members.insert(conn.id());
+        if !self.name.is_empty() {
+            return Ok(());
+        }
         room.guests += 1;
         self.name = format!("guest{}", room.guests);
         self.tell_others(conn, rooms, format!("* {} joined\n", self.name));
@@ -86,6 +113,10 @@ impl Handler<Rooms> for Member {
 
     fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut Rooms) -> io::Result<()> {
         dismiss(conn, "the server is shutting down")
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(format!("{} {}", self.room, self.name).into())
     }
 
     fn on_close(&mut self, conn: &mut TcpConnection, rooms: &mut Rooms, _: &CloseReason) {

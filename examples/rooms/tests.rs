@@ -23,9 +23,8 @@ impl Server {
 
     /// A client in the lobby, which has read its greeting.
     fn connect(&self) -> TestClient {
-        let client = self
-            .test
-            .connect_with(Limits::new().max_output(MAX_WAITING), Lobby(self.rooms.clone()));
+        let client =
+            self.test.connect_with(Limits::new().max_output(MAX_WAITING), Lobby::new(&self.rooms));
         assert!(client.take_text().starts_with("* welcome"));
         client
     }

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -62,6 +63,18 @@ impl<S: 'static> LoopState<S> {
     #[must_use]
     pub fn loops(&self) -> &[LoopHandle] {
         &self.0.loops
+    }
+
+    /// The loop for whatever has this name, such as a room. Names are spread evenly over
+    /// [`loops`](Self::loops), and within one process a name always gives the same loop.
+    ///
+    /// # Panics
+    /// If the state has no loops.
+    #[must_use]
+    pub fn loop_for(&self, name: &str) -> &LoopHandle {
+        let mut hasher = DefaultHasher::new();
+        name.hash(&mut hasher);
+        &self.0.loops[hasher.finish() as usize % self.0.loops.len()]
     }
 
     /// Lends this loop's value to `work`.

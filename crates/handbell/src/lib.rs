@@ -59,8 +59,6 @@ pub use handbell_core::{
 #[cfg(feature = "http")]
 #[doc(inline)]
 pub use handbell_http as http;
-#[cfg(feature = "restart")]
-pub use handbell_net::Restart;
 #[cfg(feature = "tls")]
 pub use handbell_net::tls;
 pub use handbell_net::{
@@ -69,6 +67,8 @@ pub use handbell_net::{
     Incoming, Input, Limits, Payload, ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer,
     TimerKey, UdpChannel, WhenFull, WithState, testing,
 };
+#[cfg(feature = "restart")]
+pub use handbell_net::{Partition, Restart};
 #[cfg(feature = "ws")]
 #[doc(inline)]
 pub use handbell_ws as ws;

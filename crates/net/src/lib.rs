@@ -32,11 +32,11 @@ pub use rate::{Rate, Throttle};
 pub use reactor::{ConnId, Handler, TcpConnection, WithState};
 pub use reason::{CloseKind, CloseReason};
 pub use remote::{ConnClosed, ConnHandle, Hold};
-#[cfg(feature = "restart")]
-pub use server::Restart;
 pub use server::{
     Acceptor, Assignment, Incoming, PeerLimits, ProxyProtocol, ServerBuilder, TcpServer, WhenFull,
 };
+#[cfg(feature = "restart")]
+pub use server::{Partition, Restart};
 pub use stats::Stats;
 pub use thread_pool::EventLoopThreadPool;
 pub use topics::{Framing, Skipped, Subscription, Topics, TopicsMoved, WhenSlow};

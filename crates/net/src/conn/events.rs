@@ -90,9 +90,13 @@ impl Connection {
         if self.is_paused(Pause::NEW_TRANSPORT) && !self.is_closed() {
             return Some(Event::NewTransport);
         }
-        // The new handler's `on_open` promises that any handshake is done.
-        let ready = self.is_paused(Pause::HAND_OVER) && self.is_open() && !self.is_handshaking();
-        ready.then_some(Event::HandOver)
+        self.is_ready_for_hand_over().then_some(Event::HandOver)
+    }
+
+    /// The new handler's `on_open` promises that any handshake is done.
+    pub fn is_ready_for_hand_over(&self) -> bool {
+        let is_in_handshake = self.is_paused(Pause::NEW_TRANSPORT) || self.is_handshaking();
+        self.is_paused(Pause::HAND_OVER) && self.is_open() && !is_in_handshake
     }
 
     fn poll_input_after_drain(&mut self) -> Option<Event> {

@@ -107,6 +107,16 @@ pub(super) fn call_off_move(cx: &mut Context, key: Key) {
     }
 }
 
+/// Carries out a hand-over to a handler on this loop now, rather than at the flush.
+#[cfg(feature = "restart")]
+pub(super) fn run_if_staying(cx: &mut Context, key: Key) {
+    let Entry { state, extra, .. } = entry(cx, key);
+    let next = extra.as_ref().and_then(|extra| extra.successors.front());
+    if matches!(next, Some(Successor::Here(_))) && state.is_ready_for_hand_over() {
+        run(cx, key);
+    }
+}
+
 /// Lets the next successor take over.
 pub(super) fn run(cx: &mut Context, key: Key) {
     match entry(cx, key).extra().successors.pop_front().expect("it is paused for one") {

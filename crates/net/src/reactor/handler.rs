@@ -121,7 +121,7 @@ pub trait Handler<S = ()> {
     /// The connection has begun to close, or the peer has reset it, so nothing more can be sent.
     /// `on_close` follows once the output has drained, which can take long. So release here
     /// whatever others are waiting for, such as a name or a lock. `reason` may still change before
-    /// `on_close`.
+    /// `on_close`. A hand-over, a move or a restart is no close, and calls only `on_close`.
     ///
     /// After a reset, input that had already arrived is still delivered, unless reading is paused
     /// when this returns.

@@ -53,6 +53,8 @@ pub use handler::Handler;
 pub(crate) use preamble::read_preamble;
 use relay::Relays;
 pub(crate) use relay::release_pipe;
+#[cfg(feature = "restart")]
+pub(crate) use snapshot::WhyStay;
 pub use wrappers::WithState;
 
 /// Only `settle` removes a connection, and no callback can run that.

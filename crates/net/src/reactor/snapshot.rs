@@ -1,12 +1,12 @@
 //! Copies a connection for another process, and lets go of it once that process has taken over.
 
-use std::io;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use handbell_core::Context;
 use handbell_core::driver::{self, PostMeter};
 
-use super::{Detached, Handler, Reactor, TcpConnection, entry};
+use super::{Detached, Handler, Reactor, TcpConnection, attach, entry, hand_over};
 use crate::buffer::Output;
 use crate::{Limits, Payload};
 
@@ -19,19 +19,50 @@ pub(crate) struct Snapshot {
     pub handler: Vec<u8>,
 }
 
+/// Why a connection cannot move to another process.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum WhyStay {
+    Transport,
+    Listener,
+    Topics,
+    Busy,
+    Size,
+    File,
+    Handler,
+}
+
+impl fmt::Display for WhyStay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Transport => "TLS, or a PROXY header that had yet to arrive",
+            Self::Listener => "an address that the new process does not serve in plain",
+            Self::Topics => "a subscription to topics that Restart::topics was not given",
+            Self::Busy => "a close, a hold, a job or a hand-over that was under way",
+            Self::Size => "too many buffered bytes",
+            Self::File => "a file that was being sent",
+            Self::Handler => "a handler whose save gave None",
+        })
+    }
+}
+
 impl TcpConnection<'_> {
-    /// `None` if the connection must stay in this process. That includes one with more than
-    /// `most` bytes in its buffers. This changes nothing.
-    pub(crate) fn snapshot(&mut self, most: usize) -> Option<Snapshot> {
+    pub(crate) fn is_plain(&self) -> bool {
+        self.entry().transport.is_plain()
+    }
+
+    /// Fails if the connection must stay in this process. That includes one with more than `most`
+    /// bytes in its buffers. This changes nothing.
+    pub(crate) fn snapshot(&mut self, most: usize) -> Result<Snapshot, WhyStay> {
         let (key, entry_now) = (self.key, self.entry());
         let state = &entry_now.state;
         let queued = state.output().map_or(0, Output::len);
-        let can_move = state.can_restart()
-            && entry_now.transport.is_plain()
-            && !entry_now.meter.as_ref().is_some_and(PostMeter::has_jobs)
-            && queued + state.unread_input().len() as u64 <= most as u64;
-        if !can_move {
-            return None;
+        if !self.is_plain() {
+            return Err(WhyStay::Transport);
+        } else if !state.can_restart() || entry_now.meter.as_ref().is_some_and(PostMeter::has_jobs)
+        {
+            return Err(WhyStay::Busy);
+        } else if queued + state.unread_input().len() as u64 > most as u64 {
+            return Err(WhyStay::Size);
         }
         let reactor = Reactor::of(self.cx);
         let state = &reactor.table.entries[key].state;
@@ -39,12 +70,12 @@ impl TcpConnection<'_> {
         let output = slices.collect::<Vec<_>>().concat();
         // The slices stop at a file, whose bytes are not ours to copy.
         if output.len() as u64 != queued {
-            return None;
+            return Err(WhyStay::File);
         }
         let (limits, input) = (state.shared_limits().clone(), state.unread_input().to_vec());
         let save = |cx: &mut Context| entry(cx, key).handler.as_ref()?.save();
-        let handler = driver::contain(self.cx, "a handler", save)??;
-        Some(Snapshot { limits, input, output, handler })
+        let handler = driver::contain(self.cx, "a handler", save).flatten();
+        Ok(Snapshot { limits, input, output, handler: handler.ok_or(WhyStay::Handler)? })
     }
 
     /// Makes its handles fail from now on, and returns what they have sent since the snapshot. If
@@ -72,6 +103,15 @@ impl Detached {
         self.state.restore_input(input);
         self.state.restore_output(output);
         handler.restore(saved)
+    }
+
+    /// Puts it on this loop, and runs `on_open`. If that hands the connection over, as `Http` does
+    /// for an upgraded one, the next handler is opened too. No input is delivered yet.
+    pub fn start_restored(self, cx: &mut Context, handler: Box<dyn Handler>) {
+        if let Some(conn) = attach(cx, self, Some(handler), None).find(cx) {
+            let key = conn.key;
+            hand_over::run_if_staying(cx, key);
+        }
     }
 
     pub fn restore_more_output(&mut self, output: Payload) {

@@ -29,4 +29,4 @@ pub use incoming::Incoming;
 pub use peers::PeerLimits;
 pub use proxy_protocol::ProxyProtocol;
 #[cfg(feature = "restart")]
-pub use restart::Restart;
+pub use restart::{Partition, Restart};

@@ -14,6 +14,21 @@ methods! { settings, Restart:
     ) -> Restart;
     fn after_commit(this: Restart, callback: impl Fn(&mut Context) + Send + Sync + 'static) -> Restart;
 }
+methods! { loop_state, Restart:
+    fn loop_state[S: 'static](
+        this: Restart,
+        state: &LoopState<S>,
+        save: impl Fn(&S) -> Vec<Partition> + Send + Sync + 'static,
+        restore: impl Fn(&mut S, &str, &[u8]) -> io::Result<()> + Send + Sync + 'static
+    ) -> Restart;
+}
+implements!(Partition: Clone + Debug + Send + Sync);
+methods! { partition, Partition:
+    fn new(name: impl Into<String>, state: impl Into<Vec<u8>>, connections: impl IntoIterator<Item = ConnId>) -> Partition;
+}
+methods! { loop_for, LoopState:
+    fn loop_for['s, S: 'static](this: &'s LoopState<S>, name: &str) -> &'s LoopHandle;
+}
 methods! { server_builder, ServerBuilder:
     fn restart(this: ServerBuilder, restart: impl Into<Restart>) -> ServerBuilder;
 }

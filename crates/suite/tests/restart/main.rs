@@ -9,6 +9,7 @@ mod connections;
 mod failures;
 mod listeners;
 mod other_threads;
+mod partitions;
 mod processes;
 mod reader;
 mod relay;

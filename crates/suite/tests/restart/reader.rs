@@ -6,8 +6,8 @@ mod target;
 use crate::relay::GREETING;
 use crate::sample::recorded;
 
-/// `Offer`, `State`, `Connections`, `End` and `Commit`.
-const MESSAGES: usize = 5;
+/// `Offer`, `State`, `Partitions`, `Connections`, `End` and `Commit`.
+const MESSAGES: usize = 6;
 
 #[test]
 fn a_conversation_that_is_cut_short_loses_its_last_message() {

@@ -27,6 +27,7 @@ pub enum Kind {
     Ready,
     Commit,
     Done,
+    Partitions,
 }
 
 use Kind::*;
@@ -63,7 +64,8 @@ impl Frame {
     }
 
     pub fn kind(&self) -> Kind {
-        [Refuse, Offer, Accept, State, Connections, End, Ready, Commit, Done][self.body[0] as usize]
+        [Refuse, Offer, Accept, State, Connections, End, Ready, Commit, Done, Partitions]
+            [self.body[0] as usize]
     }
 
     pub fn bytes(&self) -> Vec<u8> {

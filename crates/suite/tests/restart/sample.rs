@@ -15,10 +15,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use std::{env, fs};
 
-use handbell::Acceptor;
 use handbell::prelude::*;
 use handbell::proxy_protocol::ProxyProtocol;
 use handbell::topics::{Framing, Subscription, WhenSlow};
+use handbell::{Acceptor, Partition};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use crate::relay::{self, Frame, GREETING, Kind, Relay};
@@ -65,9 +65,19 @@ fn server(inherited: &UnixListener, file: Option<String>) -> impl Build + use<> 
     move |app: &std::sync::Arc<App>| {
         let proxied = Acceptor::new(ANY_PORT).proxy_protocol(ProxyProtocol::new());
         let acceptors = [Acceptor::new(ANY_PORT), Acceptor::from_fd(inherited), proxied];
+        let state = LoopState::new(&[app.home.get().unwrap().clone()], |_, _| ());
+        let (old, new) = (app.clone(), app.clone());
+        let restart = app.restart().topics(&app.topics).framings(&[LINES]).loop_state(
+            &state,
+            move |_| vec![Partition::new("red", "ding", old.opened.lock().unwrap().pop())],
+            move |_, name, saved| {
+                *new.state.lock().unwrap() += &format!("{name}={}", saved.escape_ascii());
+                Ok(())
+            },
+        );
         app.listening(acceptors.into_iter().chain(file.map(|it| Acceptor::new(&*it))))
             .threads(0)
-            .restart(app.restart().topics(&app.topics).framings(&[LINES]))
+            .restart(restart)
     }
 }
 
@@ -100,7 +110,7 @@ fn record() -> Vec<u8> {
     named.connect(&SockAddr::unix(&path).unwrap()).unwrap();
     let _fourth = Client::greeted(patient(named.into()));
 
-    // The fifth began with a PROXY header, and has a subscription of each kind.
+    // The fifth began with a PROXY header, has a subscription of each kind, and is in a partition.
     let mut proxied = suite::connect(old.address(2));
     proxied.write_all(b"PROXY TCP4 192.0.2.1 192.0.2.2 1111 2222\r\n").unwrap();
     let mut fifth = Client::greeted(proxied);
@@ -162,7 +172,7 @@ fn replay(recording: &[u8]) {
     }
     let new = starting.join().unwrap().unwrap();
     assert!(sockets.is_empty());
-    assert_eq!(*new.app.state.lock().unwrap(), "old;");
+    assert_eq!(*new.app.state.lock().unwrap(), "old;red=ding");
 
     let peer = |_: &mut Session, conn: &mut TcpConnection| conn.peer_addr().clone();
     first.send("\n");

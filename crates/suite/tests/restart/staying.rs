@@ -124,6 +124,7 @@ fn the_log_says_how_many_moved_and_how_many_stayed() {
             Level::Info,
             &format!("process {process} has taken over: 3 connections moved, and 2 stayed"),
         );
+        journal.assert_once(Level::Info, "2 stayed because of a handler whose save gave None");
         journal.assert_once(
             Level::Info,
             &format!("took over from process {process}, with 3 connections"),

@@ -5,13 +5,13 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use handbell::prelude::*;
 use handbell::topics::Topics;
-use handbell::{Acceptor, Backend, EventLoopThread, Restart, ServerBuilder};
+use handbell::{Acceptor, Backend, EventLoopThread, LoopHandle, Restart, ServerBuilder};
 use suite::{PATIENCE, wait_until};
 use tempfile::TempDir;
 
@@ -26,6 +26,8 @@ pub struct App {
     /// Every reply begins with this, so that a client can tell which server it has.
     pub name: &'static str,
     pub path: PathBuf,
+    /// The loop that starts the server.
+    pub home: OnceLock<LoopHandle>,
     /// Runs at the start of each `Handler::restore`.
     pub on_restore: Mutex<Option<Hook>>,
     pub opened: Mutex<Vec<ConnId>>,
@@ -218,6 +220,7 @@ impl Server {
         let app = Arc::new(App { path, ..App::named(name) });
         let shared = app.clone();
         let (thread, server) = EventLoop::builder().backend(backend).spawn(name, move |cx| {
+            shared.home.set(cx.handle()).unwrap();
             build(&shared).on_stopped(move |_| shared.stopped.store(true, SeqCst)).start(cx)
         })?;
         Ok(Self { app, server, _thread: thread })

@@ -42,6 +42,14 @@ pub enum Message {
     /// The descriptor is a socket with one byte in it. The process that reads that byte has won.
     Commit(Vec<(u32, LateChange)>),
     Done,
+    /// Parts of one loop's state. Partitions are numbered from 0, across these messages.
+    Partitions(Vec<SavedPartition>),
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedPartition {
+    pub name: String,
+    pub state: Bytes,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +77,8 @@ pub struct SavedConnection {
     pub output: Bytes,
     pub handler: Bytes,
     pub subscriptions: Vec<SavedSubscription>,
+    /// The number of the partition whose loop it must go to.
+    pub partition: Option<u32>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

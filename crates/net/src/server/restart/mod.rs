@@ -1,15 +1,18 @@
 //! A restart: a new process takes over a server's listeners and open connections.
 //!
 //! `successor` is the new process's side and `predecessor` the old one's. They talk through a
-//! `link`, in the messages of `format`. `control` listens for the next successor.
+//! `link`, in the messages of `format`. `snapshot` sends the connections, and `restore` takes them
+//! in. `control` listens for the next successor.
 
 mod control;
 mod convert;
 mod format;
 mod link;
 mod parked;
+mod partition;
 mod predecessor;
 mod restore;
+mod snapshot;
 mod successor;
 
 use std::path::{Path, PathBuf};
@@ -17,10 +20,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use handbell_core::Context;
+use handbell_core::{Context, LoopState};
 
 use crate::topics::RestartTopics;
 use crate::{Framing, Topics};
+pub use partition::Partition;
+use partition::SharedPartitioned;
 pub(super) use successor::Startup;
 
 type SaveState = Arc<dyn Fn(&mut Context) -> Vec<u8> + Send + Sync>;
@@ -72,6 +77,7 @@ pub struct Restart {
     shutdown_deadline: Duration,
     save: Option<SaveState>,
     restore: Option<RestoreState>,
+    loop_state: Option<SharedPartitioned>,
     after_commit: Option<AfterCommit>,
     topics: RestartTopics,
 }
@@ -85,6 +91,7 @@ impl Restart {
             shutdown_deadline: Duration::from_secs(10),
             save: None,
             restore: None,
+            loop_state: None,
             after_commit: None,
             topics: RestartTopics::default(),
         }
@@ -126,13 +133,59 @@ impl Restart {
     ///
     /// `save` runs in the old process while all the server's callbacks are paused. `restore` gets
     /// those bytes in the new process before any handler is made, and an error from it makes the
-    /// restart fail. Both run on the loop that started the server.
+    /// restart fail. Both run on the loop that started the server, and so cannot reach the state of
+    /// other loops. For that, use [`loop_state`](Self::loop_state).
     pub fn state(
         self,
         save: impl Fn(&mut Context) -> Vec<u8> + Send + Sync + 'static,
         restore: impl FnOnce(&[u8], &mut Context) -> io::Result<()> + 'static,
     ) -> Self {
         Self { save: Some(Arc::new(save)), restore: Some(Box::new(restore)), ..self }
+    }
+
+    /// Moves state that is divided among the loops, such as rooms, and keeps each connection on the
+    /// same loop as its part of that state. The new process may have any number of loops.
+    ///
+    /// `save` runs on each loop of the old process, while all the server's callbacks are paused. In
+    /// the new process, each [`Partition`] goes to the loop that [`LoopState::loop_for`] gives for
+    /// its name. There `restore` gets the name and the bytes, and then the partition's connections
+    /// get their handlers. An error from `restore` makes the restart fail. Other connections are
+    /// assigned to loops as new ones are.
+    ///
+    /// A restart carries one `LoopState`. It must have been made for exactly the server's loops, or
+    /// the server fails to start.
+    ///
+    /// ```
+    /// use std::collections::HashMap;
+    /// use handbell::{ConnId, LoopState, Partition, Restart};
+    ///
+    /// /// Each member's `on_open` adds it to `members`, in the new process too.
+    /// struct Room {
+    ///     motto: Vec<u8>,
+    ///     members: Vec<ConnId>,
+    /// }
+    ///
+    /// fn keep(rooms: &LoopState<HashMap<String, Room>>) -> Restart {
+    ///     Restart::new("rooms.sock").loop_state(
+    ///         rooms,
+    ///         |rooms| {
+    ///             let save = |(name, room): (&String, &Room)| Partition::new(name, &*room.motto, room.members.clone());
+    ///             rooms.iter().map(save).collect()
+    ///         },
+    ///         |rooms, name, motto| {
+    ///             rooms.insert(name.into(), Room { motto: motto.into(), members: Vec::new() });
+    ///             Ok(())
+    ///         },
+    ///     )
+    /// }
+    /// ```
+    pub fn loop_state<S: 'static>(
+        self,
+        state: &LoopState<S>,
+        save: impl Fn(&S) -> Vec<Partition> + Send + Sync + 'static,
+        restore: impl Fn(&mut S, &str, &[u8]) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self { loop_state: Some(Arc::new((state.clone(), save, restore))), ..self }
     }
 
     /// Calls `callback` in the old process once the new one has taken over for good. Later changes

@@ -8,19 +8,19 @@ use std::{io, process};
 
 use handbell_core::{Context, LoopHandle, driver};
 
-use super::format::{LateChange, MAX_BODY, Message, OfferedListener, SavedConnection};
+use super::format::{LateChange, MAX_BODY, Message, OfferedListener};
 use super::link::{Link, unexpected};
 use super::parked::ParkedLoops;
+use super::partition::SharedPartitioned;
+use super::snapshot::{SnapshotWriter, Stayers};
 use super::{AfterCommit, SaveState, convert};
 use crate::reactor::Group;
 use crate::server::listener::{AcceptedBy, Listener};
 use crate::topics::{Freeze, RestartTopics};
-use crate::{ConnId, Endpoint, Limits, ProxyHeader, TcpConnection, TcpServer};
+use crate::{ConnId, Endpoint, Limits, TcpConnection, TcpServer};
 
 /// How long the posts that are made after the loops have stopped get to finish.
 const TIME_FOR_POSTS: Duration = Duration::from_millis(50);
-/// A message of connections is sent once it has this many, or this many bytes.
-const BATCH: (usize, usize) = (1000, 4 << 20);
 
 /// One `listen` call of the server.
 pub(super) struct OwnService {
@@ -35,6 +35,7 @@ pub(super) struct Predecessor {
     pub home: LoopHandle,
     pub services: Vec<OwnService>,
     pub save: Option<SaveState>,
+    pub loop_state: Option<SharedPartitioned>,
     pub after_commit: Option<AfterCommit>,
     pub topics: RestartTopics,
     pub timeout: Duration,
@@ -58,7 +59,7 @@ impl Predecessor {
 
         link.set_timeout(self.timeout);
         let (parked, freeze) = self.park(link, &group)?;
-        let mut sent = self.send_snapshot(link, &parked, &group, &services)?;
+        let (mut sent, stayers) = self.send_snapshot(link, &parked, &group, &services)?;
         let Message::Ready = link.receive()?.0 else { return Err(unexpected()) };
         if let Err(error) = commit(link, &parked, &mut sent, freeze, group.budget().limit()) {
             for_each_sent(&parked, sent, |conn| conn.resume_handles());
@@ -70,6 +71,9 @@ impl Predecessor {
         log::info!(
             "process {process} has taken over: {moved} connections moved, and {stayed} stayed"
         );
+        for (cause, count) in stayers {
+            log::info!("{count} stayed because of {cause}");
+        }
         let taken = listeners.iter().filter_map(|&index| offered.get(index as usize));
         taken.chain([&self.socket]).for_each(|listener| listener.set_owned(false));
         for_each_sent(&parked, sent, |conn| conn.state_mut().let_go());
@@ -124,22 +128,16 @@ impl Predecessor {
         parked: &ParkedLoops,
         group: &Arc<Group>,
         services: &[u16],
-    ) -> io::Result<Sent> {
+    ) -> io::Result<(Sent, Stayers)> {
         if let Some(save) = self.save.clone() {
             let state = parked.run(0, move |cx| save(cx)).wait(link.deadline())?;
             link.send(&Message::State(state.into()), &[])?;
         }
         let wanted = (0..).zip(&self.services);
-        let mut writer = ConnectionWriter {
-            link: link.clone(),
-            group: group.clone(),
-            topics: self.topics.clone(),
-            wanted: wanted
-                .map(|(id, it)| services.contains(&id).then(|| it.limits.clone()))
-                .collect(),
-            // Each connection gets its own copy of a shared payload, so those can add up to more.
-            bytes_left: group.budget().limit().saturating_mul(2),
-        };
+        let wanted = wanted.map(|(id, it)| services.contains(&id).then(|| it.limits.clone()));
+        let carried = (self.topics.clone(), self.loop_state.clone());
+        let mut writer =
+            SnapshotWriter::new(link.clone(), group.clone(), wanted.collect(), carried);
         let mut sent = Sent::new();
         for index in 0..parked.count() {
             let send = move |cx: &mut Context| writer.send_all(cx).map(|ids| (writer, ids));
@@ -149,59 +147,7 @@ impl Predecessor {
             sent.push(ids);
         }
         link.send(&Message::End, &[])?;
-        Ok(sent)
-    }
-}
-
-/// Sends the connections of one loop after another.
-struct ConnectionWriter {
-    link: Link,
-    group: Arc<Group>,
-    topics: RestartTopics,
-    /// The limits of each service whose connections the successor takes.
-    wanted: Vec<Option<Arc<Limits>>>,
-    bytes_left: usize,
-}
-
-impl ConnectionWriter {
-    /// Sends those of this loop that can move, and returns them.
-    fn send_all(&mut self, cx: &mut Context) -> io::Result<Vec<ConnId>> {
-        let (mut ids, mut batch, mut bytes) = (Vec::new(), Vec::new(), 0);
-        let mut members = self.group.connections(cx).into_iter().peekable();
-        while let Some(id) = members.next() {
-            if let Some(saved) = id.find(cx).and_then(|mut conn| self.save(&mut conn)) {
-                bytes += saved.input.len() + saved.output.len() + saved.handler.len();
-                ids.push(id);
-                batch.push(saved);
-            }
-            if batch.len() >= BATCH.0 || bytes >= BATCH.1 || members.peek().is_none() {
-                let sockets = ids[ids.len() - batch.len()..].iter().filter_map(|id| id.socket(cx));
-                let sockets: Vec<_> = sockets.map(AsFd::as_fd).collect();
-                self.link.send(&Message::Connections(std::mem::take(&mut batch)), &sockets)?;
-                bytes = 0;
-            }
-        }
-        Ok(ids)
-    }
-
-    fn save(&mut self, conn: &mut TcpConnection) -> Option<SavedConnection> {
-        let service = conn.membership()?.service()?;
-        let usual_limits = self.wanted[usize::from(service)].as_ref()?;
-        let subscriptions = self.topics.save(conn)?;
-        let snapshot = conn.snapshot(self.bytes_left.min(MAX_BODY / 2))?;
-        self.bytes_left -= snapshot.input.len() + snapshot.output.len();
-        let header = conn.carried_header();
-        Some(SavedConnection {
-            service,
-            peer: convert::save_address(header.map_or(conn.peer_addr(), ProxyHeader::socket_peer)),
-            proxy_header: header.map(|header| header.as_bytes().to_vec().into()),
-            limits: (snapshot.limits != *usual_limits)
-                .then(|| convert::save_limits(&snapshot.limits)),
-            input: snapshot.input.into(),
-            output: snapshot.output.into(),
-            handler: snapshot.handler.into(),
-            subscriptions: subscriptions.into_iter().map(convert::save_subscription).collect(),
-        })
+        Ok((sent, writer.into_stayers()))
     }
 }
 

@@ -11,9 +11,10 @@ use handbell_core::{Context, LoopHandle, LoopState};
 use parking_lot::RwLock;
 
 use super::convert;
-use super::format::{LateChange, SavedConnection, invalid};
+use super::format::{LateChange, SavedConnection, SavedPartition, invalid};
 use super::parked::Pending;
-use crate::reactor::{self, Detached, Group};
+use super::partition::SharedPartitioned;
+use crate::reactor::{Detached, Group};
 use crate::server::Incoming;
 use crate::server::bind::ServiceId;
 use crate::server::peers::Arrival;
@@ -45,6 +46,8 @@ pub(super) struct Restoring {
     staged: LoopState<Vec<Staged>>,
     staging: Vec<Pending<io::Result<()>>>,
     count: u32,
+    /// The index of the loop of each partition that has arrived.
+    partition_loops: Vec<usize>,
 }
 
 impl Restoring {
@@ -55,7 +58,38 @@ impl Restoring {
         topics: RestartTopics,
     ) -> Self {
         let staged = LoopState::new(loops, |_, _| Vec::new());
-        Self { group: group.clone(), heirs, topics, staged, staging: Vec::new(), count: 0 }
+        let (staging, partition_loops) = (Vec::new(), Vec::new());
+        Self { group: group.clone(), heirs, topics, staged, staging, count: 0, partition_loops }
+    }
+
+    /// Has each partition restored on the loop for its name.
+    pub fn add_partitions(
+        &mut self,
+        cx: &mut Context,
+        loop_state: &SharedPartitioned,
+        saved: Vec<SavedPartition>,
+    ) -> io::Result<()> {
+        let loops = self.staged.loops();
+        let mut shares: Vec<Vec<_>> = loops.iter().map(|_| Vec::new()).collect();
+        for partition in saved {
+            let target = loop_state.loop_for(&partition.name);
+            let index = loops.iter().position(|it| it == target).expect("the start has checked");
+            self.partition_loops.push(index);
+            shares[index].push(partition);
+        }
+        for (target, share) in loops.iter().zip(shares) {
+            let loop_state = loop_state.clone();
+            let (job, pending) = Pending::new(move |cx| {
+                share.iter().try_for_each(|SavedPartition { name, state }| {
+                    loop_state.restore(cx, name, state).map_err(|error| {
+                        explain(format_args!("cannot restore the partition {name:?}"), error)
+                    })
+                })
+            });
+            target.run_in_loop(cx, job)?;
+            self.staging.push(pending);
+        }
+        Ok(())
     }
 
     /// Assigns each connection to a loop, and has that loop restore its handler.
@@ -85,7 +119,11 @@ impl Restoring {
                 );
             }
             service.count_peer(&mut detached, Arrival::Restored);
-            let index = service.choose_loop(cx, detached.peer(), &self.group);
+            let index = match saved.partition {
+                None => service.choose_loop(cx, detached.peer(), &self.group),
+                Some(number) => *(self.partition_loops.get(number as usize))
+                    .ok_or_else(|| invalid("a connection came before its partition"))?,
+            };
             detached.assign(index);
             shares[index].push(Arrived {
                 number: self.count,
@@ -179,6 +217,6 @@ fn start_all(
             }
             None => {}
         }
-        reactor::attach(cx, detached, Some(handler), None);
+        detached.start_restored(cx, handler);
     }
 }

@@ -85,6 +85,13 @@ impl Startup {
         let Some(Restartable { settings, socket, predecessor, .. }) = &mut self.0 else {
             return Ok(false);
         };
+        let loops = services[0].0.server.loops();
+        if settings.loop_state.as_ref().is_some_and(|state| state.loops() != loops) {
+            let cause = "the state of Restart::loop_state was not made for the server's loops";
+            let error = io::Error::new(io::ErrorKind::InvalidInput, cause);
+            self.refuse(&error);
+            return Err(explain("cannot start the server", error));
+        }
         let Some(mut old) = predecessor.take() else { return Ok(false) };
         let moved = old.take_over(cx, settings, group, services).map_err(|error| {
             old.link.refuse(&error);
@@ -123,6 +130,7 @@ impl Startup {
             home: cx.handle(),
             services,
             save: settings.save,
+            loop_state: settings.loop_state,
             after_commit: settings.after_commit,
             topics: settings.topics,
             timeout: settings.timeout,
@@ -207,6 +215,12 @@ impl OldServer {
         loop {
             match self.link.receive()? {
                 (Message::State(state), _) => restore_state(cx, settings, &state)?,
+                (Message::Partitions(saved), _) => {
+                    let cause =
+                        "it has saved loop state, and this server has no Restart::loop_state";
+                    let loop_state = settings.loop_state.as_ref().ok_or(io::Error::other(cause))?;
+                    restoring.add_partitions(cx, loop_state, saved)?;
+                }
                 (Message::Connections(saved), sockets) => restoring.add(cx, saved, sockets)?,
                 (Message::End, _) => break,
                 _ => return Err(unexpected()),

@@ -5,7 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpStream};
 
 use suite::{Process, connect, pattern};
 
-use super::{RESTARTS, Service, outcome};
+use super::{RESTARTS, Service};
 use crate::support::{assert_same, expect, read_all};
 
 const WELCOME: &str = "* welcome: send JOIN NAME to enter a room\n";
@@ -51,24 +51,41 @@ fn join(address: SocketAddr, room: &str, guest: usize, more: &str) -> TcpStream 
 }
 
 #[test]
-fn members_meet_from_any_loop_and_only_the_lobby_moves() {
+fn rooms_keep_their_members_and_numbers_whatever_the_number_of_loops() {
     let mut rooms = Service::start("rooms", &[]);
     let mut waiting = connect(rooms.address);
     expect(&waiting, WELCOME);
-    for generation in 0..RESTARTS {
-        let room = format!("room{generation}");
-        let hearer = join(rooms.address, &room, 1, "");
-        // The loops take connections in turn, so these start on all of them.
-        for guest in 2..6 {
-            let speaker = join(rooms.address, &room, guest, "hello\n");
-            speaker.shutdown(Shutdown::Write).unwrap();
+    let names = ["red", "green", "blue", "gold"];
+    let mut pairs = names.map(|room| [1, 2].map(|guest| join(rooms.address, room, guest, "")));
+    pairs.iter().for_each(|[hearer, _]| expect(hearer, "* guest2 joined\n"));
+    for guest in 3..3 + RESTARTS {
+        pairs.iter_mut().for_each(|[_, speaker]| speaker.write_all(b"di").unwrap());
+        assert_eq!(rooms.restart(), (9, 0));
+        for (room, [hearer, speaker]) in names.iter().zip(&mut pairs) {
+            speaker.write_all(b"ng\n").unwrap();
+            expect(&*hearer, "guest2: ding\n");
+            let visitor = join(rooms.address, room, guest, "hello\n");
+            visitor.shutdown(Shutdown::Write).unwrap();
             let name = format!("guest{guest}");
-            expect(&hearer, format!("* {name} joined\n{name}: hello\n* {name} left\n"));
+            for member in [&*hearer, &*speaker] {
+                expect(member, format!("* {name} joined\n{name}: hello\n* {name} left\n"));
+            }
         }
-        let old = rooms.take_over();
-        assert_eq!(read_all(hearer), SHUTTING_DOWN.as_bytes());
-        assert_eq!(outcome(old), (1, 1));
     }
     waiting.write_all(b"JOIN late\n").unwrap();
     expect(&waiting, "* you are guest1 in late\n");
+}
+
+#[test]
+fn a_room_misses_no_line_that_is_said_during_restarts() {
+    let mut rooms = Service::start("rooms", &[]);
+    let address = rooms.address;
+    rooms.restart_under(3, |client, load| {
+        let [hearer, mut speaker] = [1, 2].map(|it| join(address, &client.to_string(), it, ""));
+        expect(&hearer, "* guest2 joined\n");
+        while let Some(round) = load.next() {
+            speaker.write_all(format!("{round}\n").as_bytes()).unwrap();
+            expect(&hearer, format!("guest2: {round}\n"));
+        }
+    });
 }

@@ -1,0 +1,169 @@
+//! Loop state in a restart: each partition and its connections arrive on one loop.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::{SocketAddr, TcpStream};
+
+use handbell::http::Http;
+use handbell::prelude::*;
+use handbell::ws::{Message, WsConfig, WsConnection, WsHandler};
+use handbell::{Backend, EventLoopThread, Partition, Restart};
+use tungstenite::WebSocket;
+
+use crate::support::*;
+
+suite::on_every_backend!(
+    rooms_stay_whole_with_more_loops_and_with_fewer,
+    a_successor_that_cannot_restore_a_partition_fails_and_nothing_is_lost,
+);
+
+#[derive(Default)]
+struct Room {
+    /// How many messages it has had.
+    count: u8,
+    members: BTreeSet<ConnId>,
+}
+
+type Rooms = HashMap<String, Room>;
+
+/// A WebSocket whose first message names its room. Each later one gets that room's two counts.
+struct Player {
+    rooms: LoopState<Rooms>,
+    room: String,
+}
+
+impl WsHandler<Rooms> for Player {
+    fn on_open(&mut self, ws: &mut WsConnection, rooms: &mut Rooms) -> io::Result<()> {
+        if !self.room.is_empty() {
+            assert_eq!(*self.rooms.loop_for(&self.room), ws.context().handle());
+            rooms.entry(self.room.clone()).or_default().members.insert(ws.id());
+        }
+        Ok(())
+    }
+
+    fn on_message(
+        &mut self,
+        ws: &mut WsConnection,
+        rooms: &mut Rooms,
+        message: Message,
+    ) -> io::Result<()> {
+        let text = str::from_utf8(message.as_bytes()).unwrap();
+        let Some(room) = rooms.get_mut(&self.room) else {
+            let next =
+                Self { rooms: self.rooms.clone(), room: text.into() }.with_state(&self.rooms);
+            return ws.move_to(self.rooms.loop_for(text), move |_| next);
+        };
+        room.count += 1;
+        ws.send(&*format!("{} members, message {}", room.members.len(), room.count));
+        if text == "pause" {
+            ws.pause_read();
+        }
+        Ok(())
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(self.room.clone().into())
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+        self.room = String::from_utf8(saved.into()).map_err(io::Error::other)?;
+        Ok(())
+    }
+}
+
+fn save(rooms: &Rooms) -> Vec<Partition> {
+    rooms.iter().map(|(name, it)| Partition::new(name, [it.count], it.members.clone())).collect()
+}
+
+type Configure = fn(Restart, &LoopState<Rooms>) -> Restart;
+
+const USUAL: Configure = |restart, rooms| {
+    restart.loop_state(rooms, save, |rooms, name, saved| {
+        assert!(rooms.insert(name.into(), Room { count: saved[0], ..Room::default() }).is_none());
+        Ok(())
+    })
+};
+
+fn start(
+    site: &Site,
+    threads: usize,
+    configure: Configure,
+) -> io::Result<(EventLoopThread, SocketAddr)> {
+    let restart_path = site.path();
+    EventLoop::builder().backend(site.backend).spawn("rooms", move |cx| {
+        let pool = EventLoopThreadPool::start(cx, threads)?;
+        let rooms = LoopState::new(pool.loops(), |_, _| Rooms::new());
+        let restart = configure(Restart::new(restart_path).timeout(suite::PATIENCE), &rooms);
+        let player =
+            move || Player { rooms: rooms.clone(), room: String::new() }.with_state(&rooms);
+        let factory = move |_: &handbell::Incoming| {
+            let (new, old) = (player.clone(), player.clone());
+            Http::new(move |request, reply| handbell::ws::accept(request, reply, new()))
+                .restore_upgraded(move || WsConfig::new().restored(old()))
+        };
+        let server = TcpServer::builder().pool(&pool).restart(restart).listen(ANY_PORT, factory);
+        Ok(server.start(cx)?.local_addr().as_inet().unwrap())
+    })
+}
+
+fn join(address: SocketAddr, room: &str) -> WebSocket<TcpStream> {
+    let (mut player, _) = tungstenite::client("ws://here/", suite::connect(address)).unwrap();
+    player.send(room.into()).unwrap();
+    assert!(ask(&mut player).contains("members"));
+    player
+}
+
+fn ask(player: &mut WebSocket<TcpStream>) -> String {
+    player.send("count".into()).unwrap();
+    player.read().unwrap().to_string()
+}
+
+fn rooms_stay_whole_with_more_loops_and_with_fewer(backend: Backend) {
+    let site = Site::new(backend);
+    let mut servers = vec![start(&site, 3, USUAL).unwrap()];
+    let names = ["red", "green", "blue", "gold", "grey"];
+    let mut rooms = names.map(|name| [(); 3].map(|()| join(servers[0].1, name)));
+    let mut count = 3;
+    for threads in [3, 2, 0, 4] {
+        // Each first player has a whole message unread, which must wait until the others are back.
+        for [first, ..] in &mut rooms {
+            ["pause", "count"].into_iter().for_each(|text| first.write(text.into()).unwrap());
+            first.flush().unwrap();
+            assert_eq!(first.read().unwrap(), format!("3 members, message {}", count + 1).into());
+        }
+        servers.push(start(&site, threads, USUAL).unwrap());
+        for [first, second, third] in &mut rooms {
+            let answers = [first.read().unwrap().to_string(), ask(second), ask(third)];
+            assert_eq!(answers, [2, 3, 4].map(|it| format!("3 members, message {}", count + it)));
+        }
+        count += 4;
+    }
+}
+
+fn a_successor_that_cannot_restore_a_partition_fails_and_nothing_is_lost(backend: Backend) {
+    let site = Site::new(backend);
+    let (_old, address) = start(&site, 2, USUAL).unwrap();
+    let mut player = join(address, "red");
+    let successors: [(Configure, &str); 4] = [
+        (|restart, _| restart, "this server has no Restart::loop_state"),
+        (
+            |restart, rooms| restart.loop_state(rooms, save, |_, _, _| Err(io::Error::other("no"))),
+            "cannot restore the partition \"red\": no",
+        ),
+        (|restart, rooms| restart.loop_state(rooms, save, |_, _, _| panic!()), "panicked"),
+        (
+            |restart, rooms| {
+                USUAL(restart, &LoopState::new(&rooms.loops()[1..], |_, _| Rooms::new()))
+            },
+            "not made for the server's loops",
+        ),
+    ];
+    for (count, (configure, cause)) in (2..).zip(successors) {
+        let mut error = String::new();
+        suite::wait_until("the last attempt is over", || {
+            error = start(&site, 2, configure).unwrap_err().to_string();
+            !error.contains("under way")
+        });
+        assert_says(&error, cause);
+        assert_eq!(ask(&mut player), format!("1 members, message {count}"));
+    }
+}
