@@ -15,6 +15,15 @@ fn set_flags() {
     }
 }
 
+/// Ends each Rust block that has no `main` with an `Ok`, which a reader of the page need not see.
+fn allow_question_marks(page: &str) -> String {
+    let end = |part: &str| match part.starts_with("rust") && !part.contains("fn main(") {
+        true => format!("{part}Ok::<(), std::io::Error>(())\n"),
+        false => part.to_owned(),
+    };
+    page.split("```").map(end).collect::<Vec<_>>().join("```")
+}
+
 fn main() -> io::Result<()> {
     set_flags();
     let (root, out) = (Path::new("../.."), env::var_os("OUT_DIR").expect("cargo sets it"));
@@ -33,7 +42,7 @@ fn main() -> io::Result<()> {
                 page.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next());
             fs::write(out.join("tutorial.rs"), blocks.collect::<String>())?;
         } else if path.extension().is_some_and(|extension| extension == "md") {
-            pages += &fs::read_to_string(path)?;
+            pages += &allow_question_marks(&fs::read_to_string(path)?);
         }
     }
     fs::write(out.join("manual.md"), pages)
