@@ -6,13 +6,16 @@ mod system;
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use certs::Certs;
+use nix::poll::{PollFd, PollFlags, poll};
 pub use process::{Process, Usage, example};
 use proptest::test_runner::{Config, RngSeed};
+use socket2::{Domain, Socket, Type};
 pub use system::{BACKENDS, Facility, PLAIN_BACKEND, allows, has};
 
 /// How long a test waits for something that should happen at once.
@@ -53,11 +56,26 @@ pub fn have(programs: &[&str]) -> bool {
 
 /// A blocking client whose reads and writes give up after [`PATIENCE`].
 pub fn connect(address: SocketAddr) -> TcpStream {
-    let stream = TcpStream::connect_timeout(&address, PATIENCE).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.set_write_timeout(Some(PATIENCE)).unwrap();
-    stream.set_nodelay(true).unwrap();
-    stream
+    connect_socket(Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap(), address)
+}
+
+/// As [`connect`], with a socket that the caller has made.
+///
+/// A server can reset a connection before `connect` has returned. So that the outcome does not
+/// depend on that race, any error is left in the socket for the first read or write to report.
+pub fn connect_socket(socket: Socket, address: SocketAddr) -> TcpStream {
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_write_timeout(Some(PATIENCE)).unwrap();
+    socket.set_tcp_nodelay(true).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    if let Err(error) = socket.connect(&address.into()) {
+        assert_eq!(error.raw_os_error(), Some(nix::libc::EINPROGRESS), "{address}: {error}");
+    }
+    wait_until("the connection is made", || {
+        poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)], 1000_u16) == Ok(1)
+    });
+    socket.set_nonblocking(false).unwrap();
+    socket.into()
 }
 
 /// Bytes in which a lost, repeated or swapped piece shows.

@@ -9,7 +9,7 @@ use handbell::proxy_protocol::{ProxyHeader, ProxyProtocol};
 use handbell::{Acceptor, Address, EventLoopThread};
 use handbell::{ServerBuilder, Stats};
 use socket2::{Domain, Socket, Type};
-use suite::{PATIENCE, wait_until};
+use suite::wait_until;
 
 use crate::support::{Client, On, Script, Setup, echo, next};
 
@@ -49,10 +49,7 @@ pub fn proxied() -> Acceptor {
 pub fn connect_from(host: u8, address: SocketAddr) -> TcpStream {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.bind(&SocketAddr::from((Ipv4Addr::new(127, 0, 0, host), 0)).into()).unwrap();
-    socket.connect_timeout(&address.into(), PATIENCE).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    socket.set_tcp_nodelay(true).unwrap();
-    socket.into()
+    suite::connect_socket(socket, address)
 }
 
 /// Connects, and sends `bytes` in one write.

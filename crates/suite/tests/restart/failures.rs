@@ -18,7 +18,7 @@ use crate::support::*;
 on_every_backend!(the_successor_dies_at_each_step, the_successor_stalls_at_each_step);
 
 /// The timeout of a server that is to give up. It is also enough for a restart on a busy machine.
-pub const TIMEOUT: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn impatient(app: &Arc<App>) -> ServerBuilder {
     app.usual().restart(app.restart().timeout(TIMEOUT))

@@ -150,8 +150,6 @@ fn every_kind_of_send_keeps_its_place(setup: Setup) {
         [&(body.len() as u32).to_be_bytes()[..], &body].concat()
     };
     let (mut reader, stream) = (server.connect(), (0..300).map(frame).collect::<Vec<_>>().concat());
-    // A small window makes the kernel acknowledge at once, where it would wait for more.
-    SockRef::from(&*reader.tcp).set_recv_buffer_size(4096).unwrap();
     let writer = reader.clone();
     thread::scope(|scope| {
         scope.spawn(|| {
