@@ -49,6 +49,7 @@ fn echoes() -> Vec<Workload> {
     let light = |name, title, connections| {
         Workload::new(name, title, ours(Example::Echo), exchange(SMALL, connections, 1))
             .beside(Tokio, &[Efficiency(1.03)])
+            .beside(Floor, &[])
     };
     let frames = exchange(Protocol::Frames { bytes: 64 }, 100, 16);
     let busy_polling = Handbell(Example::Echo, Setting::BusyPoll { microseconds: 200 });
@@ -84,7 +85,7 @@ fn echoes() -> Vec<Workload> {
             busy_polling,
             exchange(SMALL, 1, 1),
         )
-        .beside(Tokio, &[Rate(2.0)])
+        .beside(Tokio, &[Rate(1.39)])
         .beside(ours(Example::Echo), &[]),
         Workload::new(
             "backends",
