@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{io, thread};
 
-use handbell_core::driver::{self, explain};
+use handbell_core::driver::{self, LogLimit, explain};
 use handbell_core::{Backend, Channel, Context, Event, EventLoop, EventLoopThread, Interest};
 use socket2::SockAddr;
 
@@ -37,6 +37,7 @@ pub(super) fn spawn() -> io::Result<EventLoopThread> {
 pub(super) fn start(thread: &EventLoopThread, predecessor: Predecessor) -> io::Result<()> {
     let (socket, predecessor) = (predecessor.socket.clone(), Arc::new(predecessor));
     let busy = Arc::new(AtomicBool::new(false));
+    let mut log_limit = LogLimit::default();
     let answer = move |socket: &Arc<Listener>, event: Event, cx: &mut Context| {
         if !socket.is_owned() {
             // The socket has gone to a successor, which answers from now on.
@@ -45,7 +46,9 @@ pub(super) fn start(thread: &EventLoopThread, predecessor: Predecessor) -> io::R
         if let Err(error) = answer(socket, &predecessor, &busy)
             && error.kind() != io::ErrorKind::WouldBlock
         {
-            log::warn!("cannot answer a successor: {error}");
+            if log_limit.allows(cx.now()) {
+                log::warn!("cannot answer a successor: {error}");
+            }
             let _ = cx.set_interest(event.channel(), Interest::None);
             resume_later(cx, event.channel());
         }
