@@ -1,11 +1,8 @@
 //! Replays all that an old process once sent, so that every later release can take over from it.
 //!
 //! `version-1.bin` has that process's greeting and frames, without the bytes that carry descriptors.
-//! Once a release has shipped a version, its file must never change. Until then, this records it:
-//!
-//! ```sh
-//! HANDBELL_RECORD_SAMPLE=1 cargo test --test restart sample::a_new_recording
-//! ```
+//! Once a release has shipped a version, its file must never change. docs/restart-format.md says
+//! how to record a new one.
 
 use std::io::Write;
 use std::net::TcpListener;
@@ -41,8 +38,8 @@ fn a_successor_takes_over_from_the_recording_of_version_1() {
 fn a_new_recording_can_be_replayed() {
     let recording = record();
     replay(&recording);
-    if env::var_os("HANDBELL_RECORD_SAMPLE").is_some() {
-        fs::write(suite::root().join(FILE), recording).unwrap();
+    if let Some(file) = env::var_os("HANDBELL_RECORD_SAMPLE") {
+        fs::File::create_new(suite::root().join(file)).unwrap().write_all(&recording).unwrap();
     }
 }
 
