@@ -2,7 +2,7 @@
 
 use super::inbound::{InputEnd, Redelivery};
 use super::outbound::Stage;
-use super::{Connection, Facts, Pause, Phase};
+use super::{Connection, Facts, Pause, Phase, Sender};
 use crate::{CloseKind, CloseReason};
 
 /// Something for the reactor to do. Most are a callback.
@@ -141,7 +141,13 @@ impl Connection {
             return None;
         }
         if self.facts.contains(Facts::TRUNCATED) {
-            self.close(CloseReason::new(CloseKind::Truncated));
+            let reason = CloseReason::new(CloseKind::Truncated);
+            if self.is_relayed() && self.accepts(Sender::Ordinary) {
+                // The other side's stream is cut short too, so it must not look complete.
+                self.close_with_reset(reason);
+            } else {
+                self.close(reason);
+            }
             return None;
         }
         Some(Event::Eof)

@@ -248,9 +248,13 @@ impl Connection {
     /// Whatever this returns, the idle deadline starts again.
     fn judge_idle(&mut self, kernel: KernelQueues) -> bool {
         self.deadlines.note_activity();
-        let held_back = !self.inbound.pauses().is_empty() && self.inbound.unread().is_some();
-        let input_waits = kernel.unread > 0 || held_back || self.inbound.owes_input();
         let draining = self.deadlines.is_kernel_draining(None, kernel.unsent);
-        !(input_waits || draining || self.output().is_some())
+        !(self.has_input_waiting(kernel) || draining || self.output().is_some())
+    }
+
+    /// Whether the peer has sent bytes that the handler has yet to be given.
+    pub(super) fn has_input_waiting(&self, kernel: KernelQueues) -> bool {
+        let held_back = !self.inbound.pauses().is_empty() && self.inbound.unread().is_some();
+        kernel.unread > 0 || held_back || self.inbound.owes_input()
     }
 }

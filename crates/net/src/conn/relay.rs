@@ -2,8 +2,9 @@
 
 use std::io;
 
+use super::inbound::InputEnd;
 use super::outbound::Stage;
-use super::{Connection, Direction, Facts, Pause, Sender};
+use super::{Connection, Direction, Facts, KernelQueues, Pause, Sender};
 
 impl Connection {
     /// Records that the present handler's input goes to a relay.
@@ -25,6 +26,11 @@ impl Connection {
     pub fn offer_input_again(&mut self) {
         self.resume(Pause::PROTOCOL);
         self.inbound.deliver_again();
+    }
+
+    /// Whether the peer has sent bytes, or the end of its input, that are still to be passed on.
+    pub fn has_input_to_relay(&self, kernel: KernelQueues) -> bool {
+        self.has_input_waiting(kernel) || self.inbound.end() == InputEnd::Read
     }
 
     /// Whether the socket has failed, so that no more input can come than the kernel has already.

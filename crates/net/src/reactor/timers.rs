@@ -11,7 +11,9 @@ use handbell_core::{Context, TimerId};
 
 use super::call::{call, run_on_notify};
 use super::layer::Notice;
-use super::{Attempt, Reactor, TcpConnection, connect, entry, handshake, mark_dirty, receive};
+use super::{
+    Attempt, Reactor, TcpConnection, connect, entry, handshake, mark_dirty, receive, relay,
+};
 use crate::TimerKey;
 use crate::conn::{Expiry, Phase};
 
@@ -98,6 +100,10 @@ fn judge(cx: &mut Context, key: Key, now: Instant) {
     let Some(judged) = mark_dirty(cx, key) else { return };
     judged.extra().timer = Timer::Unset;
     look_at_socket(cx, key);
+    // What a side of a relay has to send comes from the other side's socket.
+    if let Some(other) = relay::other_side(cx, key) {
+        look_at_socket(cx, other);
+    }
     let kernel = TcpConnection { cx, key }.kernel_queues();
     while let Some(expiry) = entry(cx, key).state.expired(now, kernel) {
         match expiry {

@@ -1,5 +1,6 @@
 //! A whole stream ends in order, and one that was cut never looks whole.
 
+use std::net::Shutdown;
 use std::thread;
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ on_every_pairing!(
 suite::on_every_backend!(
     a_reset_of_a_side_that_is_held_back_loses_nothing_that_was_received,
     a_reset_of_a_stalled_reader_reaches_its_sender,
+    a_tls_peer_that_leaves_out_close_notify_is_not_told_that_its_reply_is_whole,
     closing_one_side_resets_the_other_and_closing_both_does_not,
     spliced_bytes_keep_a_relay_from_being_idle,
     a_shutdown_lets_transfers_finish_and_resets_quiet_relays,
@@ -76,6 +78,15 @@ fn a_reset_of_a_stalled_reader_reaches_its_sender(backend: Backend) {
         sender.client.expect_reset();
         wait_until("both are gone", || rig.stats().open() == 0);
     });
+}
+
+fn a_tls_peer_that_leaves_out_close_notify_is_not_told_that_its_reply_is_whole(backend: Backend) {
+    let rig = Sides(backend, [Transport::Tls, Transport::Plain]).start();
+    let [mut asker, mut answerer] = rig.pair();
+    asker.client.tcp.shutdown(Shutdown::Write).unwrap();
+    asker.client.expect_reset();
+    answerer.client.expect_reset();
+    assert_eq!(close_kind(&asker.handle), CloseKind::Truncated);
 }
 
 fn closing_one_side_resets_the_other_and_closing_both_does_not(backend: Backend) {

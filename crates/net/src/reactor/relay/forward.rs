@@ -31,6 +31,21 @@ fn other_side<'a>(conn: &'a mut TcpConnection) -> Option<(TcpConnection<'a>, boo
     Some((TcpConnection { cx: conn.cx, key }, is_started))
 }
 
+/// Whether anything is on its way through the relay, although this side has been idle.
+fn has_bytes_in_transit(conn: &mut TcpConnection) -> bool {
+    let (can_send, unsent) = (conn.state().accepts(Sender::Ordinary), conn.unacknowledged_bytes());
+    let (has_input, queued, undelivered) = other_side(conn).map_or((false, 0, 0), |(other, _)| {
+        let has_input = other.state().has_input_to_relay(other.kernel_queues());
+        (has_input, other.queued_bytes(), other.unacknowledged_bytes())
+    });
+    let side = &mut Reactor::of(conn.cx).relays.sides[conn.key];
+    // The write-stall deadline watches the bytes that are queued. Those in the kernel must keep
+    // moving, except in a shutdown, whose own deadline bounds the wait for a slow reader.
+    let has_moved = mem::replace(&mut side.undelivered, undelivered) != undelivered;
+    let awaits_reader = conn.state().is_shutting_down() && unsent + undelivered > 0;
+    (has_input && can_send) || queued > 0 || has_moved || awaits_reader
+}
+
 impl Handler for Forward {
     fn on_message(
         &mut self,
@@ -77,13 +92,8 @@ impl Handler for Forward {
         Ok(())
     }
 
-    /// This side's bytes may still be on their way out of the other. While they are queued there,
-    /// the write-stall deadline watches them. Once the kernel has them all, they must keep moving.
     fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        let (queued, undelivered) = other_side(conn)
-            .map_or((0, 0), |(other, _)| (other.queued_bytes(), other.unacknowledged_bytes()));
-        let side = &mut Reactor::of(conn.cx).relays.sides[conn.key];
-        if mem::replace(&mut side.undelivered, undelivered) == undelivered && queued == 0 {
+        if !has_bytes_in_transit(conn) {
             let is_shutdown = conn.state().is_shutting_down();
             let kind = if is_shutdown { CloseKind::Shutdown } else { CloseKind::Idle };
             let error = io::Error::new(io::ErrorKind::TimedOut, "a quiet relay was reset");

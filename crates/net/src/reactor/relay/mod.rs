@@ -116,6 +116,11 @@ impl TcpConnection<'_> {
     }
 }
 
+/// The connection that `key` is joined to, if there is one.
+pub(super) fn other_side(cx: &mut Context, key: Key) -> Option<Key> {
+    Reactor::of(cx).relays.other(key).map(|(other, _)| other)
+}
+
 /// Why `key` cannot join a relay, if it cannot.
 fn obstacle(reactor: &Reactor, key: Key) -> Option<&'static str> {
     let entries = &reactor.table.entries;
