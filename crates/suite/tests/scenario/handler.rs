@@ -114,7 +114,10 @@ impl Actor {
                 journal.holds.push_back((conn.hold(), lane, is_owed));
             }
             Act::Task(delay, len) => {
-                if self.home.as_ref() == self.world.loops.last() {
+                // After a restart, the first server's loops are outside the connection's server too.
+                let is_outside =
+                    |home| journal.is_restored || Some(home) == self.world.loops.last();
+                if self.home.as_ref().is_some_and(is_outside) {
                     // That loop may quit after the connection has moved on, and the reply is lost.
                     journal.causes.push(CloseKind::Aborted);
                 }

@@ -17,6 +17,8 @@ pub struct Journal {
     pub handle: Option<ConnHandle>,
     /// The topics of the server that has the connection. Its own topic is named after its number.
     pub topics: Topics,
+    /// A restart has taken the connection to another server.
+    pub is_restored: bool,
     /// What the handler is to do in later callbacks.
     pub waiting: Vec<(When, Vec<Act>)>,
     pub reading: Reading,

@@ -38,6 +38,7 @@ impl Handler for Restored {
         let actor = Actor::new(self.world.clone(), shared.clone(), None);
         let mut journal = shared.lock();
         journal.check(conn.is_restored(), "it does not know that it was restored");
+        journal.is_restored = true;
         journal.handle = Some(conn.handle());
         journal.topics = self.topics.clone();
         drop(journal);
