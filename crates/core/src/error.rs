@@ -4,7 +4,6 @@ use std::any::Any;
 use std::error::Error;
 use std::{fmt, io};
 
-#[derive(Debug)]
 struct Explained {
     what: String,
     cause: io::Error,
@@ -13,6 +12,13 @@ struct Explained {
 impl fmt::Display for Explained {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.what, self.cause)
+    }
+}
+
+/// A `main` that returns an error prints this form, so it gives the same sentence as `Display`.
+impl fmt::Debug for Explained {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.to_string(), f)
     }
 }
 
@@ -32,4 +38,10 @@ pub fn explain(what: impl fmt::Display, cause: io::Error) -> io::Error {
 pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> &str {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     text.or_else(|| panic.downcast_ref().copied()).unwrap_or("(not text)")
+}
+
+#[test]
+fn the_debug_form_has_the_whole_sentence() {
+    let error = explain("cannot start", explain("cannot listen", io::Error::other("no port")));
+    assert!(format!("{error:?}").contains("cannot start: cannot listen: no port"));
 }
