@@ -92,7 +92,7 @@ fn socket_to_read(entry: &mut Entry, ready: Ready) -> Option<SocketId> {
 /// Acts on an event that does not lead straight to a receive.
 #[inline(never)]
 fn take_other_event(cx: &mut Context, key: Key, ready: Ready) {
-    let (reactor, io) = Reactor::with_io(cx);
+    let reactor = Reactor::of(cx);
     let entry = &mut reactor.table.entries[key];
     if entry.state.phase() == Phase::Connecting {
         connect::end_attempt(cx, key, Attempt::Ended);
@@ -103,10 +103,17 @@ fn take_other_event(cx: &mut Context, key: Key, ready: Ready) {
             (false, false) if entry.state.splices() => relay::enqueue(cx, key),
             (false, false) => receive_now(cx, key),
         }
-    } else if ready.intersects(Ready::HANG_UP | Ready::ERROR)
+    } else if ready.intersects(Ready::HANG_UP | Ready::ERROR) {
+        check_for_error(cx, key);
+    }
+}
+
+/// Looks for the failure of a socket that is not being read, which no receive would report.
+pub(super) fn check_for_error(cx: &mut Context, key: Key) {
+    let (reactor, io) = Reactor::with_io(cx);
+    if let Some(entry) = reactor.table.mark_dirty(key)
         && let Some(Ok(Some(error))) = entry.socket.map(|socket| io.sockets()[socket].take_error())
     {
-        // It is not being read, so no receive would report this.
         entry.state.socket_failed(error);
     }
 }

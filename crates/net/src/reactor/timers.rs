@@ -122,6 +122,9 @@ fn look_at_socket(cx: &mut Context, key: Key) {
         if socket.peer_addr().is_ok() {
             connect::end_attempt(cx, key, Attempt::Ended);
         }
+    } else if !conn.state().is_handshaking() && !conn.state().wants_read() {
+        // After both FINs the poller is silent, even about a reset.
+        receive::check_for_error(cx, key);
     } else if !conn.state().is_handshaking() {
         receive::receive_now(cx, key);
     } else if driver::unread_bytes(socket.as_fd()).is_ok_and(|unread| unread > 0) {

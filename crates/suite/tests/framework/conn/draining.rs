@@ -1,9 +1,12 @@
 //! The time between the start of a close and its end: `on_closing` and `abort_after_drain`.
 
 use std::sync::mpsc;
+use std::thread;
 
+use handbell::Backend;
 use handbell::prelude::*;
-use suite::{MIB, pattern};
+use socket2::SockRef;
+use suite::{MIB, PATIENCE, pattern};
 
 use crate::support::*;
 
@@ -12,6 +15,8 @@ on_every_setup!(
     on_closing_comes_once_before_every_kind_of_end,
     abort_after_drain_delivers_everything_and_then_resets,
 );
+
+suite::on_every_backend!(a_reset_after_both_fins_ends_the_wait_for_a_drain);
 
 /// Reports its last two callbacks, with their reasons and whether output was unacknowledged.
 struct Reporter(mpsc::Sender<(&'static str, CloseKind, bool)>);
@@ -100,4 +105,29 @@ fn abort_after_drain_delivers_everything_and_then_resets(setup: Setup) {
     client.expect(pattern(2, MIB));
     client.expect_reset();
     assert_eq!(next(&reports), ("close", CloseKind::Aborted, false));
+}
+
+/// After both FINs the socket is no longer watched, and its count of unsent bytes outlasts a reset.
+fn a_reset_after_both_fins_ends_the_wait_for_a_drain(backend: Backend) {
+    let server = Setup::plain(backend).serve(|on, conn| {
+        match on {
+            On::Message(_) => {
+                conn.set_limits(conn.limits().write_stall_timeout(2 * PATIENCE));
+                conn.send(pattern(3, 300_000));
+                conn.shutdown();
+            }
+            On::WriteComplete => conn.set_timer(TimerKey(0), MILLISECOND),
+            On::Timer(_) => conn.abort_after_drain(),
+            _ => {}
+        }
+        Ok(())
+    });
+    let client = server.connect();
+    SockRef::from(&*client.tcp).set_recv_buffer_size(64 << 10).unwrap();
+    client.send("?");
+    thread::sleep(A_WHILE);
+    client.half_close();
+    thread::sleep(A_WHILE);
+    client.reset();
+    assert!(matches!(server.next_close(), CloseKind::Aborted | CloseKind::Reset));
 }
