@@ -35,8 +35,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `tls` | The module `tls`, on ring |
-//! | `aws-lc-rs` | The same, on aws-lc-rs |
+//! | `tls` | The module `tls` |
 //! | `rustls-0_23` | Constructors that take configurations from that version of rustls |
 //! | `http` | The module `http`: an HTTP/1.1 server |
 //! | `ws` | The module `ws`: WebSocket servers and clients |

@@ -148,9 +148,8 @@ fn over_tls_a_topics_events_arrive_and_a_shutdown_ends_them_cleanly() {
 
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(certs.ca()).unwrap()).unwrap();
-    #[allow(deprecated, reason = "ring is the provider that every build has")]
     let config =
-        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let config = config.with_safe_default_protocol_versions().unwrap();
     let config = Arc::new(config.with_root_certificates(roots).with_no_client_auth());
     let session = ClientConnection::new(config, "localhost".try_into().unwrap()).unwrap();

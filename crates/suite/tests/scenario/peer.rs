@@ -19,9 +19,8 @@ pub static TLS: LazyLock<(ServerTls, Arc<ClientConfig>)> = LazyLock::new(|| {
     let (chain, key) = certs.issue("localhost");
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(certs.ca()).unwrap()).unwrap();
-    #[allow(deprecated, reason = "the provider that the server uses")]
     let builder =
-        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let client =
         builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
     (ServerTls::from_pem_files(chain, key).unwrap(), client.with_no_client_auth().into())

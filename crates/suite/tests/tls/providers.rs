@@ -1,61 +1,49 @@
-//! What differs between ring and aws-lc-rs. `--no-default-features` runs the tests on ring.
+//! The cryptography is that of rustls's default provider.
 
-#[cfg(not(feature = "aws-lc-rs"))]
-#[test]
-#[allow(deprecated, reason = "released programs call it")]
-fn without_the_feature_rustls_still_finds_its_one_provider() {
-    let config = rustls::ServerConfig::builder();
-    let groups = &config.crypto_provider().kx_groups;
-    assert!(groups.iter().all(|group| group.name() != rustls::NamedGroup::X25519MLKEM768));
+use std::sync::Arc;
+
+use handbell::tls::ServerTls;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{
+    ClientConfig, ClientConnection, NamedGroup, RootCertStore, ServerConfig, StreamOwned,
+};
+use suite::Certs;
+
+use crate::support::*;
+
+fn only_post_quantum() -> Arc<CryptoProvider> {
+    let kx_groups = vec![aws_lc_rs::kx_group::X25519MLKEM768];
+    Arc::new(CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() })
 }
 
-#[cfg(feature = "aws-lc-rs")]
-mod aws_lc_rs {
-    use std::sync::Arc;
+#[test]
+fn a_server_prefers_post_quantum_key_exchange() {
+    let (certs, tls) = localhost();
+    let server = Side::echo(&tls);
+    let mut roots = RootCertStore::empty();
+    roots.add(der(&certs.ca()).into()).unwrap();
+    let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap();
+    let config = config.with_root_certificates(roots).with_no_client_auth();
+    let session = ClientConnection::new(config.into(), "localhost".try_into().unwrap());
+    let mut stream = StreamOwned::new(session.unwrap(), suite::connect(server.address));
+    assert_echoes(&mut stream);
+    let group = stream.conn.negotiated_key_exchange_group().unwrap();
+    assert_eq!(group.name(), NamedGroup::X25519MLKEM768);
+    assert!(CryptoProvider::get_default().is_none(), "the default is the program's to install");
+}
 
-    use handbell::tls::ServerTls;
-    use rustls::crypto::{CryptoProvider, aws_lc_rs};
-    use rustls::pki_types::PrivateKeyDer;
-    use rustls::pki_types::pem::PemObject;
-    use rustls::{
-        ClientConfig, ClientConnection, NamedGroup, RootCertStore, ServerConfig, StreamOwned,
-    };
-    use suite::Certs;
-
-    use crate::support::*;
-
-    fn only_post_quantum() -> Arc<CryptoProvider> {
-        let kx_groups = vec![aws_lc_rs::kx_group::X25519MLKEM768];
-        Arc::new(CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() })
-    }
-
-    #[test]
-    fn a_server_prefers_post_quantum_key_exchange() {
-        let (certs, tls) = localhost();
-        let server = Side::echo(&tls);
-        let mut roots = RootCertStore::empty();
-        roots.add(der(&certs.ca()).into()).unwrap();
-        let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
-        let config = config.with_safe_default_protocol_versions().unwrap();
-        let config = config.with_root_certificates(roots).with_no_client_auth();
-        let session = ClientConnection::new(config.into(), "localhost".try_into().unwrap());
-        let mut stream = StreamOwned::new(session.unwrap(), suite::connect(server.address));
-        assert_echoes(&mut stream);
-        let group = stream.conn.negotiated_key_exchange_group().unwrap();
-        assert_eq!(group.name(), NamedGroup::X25519MLKEM768);
-        assert!(CryptoProvider::get_default().is_none(), "the default is the program's to install");
-    }
-
-    #[test]
-    fn a_client_reaches_a_server_that_has_only_post_quantum_key_exchange() {
-        let certs = Certs::default();
-        let (chain, key) = certs.issue("localhost");
-        let config = ServerConfig::builder_with_provider(only_post_quantum());
-        let config = config.with_protocol_versions(&[&rustls::version::TLS13]).unwrap();
-        let key = PrivateKeyDer::from_pem_file(key).unwrap();
-        let config = config.with_no_client_auth().with_single_cert(vec![der(&chain).into()], key);
-        let server = Side::echo(&ServerTls::from_rustls_0_23(config.unwrap().into()));
-        let session = dial(server.address, &trusting(&certs), "localhost").unwrap();
-        assert_eq!(session.certificates, [der(&chain)]);
-    }
+#[test]
+fn a_client_reaches_a_server_that_has_only_post_quantum_key_exchange() {
+    let certs = Certs::default();
+    let (chain, key) = certs.issue("localhost");
+    let config = ServerConfig::builder_with_provider(only_post_quantum());
+    let config = config.with_protocol_versions(&[&rustls::version::TLS13]).unwrap();
+    let key = PrivateKeyDer::from_pem_file(key).unwrap();
+    let config = config.with_no_client_auth().with_single_cert(vec![der(&chain).into()], key);
+    let server = Side::echo(&ServerTls::from_rustls_0_23(config.unwrap().into()));
+    let session = dial(server.address, &trusting(&certs), "localhost").unwrap();
+    assert_eq!(session.certificates, [der(&chain)]);
 }

@@ -189,9 +189,8 @@ pub fn der(pem: &Path) -> Vec<u8> {
     CertificateDer::from_pem_file(pem).unwrap().to_vec()
 }
 
-#[allow(deprecated, reason = "it is the provider that handbell builds with")]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 pub fn client_config(certs: &Certs, version: Version) -> Arc<ClientConfig> {

@@ -51,8 +51,7 @@ static TRUST: LazyLock<Trust> = LazyLock::new(|| {
     let (chain, key) = certs.issue("localhost");
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(certs.ca()).unwrap()).unwrap();
-    #[allow(deprecated, reason = "ring is the provider that every build has")]
-    let provider = rustls::crypto::ring::default_provider().into();
+    let provider = rustls::crypto::aws_lc_rs::default_provider().into();
     let theirs = rustls::ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()

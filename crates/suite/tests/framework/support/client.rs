@@ -23,9 +23,8 @@ pub struct Client {
 fn handshake(tcp: &mut TcpStream) -> ClientConnection {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(&TRUST.authority).unwrap()).unwrap();
-    #[allow(deprecated, reason = "the provider that the server uses")]
     let builder =
-        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let config =
         builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
     let mut tls =
