@@ -6,3 +6,4 @@ mod conn;
 mod core;
 mod server;
 mod support;
+mod thread_safety;
