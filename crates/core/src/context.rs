@@ -8,6 +8,7 @@ use std::{fmt, io};
 use crate::channel::Channels;
 use crate::error::panic_text;
 use crate::io::{DriverSlot, Io};
+use crate::run_guard::RunGuard;
 use crate::state::States;
 use crate::task::Tasks;
 use crate::timer::Timers;
@@ -39,6 +40,7 @@ pub struct Context {
     pub(crate) timers: Timers,
     pub(crate) tasks: Tasks,
     pub(crate) states: States,
+    pub(crate) run_guard: RunGuard,
     /// The error that `run` will return.
     failure: Option<io::Error>,
 }
@@ -57,6 +59,7 @@ impl Context {
             timers,
             tasks: Tasks::new(functors),
             states: States::default(),
+            run_guard: RunGuard::default(),
             failure: None,
         })
     }
@@ -73,6 +76,7 @@ impl Context {
             settings: self.settings.clone(),
             timers: Timers::new().0,
             states: States::default(),
+            run_guard: RunGuard::default(),
             failure: None,
         }
     }

@@ -4,6 +4,7 @@
 //! These are functions rather than methods, so that they do not show on the types that `handbell`
 //! re-exports.
 
+use std::any::Any;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Instant;
@@ -76,6 +77,11 @@ pub fn contain<R>(cx: &mut Context, what: &str, work: impl FnOnce(&mut Context) 
 /// allocation.
 pub fn defer_uncounted(cx: &mut Context, task: impl FnOnce(&mut Context) + 'static) {
     cx.defer_uncounted(task);
+}
+
+/// Has the loop hold a guard from `make` whenever it is running, in place of any earlier one.
+pub fn hold_while_running(cx: &mut Context, make: impl Fn() -> Box<dyn Any> + 'static) {
+    cx.run_guard.set(Box::new(make));
 }
 
 /// Quits the loop, and makes its `run` return `error`.

@@ -100,15 +100,25 @@ impl EventLoop {
     /// this thread is already running a loop.
     pub fn run(&mut self) -> io::Result<()> {
         let _running = Running::enter()?;
-        while self.step(None)? != Turn::Quit {}
-        Ok(())
+        self.guarded(|this| {
+            while this.step(None)? != Turn::Quit {}
+            Ok(())
+        })
     }
 
     /// Takes one turn, having waited at most `wait` for something to do. `None` sets no limit.
     /// The errors are those of [`run`](Self::run).
     pub fn run_once(&mut self, wait: Option<Duration>) -> io::Result<Turn> {
         let _running = Running::enter()?;
-        self.step(wait)
+        self.guarded(|this| this.step(wait))
+    }
+
+    /// Does `work`, which may run callbacks, with the loop's `RunGuard` held.
+    fn guarded<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        self.cx.run_guard.enter();
+        let result = work(self);
+        self.cx.run_guard.exit();
+        result
     }
 
     /// Takes a turn, and ends the loop if it has been told to quit.
@@ -234,7 +244,7 @@ impl EventLoop {
 
 impl Drop for EventLoop {
     fn drop(&mut self) {
-        self.end();
+        self.guarded(Self::end);
     }
 }
 

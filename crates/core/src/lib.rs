@@ -16,6 +16,7 @@ mod health;
 mod io;
 mod queue;
 mod readiness;
+mod run_guard;
 mod signal;
 mod spare;
 mod state;

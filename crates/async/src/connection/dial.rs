@@ -28,7 +28,7 @@ pub async fn connect(target: impl Into<Connector>) -> io::Result<AsyncConnection
 
 impl AsyncConnection {
     /// As [`connect`], and the new connection joins this one's server: it counts in the buffer
-    /// budget, its input ends at a shutdown, and it is waited for.
+    /// budget, and a shutdown waits for it. That ends its input only when no reply is due on it.
     pub async fn connect(&self, target: impl Into<Connector>) -> io::Result<Self> {
         let link = Rc::default();
         let id = self.with(|conn| conn.connect(target, handler(&link)))?;

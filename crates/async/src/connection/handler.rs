@@ -4,12 +4,13 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
-use std::task::Poll;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
 
 use handbell_net::{CloseReason, Handler, Input, TcpConnection, layer};
 
 use super::AsyncConnection;
-use super::link::{InputEnd, Link};
+use super::link::Link;
 use crate::executor::{Executor, TaskWaker};
 
 pub(super) struct LinkHandler<F> {
@@ -55,19 +56,39 @@ where
         let (id, home) = (conn.id(), conn.context().handle());
         let task = TaskWaker::new(home.clone());
         link.server.set(Some(task.clone().into()));
-        let stream = AsyncConnection { id, home, link: link.clone() };
-        let future = async move {
-            let mut future = pin!(function(stream));
-            let outcome = poll_fn(|task| match future.as_mut().poll(task) {
-                Poll::Pending if link.ended.get().is_some() => Poll::Ready(Ok(())),
-                polled => polled,
-            })
-            .await;
-            // An error that only follows from the connection's end must not replace its reason.
-            if link.is_closing.get() { Ok(()) } else { outcome }
-        };
-        Executor::of(conn.context()).spawn(task, Some(id), Box::pin(future));
+        let stream = AsyncConnection { id, home, link };
+        let future = Box::pin(run(function, stream, task.clone()));
+        Executor::of(conn.context()).spawn(task, Some(id), future);
     })
+}
+
+/// Runs `function` as the task `this`, until it or its connection ends.
+async fn run(
+    function: impl AsyncFnOnce(AsyncConnection) -> io::Result<()>,
+    conn: AsyncConnection,
+    this: Arc<TaskWaker>,
+) -> io::Result<()> {
+    let (link, is_accepted) = (conn.link.clone(), conn.lend(|conn| !layer::is_dialled(conn)));
+    let is_accepted = is_accepted.unwrap_or_default();
+    // Whatever the function waits for keeps a waker, which is one more reference to the task. If
+    // only a read does so, the function cannot be working on a reply.
+    let references = Arc::strong_count(&this);
+    let waits_only_for_input =
+        |waker: &Waker| link.readers.contains(waker) && Arc::strong_count(&this) == references + 1;
+
+    let mut future = pin!(function(conn));
+    let outcome = poll_fn(|task| match future.as_mut().poll(task) {
+        Poll::Ready(outcome) => Poll::Ready(outcome),
+        _ if link.ended.get().is_some() => Poll::Ready(Ok(())),
+        _ if link.is_winding_down() && is_accepted && waits_only_for_input(task.waker()) => {
+            link.come_to_rest();
+            future.as_mut().poll(task)
+        }
+        _ => Poll::Pending,
+    })
+    .await;
+    // An error that only follows from the connection's end must not replace its reason.
+    if link.is_closing.get() { Ok(()) } else { outcome }
 }
 
 impl<F: FnOnce(&mut TcpConnection, Rc<Link>)> Handler for LinkHandler<F> {
@@ -88,31 +109,41 @@ impl<F: FnOnce(&mut TcpConnection, Rc<Link>)> Handler for LinkHandler<F> {
         _: &mut (),
         input: &mut Input,
     ) -> io::Result<()> {
-        if !self.link.readers.wake() || input.len() > layer::max_input(conn) {
+        let is_awaited = self.link.readers.wake();
+        if !is_awaited || input.len() > layer::max_input(conn) || self.link.is_winding_down() {
             layer::pause_read(conn);
         }
         Ok(())
     }
 
     fn on_eof(&mut self, _: &mut TcpConnection, _: &mut (), _: &mut Input) -> io::Result<()> {
-        self.link.input_end.set(Some(InputEnd::Peer));
+        self.link.has_peer_ended.set(true);
         self.link.readers.wake();
         Ok(())
     }
 
-    fn on_write_complete(&mut self, _: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+    fn on_write_complete(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
         self.link.is_unflushed.set(false);
+        self.link.restart_silence(conn);
         self.link.writers.wake();
         Ok(())
     }
 
-    /// Ends the input here, or a peer that keeps sending would keep a reading loop from its end.
-    fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        if self.link.input_end.get().is_none() {
-            self.link.input_end.set(Some(InputEnd::Shutdown));
-            layer::pause_read(conn);
-            self.link.readers.wake();
+    /// A connection whose function is working on a reply is not idle.
+    fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        let is_working = !layer::is_dialled(conn)
+            && self.link.is_reply_due(conn)
+            && self.link.readers.is_empty();
+        if !is_working {
+            conn.close_as_idle();
         }
+        Ok(())
+    }
+
+    /// The socket is read again only for a reader whose input the shutdown does not end.
+    fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        layer::pause_read(conn);
+        self.link.begin_shutdown(conn);
         Ok(())
     }
 
@@ -125,6 +156,9 @@ impl<F: FnOnce(&mut TcpConnection, Rc<Link>)> Handler for LinkHandler<F> {
     fn on_close(&mut self, conn: &mut TcpConnection, state: &mut (), reason: &CloseReason) {
         self.link.ended.get_or_init(|| reason.clone());
         self.on_closing(conn, state, reason);
-        self.link.server.take().into_iter().for_each(|server| server.wake());
+        self.link.shutdown.waiters.wake();
+        if let Some(server) = self.link.server.take() {
+            server.wake();
+        }
     }
 }

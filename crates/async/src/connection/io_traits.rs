@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::AsyncConnection;
+use super::shutdown::Reader;
 
 /// The most that one write takes, so that the output stays near its high-water mark.
 const LARGEST_WRITE: usize = 64 << 10;
@@ -20,7 +21,7 @@ impl AsyncConnection {
         if room == 0 {
             return Poll::Ready(Ok(0));
         }
-        let taken = self.poll_read_with(task, |input| {
+        let taken = self.poll_read_with(task, Reader::Stream, |input| {
             Ok(input.take(room.min(input.len())).inspect(|bytes| put(bytes)).map(<[u8]>::len))
         });
         taken.map_ok(Option::unwrap_or_default)

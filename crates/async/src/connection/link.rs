@@ -5,17 +5,14 @@ use std::task::Waker;
 
 use handbell_net::CloseReason;
 
-/// Why no more input will be read.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum InputEnd {
-    Peer,
-    Shutdown,
-}
+use super::shutdown::{Shutdown, Transfer};
 
 #[derive(Default)]
 pub(super) struct Link {
     pub has_opened: Cell<bool>,
-    pub input_end: Cell<Option<InputEnd>>,
+    pub has_peer_ended: Cell<bool>,
+    pub last_transfer: Cell<Option<Transfer>>,
+    pub shutdown: Shutdown,
     /// Something was sent since the last `on_write_complete`.
     pub is_unflushed: Cell<bool>,
     /// The handler has had `on_closing`, so the connection has a reason of its own for ending.
@@ -33,18 +30,25 @@ pub(super) struct Link {
 #[derive(Default)]
 pub(super) struct Waiters {
     /// Most connections have one task, for which this saves an allocation.
-    first: Cell<Option<Waker>>,
+    first: RefCell<Option<Waker>>,
     others: RefCell<Vec<Waker>>,
 }
 
 impl Waiters {
     pub fn add(&self, waker: &Waker) {
-        let first = self.first.take().unwrap_or_else(|| waker.clone());
-        let mut others = self.others.borrow_mut();
-        if !first.will_wake(waker) && !others.iter().any(|other| other.will_wake(waker)) {
-            others.push(waker.clone());
+        if self.is_empty() {
+            self.first.replace(Some(waker.clone()));
+        } else if !self.contains(waker) {
+            self.others.borrow_mut().push(waker.clone());
         }
-        self.first.set(Some(first));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.first.borrow().is_none()
+    }
+
+    pub fn contains(&self, waker: &Waker) -> bool {
+        self.first.borrow().iter().chain(&*self.others.borrow()).any(|it| it.will_wake(waker))
     }
 
     /// Returns whether anybody was waiting.

@@ -1,5 +1,5 @@
 //! `AsyncConnection`: a connection as a task sees it. Its bytes stay in the connection's own buffers,
-//! so every limit applies to them. Other files add reading, sending and dialling.
+//! so every limit applies to them. Other files add reading, sending, dialling and shutdown.
 
 mod dial;
 mod handler;
@@ -8,6 +8,7 @@ mod io_traits;
 mod link;
 mod read;
 mod send;
+mod shutdown;
 
 use std::rc::Rc;
 use std::{fmt, io, thread};
@@ -21,6 +22,7 @@ use crate::with_context;
 pub use dial::connect;
 pub use handler::serve;
 use link::Link;
+use shutdown::Transfer;
 
 /// A connection that tasks on its loop read and write, made by [`serve`] or [`connect`].
 ///
@@ -51,6 +53,7 @@ impl AsyncConnection {
             let result = work(conn);
             if conn.queued_bytes() > before {
                 self.link.is_unflushed.set(true);
+                self.link.note_transfer(conn, Transfer::Sent);
             }
             result
         });

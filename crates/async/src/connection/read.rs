@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use handbell_net::{CloseReason, Input, TcpConnection, layer};
 
 use super::AsyncConnection;
-use super::link::InputEnd;
+use super::shutdown::{Reader, Transfer};
 
 type Read<T> = io::Result<Option<T>>;
 
@@ -34,7 +34,8 @@ impl AsyncConnection {
     /// so cancelling a read loses nothing.
     ///
     /// This returns `None` at the end of input: the peer has ended its output, the server is
-    /// shutting down, or the connection has been closed in order.
+    /// shutting down, or the connection has been closed in order. On a connection that you have
+    /// dialled, a shutdown first lets the reply to your last send arrive.
     ///
     /// # Errors
     /// If `parse` fails, if the peer ends its output inside a message, or if the connection has
@@ -43,35 +44,50 @@ impl AsyncConnection {
         &self,
         mut parse: impl FnMut(&mut Input) -> io::Result<Option<T>>,
     ) -> io::Result<Option<T>> {
-        poll_fn(|task| self.poll_read_with(task, &mut parse)).await
+        poll_fn(|task| self.poll_read_with(task, Reader::Method, &mut parse)).await
     }
 
     pub(super) fn poll_read_with<T>(
         &self,
         task: &mut Context,
+        reader: Reader,
         parse: impl FnOnce(&mut Input) -> Read<T>,
     ) -> Poll<Read<T>> {
         let polled = self.lend(|conn| {
             let mut parsed = Ok(None);
             layer::pull_input(conn, |input| parsed = parse(input));
             match parsed {
-                Ok(None) => self.poll_end(conn, task).map_ok(|()| None),
-                parsed => Poll::Ready(parsed),
+                Ok(None) => self.poll_end(conn, task, reader).map_ok(|()| None),
+                parsed => {
+                    self.link.note_transfer(conn, Transfer::Read);
+                    Poll::Ready(parsed)
+                }
             }
         });
         polled.unwrap_or_else(|reason| Poll::Ready(end_for(reason).map(|()| None)))
     }
 
     /// Is ready if no more input will come, and otherwise asks for more.
-    fn poll_end(&self, conn: &mut TcpConnection, task: &mut Context) -> Poll<io::Result<()>> {
+    fn poll_end(
+        &self,
+        conn: &mut TcpConnection,
+        task: &mut Context,
+        reader: Reader,
+    ) -> Poll<io::Result<()>> {
         if conn.is_open() && !layer::withholds_input(conn) {
-            match (self.link.input_end.get(), layer::stored_input(conn)) {
-                (None, _) => layer::pull_more(conn),
-                (Some(InputEnd::Peer), left @ 1..) => {
-                    let message = format!("the peer ended its output {left} bytes into a message");
-                    return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, message)));
-                }
-                (Some(_), _) => return Poll::Ready(Ok(())),
+            if self.link.has_peer_ended.get() {
+                return Poll::Ready(check_complete(conn));
+            } else if self.link.shutdown_ends_input(conn, reader) {
+                layer::pause_read(conn);
+                return Poll::Ready(Ok(()));
+            } else if self.link.is_winding_down()
+                && self.link.is_unflushed.get()
+                && !layer::is_dialled(conn)
+            {
+                // Otherwise a peer that keeps sending would never let the connection come to rest.
+                self.link.writers.add(task.waker());
+            } else {
+                layer::pull_more(conn);
             }
         }
         // After a reset it stays open for the input that had arrived.
@@ -80,6 +96,17 @@ impl AsyncConnection {
         }
         self.link.readers.add(task.waker());
         Poll::Pending
+    }
+}
+
+/// Fails if the peer has left part of a message.
+fn check_complete(conn: &TcpConnection) -> io::Result<()> {
+    match layer::stored_input(conn) {
+        0 => Ok(()),
+        left => {
+            let message = format!("the peer ended its output {left} bytes into a message");
+            Err(io::Error::new(io::ErrorKind::UnexpectedEof, message))
+        }
     }
 }
 

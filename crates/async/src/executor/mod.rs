@@ -40,6 +40,17 @@ struct Task {
     owner: Option<ConnId>,
 }
 
+impl Task {
+    fn poll(&mut self) -> Poll<io::Result<()>> {
+        let future = self.future.as_mut();
+        // A loop that runs inside `block_on`, as under `#[tokio::main]`, is one endless poll to
+        // tokio. Its budget of operations would never be refilled.
+        #[cfg(feature = "tokio-1")]
+        let future = std::pin::pin!(tokio::task::coop::unconstrained(future));
+        future.poll(&mut task::Context::from_waker(&self.waker))
+    }
+}
+
 pub(crate) struct Executor {
     home: LoopHandle,
     /// A task that is being polled leaves `None` in its place.
@@ -54,8 +65,6 @@ pub(crate) struct Executor {
     lender: Lender,
     /// Its callback owns the executor, and runs when the loop ends.
     loop_end: OnceCell<DropGuard>,
-    #[cfg(feature = "tokio-1")]
-    pub runtime: RefCell<Option<Rc<tokio::runtime::Handle>>>,
 }
 
 impl Executor {
@@ -83,8 +92,6 @@ impl Executor {
             is_scheduled: Cell::new(false),
             lender: Lender::default(),
             loop_end: OnceCell::new(),
-            #[cfg(feature = "tokio-1")]
-            runtime: RefCell::default(),
         });
         let _ = EXECUTORS.try_with(|all| all.borrow_mut().push((home, Rc::downgrade(&executor))));
         let owned = executor.clone();
@@ -148,7 +155,7 @@ impl Executor {
         self.call(cx, owner, || {
             // The task is dropped here, with the loop lent to it, unless it is put back.
             let Some(mut polled) = task.take().filter(|_| is_wanted) else { return Ok(()) };
-            match polled.future.as_mut().poll(&mut task::Context::from_waker(&polled.waker)) {
+            match polled.poll() {
                 Poll::Ready(outcome) => return outcome,
                 Poll::Pending => task = Some(polled),
             }
@@ -170,13 +177,7 @@ impl Executor {
         owner: Option<ConnId>,
         mut work: impl FnMut() -> io::Result<()>,
     ) {
-        #[cfg(feature = "tokio-1")]
-        let runtime = self.runtime.borrow().clone();
-        let mut lend = |cx: &mut Context| {
-            #[cfg(feature = "tokio-1")]
-            let _entered = runtime.as_ref().map(|runtime| runtime.enter());
-            self.lender.lend(cx, &mut work)
-        };
+        let mut lend = |cx: &mut Context| self.lender.lend(cx, &mut work);
         let conn = owner.and_then(|id| cx.connection(id));
         if !conn.is_some_and(|mut conn| layer::run_as_callback(&mut conn, &mut lend)) {
             // There is no connection for an error to close.

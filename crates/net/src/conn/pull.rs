@@ -1,9 +1,12 @@
 //! Input that a task takes between callbacks. Until then it stays in the `Connection`, where the
 //! limits and the budget count it, and from where it follows a hand-over or a move.
 
+use std::time::Instant;
+
+use super::deadlines::OwnDeadline;
 use super::inbound::Redelivery;
 use super::outbound::Stage;
-use super::{Connection, Facts, Pause};
+use super::{Connection, Facts, Pause, Role};
 use crate::buffer::{Pool, Unread};
 use crate::{CloseKind, CloseReason, Input};
 
@@ -15,6 +18,15 @@ impl Connection {
 
     pub fn is_pulled(&self) -> bool {
         self.facts.contains(Facts::PULLED)
+    }
+
+    pub fn is_dialled(&self) -> bool {
+        self.role == Role::Dialled
+    }
+
+    /// When a shutdown resets the connection, if one has begun and has a deadline.
+    pub fn shutdown_deadline(&self) -> Option<Instant> {
+        self.deadlines.own_due(OwnDeadline::ShutdownLimit)
     }
 
     /// Whether a task may have yet to read the last input and its end. The connection then stays

@@ -55,6 +55,10 @@ impl ServerBuilder {
                 target.queue_in_loop(move |cx| callback(cx))?;
             }
         }
+        if let Some(error) = driver::failure(cx) {
+            // A callback has failed the loop, which must then not take over from another process.
+            return Err(io::Error::new(error.kind(), error.to_string()));
+        }
         let (mut startup, mut offered) = Startup::begin(self.restart)?;
         let only_v6 = self.acceptors.iter().any(|(acceptor, _)| acceptor.is_numeric_ipv4());
         let (mut sockets, mut settings) = (Vec::new(), Vec::new());

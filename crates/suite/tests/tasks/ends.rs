@@ -83,6 +83,24 @@ fn the_idle_deadline_ends_the_input_and_keeps_its_reason() {
 }
 
 #[test]
+fn the_idle_deadline_waits_for_a_reply_that_is_being_worked_on() {
+    let test = TestLoop::new();
+    let slow = task::serve(async |conn| {
+        while let Some(bytes) = conn.read_bytes().await? {
+            task::sleep(12 * SECOND).await;
+            conn.send(bytes).await?;
+        }
+        Ok(())
+    });
+    let client = test.connect_with(Limits::new().idle_timeout(5 * SECOND), slow);
+    client.send("ding");
+    test.advance(16 * SECOND);
+    assert!(client.take_text() == "ding" && !client.saw_eof());
+    test.advance(2 * SECOND);
+    assert!(client.saw_eof());
+}
+
+#[test]
 fn a_send_to_a_stalled_peer_meets_the_write_stall_deadline() {
     let test = TestLoop::new();
     let client = test.connect(task::serve(echo));

@@ -70,12 +70,13 @@ fn tokios_timers_and_tasks_work_in_a_task(backend: Backend) {
         tokio::spawn(async { 42 }).await.unwrap()
     });
     assert_eq!(answer, 42);
-    assert!(ask(&thread.handle(), |_| tokio::runtime::Handle::try_current().is_err()));
+    let made_in_a_callback = ask(&thread.handle(), |_| tokio::time::sleep(MILLISECOND));
+    run_on(&thread.handle(), || made_in_a_callback);
 }
 
 /// Runs hyper's streams as tasks of the loop, so that they need not be `Send`.
 #[derive(Clone)]
-struct OnThisLoop;
+pub struct OnThisLoop;
 
 impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisLoop {
     fn execute(&self, future: F) {

@@ -6,6 +6,8 @@ mod libraries;
 mod limits;
 mod reading;
 mod rig;
+mod runtimes;
+mod shutdown;
 mod sockets;
 mod spawning;
 #[allow(dead_code, unused_imports, reason = "these tests need only part of it")]

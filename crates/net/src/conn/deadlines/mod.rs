@@ -166,7 +166,7 @@ impl Deadlines {
         }
     }
 
-    fn own_due(&self, slot: OwnDeadline) -> Option<Instant> {
+    pub fn own_due(&self, slot: OwnDeadline) -> Option<Instant> {
         self.slots.as_ref()?.own[slot as usize]
     }
 

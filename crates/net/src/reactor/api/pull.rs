@@ -1,6 +1,8 @@
 //! What an async connection asks of its connection between callbacks. It is part of `layer`, and so
 //! is not stable.
 
+use std::time::Instant;
+
 use super::TcpConnection;
 use crate::conn::{Pause, Sender};
 use crate::reactor::{PRESENT, Reactor};
@@ -59,6 +61,18 @@ pub fn can_send(conn: &TcpConnection) -> bool {
 #[must_use]
 pub fn is_drained(conn: &TcpConnection) -> bool {
     conn.state().is_drained()
+}
+
+/// Whether this side made the connection.
+#[must_use]
+pub fn is_dialled(conn: &TcpConnection) -> bool {
+    conn.state().is_dialled()
+}
+
+/// When the server's shutdown resets the connection, if one has begun and has a deadline.
+#[must_use]
+pub fn shutdown_deadline(conn: &TcpConnection) -> Option<Instant> {
+    conn.state().shutdown_deadline()
 }
 
 /// Why the connection is ending, if it is.
