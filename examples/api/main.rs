@@ -3,20 +3,23 @@
 
 mod app;
 mod feed;
+mod log_writer;
 mod notes;
 mod routes;
 #[cfg(test)]
 mod tests;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Parser;
 use handbell::{task, ws};
 use shared::{Server, ServerFlags, TlsFlags};
 
 use crate::app::App;
+use crate::log_writer::LogWriter;
 
 /// Serves /notes, /notes/ID, /feed, /stats and /load. Listens on 127.0.0.1:8081 by default
 #[derive(Parser)]
@@ -39,7 +42,9 @@ fn main() -> ExitCode {
         let tokio = runtime.handle().clone();
         let server = server.on_each_loop(move |cx| task::use_tokio(cx, &tokio));
 
-        let app = Arc::new(App::new(server.loops(), |line| _ = writeln!(io::stdout(), "{line}")));
+        let access_log = LogWriter::new(io::stdout())?;
+        let lines = access_log.clone();
+        let app = Arc::new(App::new(server.loops(), move |line| lines.write(line)));
         let (old, new) = (app.clone(), app.clone());
         let server = server.restart(|restart| {
             restart
@@ -47,6 +52,8 @@ fn main() -> ExitCode {
                 .framings(ws::FRAMINGS)
                 .state(move |_| old.notes().save(), move |saved, _| new.notes().restore(saved))
         });
-        server.run(move || app.handler())
+        let outcome = server.run(move || app.handler());
+        access_log.flush(Duration::from_secs(5));
+        outcome
     })
 }

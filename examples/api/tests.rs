@@ -11,6 +11,7 @@ use handbell::ws::{CloseCode, WsRequest};
 use serde_json::{Value, json};
 
 use crate::app::App;
+use crate::log_writer::LogWriter;
 use crate::notes::{MAX_NOTES, Notes};
 
 struct Service {
@@ -140,4 +141,19 @@ fn the_newest_notes_and_the_next_id_survive_a_restart() {
     assert!(new.get(1).is_none());
     assert_eq!(new.search("", usize::MAX).len(), MAX_NOTES);
     assert_eq!(new.add("next".into()).id, MAX_NOTES as u64 + 2);
+}
+
+#[test]
+fn a_log_that_nobody_reads_blocks_nothing_and_says_what_it_skips() {
+    let (reader, pipe) = std::io::pipe().unwrap();
+    let log = LogWriter::new(pipe).unwrap();
+    for _ in 0..20 {
+        log.write("x".repeat(1 << 20));
+    }
+    log.flush(Duration::ZERO);
+    drop(log);
+    let text = std::io::read_to_string(reader).unwrap();
+    assert_eq!(text.lines().filter(|line| line.starts_with('x')).count(), 16);
+    let skipped = text.lines().filter_map(|line| line.split(' ').nth(6)?.parse::<u32>().ok());
+    assert_eq!(skipped.sum::<u32>(), 4);
 }

@@ -41,7 +41,7 @@ impl Site {
             ("/plaintext" | "/json" | "/peer" | "/metrics", _) => {
                 reply.header("Allow", "GET, HEAD").error(Status::METHOD_NOT_ALLOWED);
             }
-            (_, Some(files)) if reads => files.serve(request, reply),
+            (_, Some(files)) => files.serve(request, reply),
             _ => reply.error(Status::NOT_FOUND),
         }
     }
@@ -68,7 +68,7 @@ struct Flags {
 fn main() -> ExitCode {
     shared::main(|flags: Flags| {
         let files = flags.root.map(StaticFiles::new).transpose()?;
-        let files = files.map(|files| files.mount("/files").dot_files(true));
+        let files = files.map(|files| files.mount("/files"));
         let server = Server::new(flags.server, "127.0.0.1:8080")?
             .tls(flags.tls, &["http/1.1", "http/1.0"])?
             .refusal("HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");

@@ -5,6 +5,7 @@ use std::mem;
 use std::pin::pin;
 use std::task::Poll;
 
+use handbell_core::driver::RequestScope;
 use handbell_core::{Context, LoopClosed, LoopHandle, driver};
 use handbell_net::layer::{EndWatch, TaskOwner};
 use handbell_net::{ConnHandle, TcpConnection};
@@ -32,15 +33,29 @@ fn reporting<T: 'static>(
     })
 }
 
+/// Makes a shutdown wait for `task`, and for the tasks that it spawns, if it works for a request.
+fn scoped(cx: &mut Context, is_for_request: bool, mut task: TaskFuture) -> TaskFuture {
+    if !is_for_request {
+        return task;
+    }
+    let unfinished = driver::start_request_task(cx);
+    Box::pin(poll_fn(move |waker| {
+        let (_unfinished, _request) = (&unfinished, RequestScope::enter());
+        task.as_mut().poll(waker)
+    }))
+}
+
 /// Runs `future` as a task on this loop, starting soon after the current callback has returned.
 /// Inside a task, get the context from [`with_context`](crate::with_context).
 ///
-/// The task is dropped if the loop quits first. A server's shutdown does not wait for it. Its panic
-/// is logged and counted, and ends nothing else.
+/// If an HTTP route spawns the task, directly or through other tasks, the server's shutdown waits
+/// for it until its deadline. Any other task runs in the background, and is dropped when the loop
+/// quits. A task's panic is logged and counted, and ends nothing else.
 pub fn spawn<F: Future + 'static>(cx: &mut Context, future: F) -> JoinHandle<F::Output> {
     let task = TaskWaker::new(cx.handle());
     let (handle, completer) = JoinHandle::new(task.clone());
-    Executor::of(cx).spawn(task, None, reporting(async { Some(future.await) }, completer));
+    let work = reporting(async { Some(future.await) }, completer);
+    Executor::of(cx).spawn(task, None, scoped(cx, RequestScope::is_entered(), work));
     handle
 }
 
@@ -58,8 +73,10 @@ where
 {
     let task = TaskWaker::new(target.clone());
     let (handle, completer) = JoinHandle::new(task.clone());
+    let is_for_request = RequestScope::is_entered();
     target.queue_in_loop(move |cx| {
-        Executor::of(cx).spawn(task, None, reporting(async { Some(make().await) }, completer));
+        let work = reporting(async { Some(make().await) }, completer);
+        Executor::of(cx).spawn(task, None, scoped(cx, is_for_request, work));
     })?;
     Ok(handle)
 }

@@ -19,7 +19,7 @@ pub use crate::queue::PostMeter;
 pub use crate::readiness::Ready;
 pub use crate::spare::SpareDescriptors;
 pub use crate::sys::*;
-pub use crate::task::DropGuard;
+pub use crate::task::{DropGuard, RequestScope};
 use crate::{Backend, ChannelId, Context, LoopBuilder, LoopClosed, LoopHandle};
 
 /// The loop's driver, which is made if need be, and its means of I/O.
@@ -132,9 +132,19 @@ pub fn has_jobs(cx: &Context) -> bool {
     cx.has_jobs()
 }
 
-/// Runs `task` once every job that the loop gave to a worker has come back.
-pub fn after_jobs(cx: &mut Context, task: impl FnOnce(&mut Context) + 'static) {
-    cx.after_jobs(task);
+/// Counts a task from a [`RequestScope`] as work of the loop's, until the guard is dropped.
+pub fn start_request_task(cx: &mut Context) -> DropGuard {
+    cx.start_request_task()
+}
+
+/// Whether the loop has a job with a worker, or a request's task that has not ended.
+pub fn has_work(cx: &Context) -> bool {
+    cx.has_work()
+}
+
+/// Runs `task` once the loop has no such [work](has_work).
+pub fn after_work(cx: &mut Context, task: impl FnOnce(&mut Context) + 'static) {
+    cx.after_work(task);
 }
 
 /// The time now, where [`Context::now`] is the start of the turn.

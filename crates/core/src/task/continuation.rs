@@ -19,7 +19,9 @@ pub(super) struct Continuations {
     waiting: SlotMap<Key, Continuation>,
     /// How many of them wait for a worker's job.
     jobs: usize,
-    after_jobs: Vec<Task>,
+    /// How many of them wait for a task that a request has spawned.
+    request_tasks: usize,
+    after_work: Vec<Task>,
 }
 
 /// Carries a value from any thread to its continuation. Dropping it unused gives that `None`.
@@ -115,8 +117,21 @@ impl Context {
 
     fn end_job(&mut self) {
         self.tasks.continuations.jobs -= 1;
-        if !self.has_jobs() {
-            let waiters = mem::take(&mut self.tasks.continuations.after_jobs);
+        self.wake_if_work_is_done();
+    }
+
+    /// Counts a request's task as unfinished work, until the guard is dropped.
+    pub(crate) fn start_request_task(&mut self) -> DropGuard {
+        self.tasks.continuations.request_tasks += 1;
+        DropGuard::new(self, |cx| {
+            cx.tasks.continuations.request_tasks -= 1;
+            cx.wake_if_work_is_done();
+        })
+    }
+
+    fn wake_if_work_is_done(&mut self) {
+        if !self.has_work() {
+            let waiters = mem::take(&mut self.tasks.continuations.after_work);
             self.tasks.deferred.extend(waiters);
         }
     }
@@ -125,10 +140,14 @@ impl Context {
         self.tasks.continuations.jobs > 0
     }
 
-    /// Runs `task` once no job of this loop's is with a worker.
-    pub(crate) fn after_jobs(&mut self, task: impl FnOnce(&mut Self) + 'static) {
-        if self.has_jobs() {
-            self.tasks.continuations.after_jobs.push(Box::new(task));
+    pub(crate) fn has_work(&self) -> bool {
+        self.has_jobs() || self.tasks.continuations.request_tasks > 0
+    }
+
+    /// Runs `task` once no job of this loop's is with a worker, and no request's task is left.
+    pub(crate) fn after_work(&mut self, task: impl FnOnce(&mut Self) + 'static) {
+        if self.has_work() {
+            self.tasks.continuations.after_work.push(Box::new(task));
         } else {
             self.defer(task);
         }

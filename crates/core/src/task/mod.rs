@@ -1,6 +1,7 @@
 //! `Tasks`: the closures that wait to run on a loop, other than timers and channels.
 
 mod continuation;
+mod request_scope;
 
 use std::collections::VecDeque;
 use std::mem;
@@ -10,6 +11,7 @@ use crate::queue::{self, PostMeter};
 use crate::{Context, LoopHandle};
 use continuation::Continuations;
 pub use continuation::DropGuard;
+pub use request_scope::RequestScope;
 
 type Task = Box<dyn FnOnce(&mut Context)>;
 type Hook = Box<dyn FnMut(&mut Context)>;

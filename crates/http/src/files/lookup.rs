@@ -1,6 +1,7 @@
 //! Finds what a path leads to now, on the loop or on a worker.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use handbell_core::driver::{Blocking, FileError, FileRoot};
 
@@ -20,10 +21,11 @@ pub(super) fn look_up(
     known: Option<Arc<Resource>>,
     blocking: Blocking,
 ) -> Result<Found, FileError> {
+    let now = SystemTime::now();
     match root.open(target.path(), blocking) {
         Ok((file, metadata)) => Ok(Found::File(match known {
             Some(known) if known.is_current(&metadata) => known,
-            _ => Arc::new(Resource::load(file, &metadata, target, blocking)?),
+            _ => Arc::new(Resource::load(file, &metadata, now, target, blocking)?),
         })),
         Err(FileError::NotFound) => {
             let index = target.index().ok_or(FileError::NotFound)?;

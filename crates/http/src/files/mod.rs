@@ -1,12 +1,13 @@
 //! `StaticFiles`: serves the files under one directory.
 //!
 //! `target` turns a request's path into a file's, `lookup` finds that file, `cache` keeps it for the
-//! loop's next requests, and `resource` writes the reply.
+//! loop's next requests, `version` tells when it has changed, and `resource` writes the reply.
 
 mod cache;
 mod lookup;
 mod resource;
 mod target;
+mod version;
 
 use std::io;
 use std::path::Path;
@@ -17,7 +18,7 @@ use handbell_core::driver::{Blocking, FileError, FileRoot, SpareDescriptors, exp
 
 use self::cache::{Cache, Cached, Key, SiteId};
 use self::lookup::{Found, look_up};
-use self::target::{DotFiles, Target, with_slash};
+use self::target::{DotFiles, Target, location, mount_path};
 use crate::proto::conditions::is_condition;
 use crate::{Method, Reply, Request, Status};
 
@@ -30,6 +31,9 @@ const WAITING: usize = 16_384;
 ///
 /// It answers `GET` and `HEAD`, with index files, conditional requests and single ranges. Each loop
 /// keeps the files that are in use, and a worker is asked only for what would block.
+///
+/// A file is served under one spelling of its path, and the others get 301 or 404. So a route can
+/// guard part of the directory by testing [`Request::decoded_path`].
 ///
 /// A file that is replaced or removed is noticed within one second, as is a swap of the directory or
 /// of a link to it. A connection's first request for a file always sees the directory as it is.
@@ -76,12 +80,11 @@ impl StaticFiles {
         })
     }
 
-    /// Serves the directory under `prefix`, such as `/assets`. The slashes at its ends are optional.
-    /// It is compared with the path as that was sent, so write it percent-encoded.
+    /// Serves the directory under `prefix`, such as `/assets`. The slashes at its ends are optional,
+    /// and so is percent-encoding.
     #[must_use]
     pub fn mount(self, prefix: &str) -> Self {
-        let prefix = format!("/{}", prefix.trim_matches('/'));
-        Self { id: SiteId::new(), prefix: prefix.trim_end_matches('/').into(), ..self }
+        Self { id: SiteId::new(), prefix: mount_path(prefix).into(), ..self }
     }
 
     /// Whether to serve paths in which a name starts with a dot, such as `.env` and `.git/config`.
@@ -95,46 +98,53 @@ impl StaticFiles {
     /// Answers `request`. A path outside the [mount](Self::mount) gets 404, so this can be a route's
     /// last case.
     ///
-    /// Headers that are set on `reply`, such as `Cache-Control`, go out with a 200, 206 or 304, in
-    /// place of any with the same name. They are left off a redirect or an error.
+    /// Headers that are set on `reply` go out in place of any with the same name. Those that
+    /// describe the file, such as `Content-Type` and a `Cache-Control` that lets it be cached, are
+    /// left off a redirect or an error.
     pub fn serve(&self, request: &Request, mut reply: Reply) {
-        let rest = request.path().strip_prefix(&*self.prefix);
-        let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with('/')) else {
-            return reply.without_headers().error(Status::NOT_FOUND);
-        };
-        if !matches!(request.method(), Method::GET | Method::HEAD) {
-            let reply = reply.without_headers().header("Allow", "GET, HEAD");
-            return reply.error(Status::METHOD_NOT_ALLOWED);
-        }
-        // Whoever changes a file and then connects expects to see the change.
-        let is_first = reply.note_file_request();
+        let (path, is_read) =
+            (request.path(), matches!(request.method(), Method::GET | Method::HEAD));
         let cache = Cache::of(reply.context());
         let now = reply.context().now();
-        let known = match cache.get(self.id, rest, now) {
-            Some(Cached::Fresh(resource)) if !is_first => {
+        // The cache has a file only under its URL, so a path that is found there needs no checks.
+        let known = match cache.get(self.id, path, now) {
+            // Whoever changes a file and then connects expects to see the change.
+            Some(Cached::Fresh(resource)) if is_read && reply.has_looked_up_file() => {
                 return resource.answer(conditions(request), reply);
             }
             Some(Cached::Fresh(resource) | Cached::Stale(resource)) => Some(resource),
             None => None,
         };
-        let Some(target) = Target::parse(rest, self.dot_files) else {
-            return reply.without_headers().error(Status::NOT_FOUND);
+        let Some(target) = Target::parse(path, &self.prefix, self.dot_files) else {
+            return reply.without_content_headers().error(Status::NOT_FOUND);
         };
+        if !is_read {
+            let reply = reply.without_content_headers().header("Allow", "GET, HEAD");
+            return reply.error(Status::METHOD_NOT_ALLOWED);
+        }
+        // The route has yet to allow that URL, so the redirect does not show whether the file exists.
+        if target.url() != path {
+            let location = location(target.url(), request.query());
+            let reply = reply.without_content_headers().header("Location", location);
+            return reply.error(Status::MOVED_PERMANENTLY);
+        }
 
+        reply.note_file_look_up();
         let attempt = || look_up(&self.root, &target, known.clone(), Blocking::Forbidden);
         let mut outcome = attempt();
         if matches!(outcome, Err(FileError::NoDescriptor)) && cache.release_descriptors(now) {
             outcome = attempt();
         }
-        let key = Key::new(self.id, rest, now);
+        let key = Key::new(self.id, path, now);
+        let with_slash = || location(&format!("{path}/"), request.query());
         if !matches!(outcome, Err(FileError::WouldBlock)) {
-            return finish(outcome, key, conditions(request), || with_slash(request), reply);
+            return finish(outcome, key, conditions(request), with_slash, reply);
         }
 
         let copy = |(name, value): (&str, &[u8])| (name.to_owned(), value.to_owned());
         let conditions: Vec<_> = conditions(request).map(copy).collect();
-        let (root, location) = (self.root.clone(), with_slash(request));
-        reply.offload_with_headers(
+        let (root, location) = (self.root.clone(), with_slash());
+        reply.offload(
             &self.workers,
             move || look_up(&root, &target, known, Blocking::Allowed),
             move |outcome, reply| {
@@ -167,7 +177,7 @@ fn finish<'a>(
         return resource.answer(conditions, reply);
     }
     cache.remove(&key);
-    let mut reply = reply.without_headers();
+    let mut reply = reply.without_content_headers();
     let status = match outcome {
         Ok(_) => return reply.header("Location", location()).error(Status::MOVED_PERMANENTLY),
         Err(FileError::NotFound) => Status::NOT_FOUND,

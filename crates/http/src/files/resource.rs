@@ -1,17 +1,16 @@
 //! `Resource`: one version of a file, ready to be sent.
 
 use std::fs::{File, Metadata};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use handbell_core::driver::{Blocking, FileError, prefetch, read_file};
 use handbell_net::Payload;
-use httpdate::HttpDate;
 
 use super::target::Target;
+use super::version::{Version, etag};
 use crate::proto::conditions::{Validators, Verdict, evaluate};
 use crate::{Reply, Status};
 
@@ -23,42 +22,6 @@ const WORTH_COPYING: usize = 4 << 10;
 /// How much of a large file is in the page cache before the loop starts to send it. The kernel reads
 /// ahead from there.
 const PREFETCH: u64 = 1 << 20;
-/// The coarsest step in which file systems keep times. A file that is written twice within one step
-/// can have the same times after both writes.
-const TIME_STEP: Duration = Duration::from_secs(2);
-
-/// What changes when a file is written or replaced.
-#[derive(Hash, PartialEq)]
-struct Version {
-    inode: u64,
-    len: u64,
-    modified: (i64, i64),
-    /// Unlike `modified`, this is not a time that a copy can keep or that a build can set.
-    changed: (i64, i64),
-}
-
-impl Version {
-    fn of(metadata: &Metadata) -> Self {
-        Self {
-            inode: metadata.ino(),
-            len: metadata.len(),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
-            changed: (metadata.ctime(), metadata.ctime_nsec()),
-        }
-    }
-
-    fn etag(&self) -> String {
-        let mut hasher = DefaultHasher::new();
-        self.hash(&mut hasher);
-        format!("\"{:016x}\"", hasher.finish())
-    }
-
-    /// Whether any write after `now` is sure to make another version.
-    fn is_settled(&self, now: SystemTime) -> bool {
-        let now = now.duration_since(UNIX_EPOCH).unwrap_or_default();
-        self.changed.0 < now.saturating_sub(TIME_STEP).as_secs() as i64
-    }
-}
 
 enum Content {
     Memory(Payload),
@@ -78,35 +41,33 @@ pub(super) struct Resource {
 }
 
 impl Resource {
+    /// `now` is a time from before `metadata` was read.
     pub fn load(
         file: File,
         metadata: &Metadata,
+        now: SystemTime,
         target: &Target,
         blocking: Blocking,
     ) -> Result<Self, FileError> {
-        let (now, version) = (SystemTime::now(), Version::of(metadata));
-        let (content, len) = if version.len < LARGE {
-            let mut bytes = vec![0; version.len as usize];
+        let version = Version::of(metadata);
+        let (etag, len, content) = if metadata.len() < LARGE {
+            let mut bytes = vec![0; metadata.len() as usize];
             let len = read_file(&file, &mut bytes, 0, blocking)?;
             bytes.truncate(len);
-            (Content::Memory(bytes.into()), len as u64)
+            (etag(&bytes), len as u64, Content::Memory(bytes.into()))
         } else {
-            prefetch(&file, version.len.min(PREFETCH), blocking)?;
-            (Content::Open(Arc::new(file)), version.len)
+            prefetch(&file, metadata.len().min(PREFETCH), blocking)?;
+            (etag(&version), metadata.len(), Content::Open(Arc::new(file)))
         };
-        // RFC 9110 section 8.8.2.1 forbids a time in the future.
-        let written = metadata.modified().unwrap_or(now);
-        let (etag, modified) = (version.etag(), HttpDate::from(written.min(now).max(UNIX_EPOCH)));
         let first = format!("Content-Type: {}\r\nAccept-Ranges: bytes\r\n", target.content_type());
-        // An open file gives its present bytes, but a copy may miss a write that changed no time.
-        let is_exact = matches!(content, Content::Open(_)) || version.is_settled(now);
+        let last_modified = version.last_modified(now);
         Ok(Self {
             content,
-            lines: format!("{first}ETag: {etag}\r\nLast-Modified: {modified}\r\n"),
+            lines: format!("{first}ETag: {etag}\r\nLast-Modified: {last_modified}\r\n"),
             validator_lines: first.len(),
-            validators: Validators { etag, modified, len },
+            validators: Validators { etag, modified: version.date(), len },
             device: metadata.dev(),
-            is_reusable: is_exact && len == version.len && written <= now,
+            is_reusable: version.is_settled(now) && len == metadata.len(),
             version,
         })
     }
@@ -148,11 +109,12 @@ impl Resource {
                 reply.status(Status::NOT_MODIFIED).body("");
             }
             Verdict::PreconditionFailed => {
-                reply.without_headers().error(Status::PRECONDITION_FAILED);
+                reply.without_content_headers().error(Status::PRECONDITION_FAILED);
             }
             Verdict::RangeNotSatisfiable => {
-                let reply =
-                    reply.without_headers().header("Content-Range", format!("bytes */{len}"));
+                let reply = reply
+                    .without_content_headers()
+                    .header("Content-Range", format!("bytes */{len}"));
                 reply.error(Status::RANGE_NOT_SATISFIABLE);
             }
         }
@@ -167,7 +129,7 @@ impl Resource {
                 }
                 part => reply.body(part),
             },
-            Content::Open(file) => reply.shared_file(file, range),
+            Content::Open(file) => reply.shared_file(file.clone(), range),
         }
     }
 }

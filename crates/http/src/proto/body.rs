@@ -11,7 +11,8 @@ const MAX_LINE: usize = 4 << 10;
 const MAX_TRAILERS: usize = 32 << 10;
 /// The most bytes of chunk framing that a buffered body may have on top of its data.
 pub(crate) const MAX_FRAMING: usize = 7 << 20;
-const BODY_TOO_LARGE: Refusal = Refusal(Status::CONTENT_TOO_LARGE, "the body is too long");
+pub(crate) const BODY_TOO_LARGE: Refusal =
+    Refusal(Status::CONTENT_TOO_LARGE, "the body is too long");
 
 /// Takes the framing off a body. Each variant says what the decoder expects next.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -78,11 +78,12 @@ pub(crate) fn evaluate<'a>(
         }
     }
 
-    let is_unmodified = |since: Single| since.date().map(|date| file.modified <= date);
-    if if_match.or_else(|| is_unmodified(unmodified_since)) == Some(false) {
+    if if_match.or_else(|| unmodified_since.date().map(|date| file.modified <= date)) == Some(false)
+    {
         return Verdict::PreconditionFailed;
     }
-    if if_none_match.or_else(|| is_unmodified(modified_since)) == Some(true) {
+    // A rollback brings back an older file, so a later date does not show that a copy is current.
+    if if_none_match.unwrap_or_else(|| modified_since.date() == Some(file.modified)) {
         return Verdict::NotModified;
     }
     let Single::Once(range) = range else { return Verdict::Whole };
@@ -155,7 +156,7 @@ mod tests {
         for (date, modified, unmodified) in [
             (BEFORE, Whole, PreconditionFailed),
             (THEN, NotModified, Whole),
-            (AFTER, NotModified, Whole),
+            (AFTER, Whole, Whole),
             ("Sunday, 06-Nov-94 08:49:37 GMT", NotModified, Whole),
             ("Sun Nov  6 08:49:36 1994", Whole, PreconditionFailed),
             ("yesterday", Whole, Whole),

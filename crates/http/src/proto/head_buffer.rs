@@ -7,6 +7,7 @@ use std::time::{Instant, SystemTime};
 use httpdate::HttpDate;
 
 use super::Status;
+use super::headers::{adds_up, value_without_content};
 
 /// The interim reply that tells a client to send its body.
 pub(crate) const CONTINUE: &str = "HTTP/1.1 100 Continue\r\n\r\n";
@@ -37,6 +38,8 @@ pub(crate) enum ConnectionHeader {
 #[derive(Default)]
 pub(crate) struct HeadBuffer {
     bytes: Vec<u8>,
+    /// How many bytes at the start of the header lines are [inherited](Self::inherit).
+    inherited: usize,
     date_line: String,
     /// The turn of the loop in which the system clock was last read, and the second that it gave.
     date_read: Option<(Instant, u64)>,
@@ -74,18 +77,67 @@ impl HeadBuffer {
     #[inline]
     pub fn start(&mut self) {
         self.bytes.clear();
+        self.inherited = 0;
         self.push(OK_LINE);
+    }
+
+    /// Starts a new head with lines that [`header_lines`](Self::header_lines) gave. A header that is
+    /// added later replaces those of them that have its name, unless it is one that adds up.
+    pub fn inherit(&mut self, lines: &[u8]) {
+        self.start();
+        self.push(lines);
+        self.inherited = lines.len();
     }
 
     /// Adds a header whose name the caller has checked. Control characters in `value` become
     /// spaces, so that it cannot split the reply.
     #[inline]
     pub fn add_header(&mut self, name: &str, value: &[u8]) {
+        if self.inherited > 0 {
+            self.make_way_for(name.as_bytes());
+        }
         let sanitize = |&byte: &u8| if byte.is_ascii_control() { b' ' } else { byte };
         self.push(name);
         self.push(": ");
         self.bytes.extend(value.iter().map(sanitize));
         self.push("\r\n");
+    }
+
+    #[inline(never)]
+    fn make_way_for(&mut self, name: &[u8]) {
+        if !adds_up(name) {
+            self.inherited = self.rewrite(self.inherited, |other, value| {
+                (!other.eq_ignore_ascii_case(name)).then_some(value)
+            });
+        }
+    }
+
+    /// Removes the headers that were meant for another body than that of an error or a redirect.
+    pub fn drop_content_headers(&mut self) {
+        self.drop_inherited_content_headers();
+        self.rewrite(self.header_lines().len(), value_without_content);
+    }
+
+    /// [`drop_content_headers`](Self::drop_content_headers), for the inherited lines alone.
+    pub fn drop_inherited_content_headers(&mut self) {
+        self.inherited = self.rewrite(self.inherited, value_without_content);
+    }
+
+    /// Gives each header in the first `len` bytes of the lines the value that `edit` returns, or
+    /// removes it. Returns the new length of those lines.
+    fn rewrite(
+        &mut self,
+        len: usize,
+        edit: impl for<'a> Fn(&[u8], &'a [u8]) -> Option<&'a [u8]>,
+    ) -> usize {
+        let (range, mut lines) = (OK_LINE.len()..OK_LINE.len() + len, Vec::new());
+        for (name, value) in split_lines(&self.bytes[range.clone()]) {
+            if let Some(value) = edit(name, value) {
+                push_line(&mut lines, name, value);
+            }
+        }
+        self.bytes.splice(range, lines.iter().copied());
+        lines.len()
     }
 
     /// The header lines that have been added to a head which is not finished.
@@ -100,13 +152,19 @@ impl HeadBuffer {
         if own.is_empty() {
             return self.push(lines);
         }
+        let mut cookies = Vec::new();
         for (name, value) in split_lines(lines) {
             let is_name = |other: &[u8]| name.eq_ignore_ascii_case(other);
-            let is_set = split_lines(&self.bytes[own.clone()]).any(|(other, _)| is_name(other));
-            if !is_set || is_name(b"set-cookie") || is_name(b"vary") {
-                [name, b": ", value, b"\r\n"].into_iter().for_each(|part| self.push(part));
+            if is_name(b"set-cookie") {
+                push_line(&mut cookies, name, value);
+            } else if adds_up(name)
+                || !split_lines(&self.bytes[own.clone()]).any(|(other, _)| is_name(other))
+            {
+                push_line(&mut self.bytes, name, value);
             }
         }
+        // A client keeps the last cookie of each name, which must be the head's own.
+        self.bytes.splice(own.start..own.start, cookies);
     }
 
     /// Adds the `Content-Type` of plain UTF-8 text.
@@ -166,6 +224,12 @@ impl HeadBuffer {
     #[inline]
     fn push(&mut self, text: impl AsRef<[u8]>) {
         self.bytes.extend_from_slice(text.as_ref());
+    }
+}
+
+fn push_line(lines: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    for part in [name, b": ", value, b"\r\n"] {
+        lines.extend_from_slice(part);
     }
 }
 

@@ -10,6 +10,7 @@ use super::later::Notice;
 use super::{Reply, ReplyWatch};
 use crate::proto::event::{self, HEARTBEAT};
 
+const HEADER_LINES: &[u8] = b"Cache-Control: no-cache\r\nContent-Type: text/event-stream\r\n";
 /// Sends each message of a topic as [`EventStream::send`] would.
 const FRAMING: Framing = Framing::new("server-sent events", |message, wire| {
     event::encode(None, None, &String::from_utf8_lossy(message), wire);
@@ -30,8 +31,8 @@ impl Reply<'_> {
     /// Answers with a stream of server-sent events. The connection closes when the stream ends.
     ///
     /// `start` gets the [`EventStream`] and the connection. It does not run if the reply has no
-    /// body, as for `HEAD`. A comment is sent every `heartbeat`, so that proxies keep the stream
-    /// open and a client that has vanished is found. `None` or zero sends none.
+    /// body, as for `HEAD`. A comment is sent at once, and then every `heartbeat`, so that proxies
+    /// keep the stream open and a client that has vanished is found. `None` or zero sends no more.
     ///
     /// If the connection [subscribes](TcpConnection::subscribe) to a topic, each message becomes
     /// one event, in which bytes that are not UTF-8 become U+FFFD. A subscription with a
@@ -52,7 +53,7 @@ impl Reply<'_> {
     /// }));
     /// client.send("GET / HTTP/1.1\r\nHost: here\r\n\r\n");
     /// topics.publish("news", "two\nlines")?;
-    /// assert!(client.take_text().ends_with("\r\n\r\ndata: two\ndata: lines\n\n"));
+    /// assert!(client.take_text().ends_with("\r\n\r\n:\n\ndata: two\ndata: lines\n\n"));
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn events(
@@ -60,11 +61,12 @@ impl Reply<'_> {
         heartbeat: impl Into<Option<Duration>>,
         start: impl FnOnce(EventStream, &mut TcpConnection),
     ) {
-        let mut reply =
-            self.header("Cache-Control", "no-cache").or_content_type("text/event-stream");
+        let mut reply = self.or_header_lines(HEADER_LINES);
         // Without chunks, every subscriber of a topic can be sent the same bytes.
         reply.exchange.forgo_chunks();
         let Some((conn, watch)) = reply.start_stream(None).into_parts() else { return };
+        // Firefox and some proxies wait for the first byte of the body before they pass on the head.
+        reply.conn.send(HEARTBEAT);
         let (id, cx) = (reply.conn.id(), reply.conn.context());
         let heartbeat = heartbeat.into().filter(|interval| !interval.is_zero());
         let timer = heartbeat.map(|interval| cx.run_every(interval, move |cx| beat(cx, id)));

@@ -11,6 +11,7 @@ use super::access_log::AccessLog;
 use super::exchange::Exchange;
 use super::later::{Notice, OnDrained};
 use super::panics::catch_panic;
+use super::reply::Draft;
 use super::watch::Interrupts;
 use super::{Reply, ReplyWatch, Request};
 use crate::proto::head::Head;
@@ -48,6 +49,8 @@ pub(crate) struct Extras {
     pub on_drained: Option<OnDrained>,
     /// The limit from `Reply::timeout`, until the reply is put off or begins.
     pub reply_timeout: Option<Duration>,
+    /// What was set on the reply before it was put off.
+    pub draft: Option<Draft>,
     /// Whether `begin_exchange` has run for the reply that is owed or about to be.
     has_begun: bool,
     /// The header lines that `prepare` has set for that reply.
@@ -122,6 +125,10 @@ impl Extras {
         self.set_timer(conn.context(), Some(timer));
     }
 
+    pub fn has_timer(&self) -> bool {
+        self.timer.is_some()
+    }
+
     /// Cancels the present timer, and keeps `timer` until the next reply begins or the connection ends.
     pub fn set_timer(&mut self, cx: &mut Context, timer: Option<TimerId>) {
         if let Some(old) = mem::replace(&mut self.timer, timer) {
@@ -139,7 +146,7 @@ impl Extras {
     ) {
         head.add_missing(&self.headers);
         self.set_timer(cx, None);
-        (self.has_begun, self.reply_timeout) = (false, None);
+        (self.has_begun, self.reply_timeout, self.draft) = (false, None, None);
         self.serial.0 += 1;
         if let Some(log) = &mut self.log {
             log.begin_reply(cx, status, head.as_bytes().len(), body);

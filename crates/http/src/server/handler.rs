@@ -94,7 +94,7 @@ impl<F> Http<F> {
     /// [streamed](Self::stream_bodies). The default is 8 MiB.
     ///
     /// If you raise this, the connection's [`max_input`](handbell_net::Limits::max_input) is raised
-    /// to fit.
+    /// to fit. If you lower that, a request which does not fit gets 413 too.
     pub fn max_body(mut self, bytes: usize) -> Self {
         self.session.settings.max_body = bytes;
         self
@@ -182,7 +182,9 @@ impl<F> Http<F> {
                 Message::Reply(_, answer) => session.resume_reply(conn, buffer, answer),
                 Message::TimedOut(_) => {
                     session.exchange.interrupts.report_closed();
-                    session.resume_reply(conn, buffer, |it| it.error(Status::GATEWAY_TIMEOUT));
+                    // The extras count the replies, so that the answer is ignored if it still comes.
+                    session.exchange.extras();
+                    session.resume_reply(conn, buffer, |it| it.own_error(Status::GATEWAY_TIMEOUT));
                 }
                 Message::StreamEnded => {
                     session.exchange.end_stream();
@@ -199,6 +201,17 @@ impl<F> Http<F> {
         if self.session.is_between_requests() {
             self.session.deadlines.wait_for(conn, Awaiting::Request);
             layer::resume_read(conn);
+        } else {
+            self.time_pending_reply(conn);
+        }
+    }
+
+    /// Starts the deadline that suits a reply which is deferred or streaming.
+    fn time_pending_reply(&mut self, conn: &mut TcpConnection) {
+        // An upload that is still being delivered keeps its own deadline.
+        if self.session.exchange.is_reply_pending() && !self.session.is_mid_request() {
+            let awaiting = self.session.await_reply(conn);
+            self.session.deadlines.wait_for(conn, awaiting);
         }
     }
 
@@ -206,16 +219,16 @@ impl<F> Http<F> {
         match self.session.deadlines.expired() {
             Some(TimeoutAction::Close) => self.session.close_as_idle(conn),
             Some(TimeoutAction::Refuse(refusal)) => self.refuse(conn, refusal),
+            Some(TimeoutAction::GiveUp) => {
+                self.continue_reply(conn, Notice::TimedOut(self.session.exchange.serial()));
+            }
             None => {}
         }
     }
 
     fn on_client_ended(&mut self, conn: &mut TcpConnection) {
         self.session.exchange.interrupts.report_client_ended();
-        // An upload that is still being delivered keeps its own deadline.
-        if self.session.exchange.is_reply_pending() && !self.session.is_mid_request() {
-            self.session.deadlines.wait_for(conn, Awaiting::Reply);
-        }
+        self.time_pending_reply(conn);
     }
 
     /// Acts on what has been written since the last call.
@@ -274,6 +287,9 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
     }
 
     fn on_write_complete(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
+        if self.session.exchange.queued_files.drained() {
+            layer::resume_read(conn);
+        }
         self.check_output(conn);
         Ok(())
     }
@@ -311,7 +327,9 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
     fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
         self.session.wind_down(conn, &[]);
         // Unless reading is held up, all that had arrived has been seen, and it began no request.
-        let is_held_up = conn.is_read_paused() || conn.is_output_full();
+        let is_held_up = conn.is_read_paused()
+            || conn.is_output_full()
+            || self.session.exchange.queued_files.is_full(conn);
         if self.session.is_between_requests() && !is_held_up {
             self.session.exchange.close_after_reply();
         }

@@ -1,13 +1,14 @@
 //! Serves HTTP on a connection, using `proto` for the bytes.
 //!
 //! `handler` receives the connection's callbacks and passes them to `session`, which reads one
-//! request at a time and calls the route. The route answers through `reply`, `later` or `stream`,
+//! request at a time and calls the route. The route answers through `reply`, at once or `deferred`,
 //! and `exchange` records how far that answer has come. `watch` tells the answer's owner what
 //! happens to the connection meanwhile. `extras` holds what only some connections use, such as the
 //! `hooks` and the `access_log`.
 
 mod access_log;
 mod deadlines;
+mod deferred;
 mod events;
 mod exchange;
 mod extras;
@@ -16,6 +17,7 @@ mod hooks;
 mod kept;
 mod later;
 mod panics;
+mod queued_files;
 mod reply;
 mod request;
 mod route;

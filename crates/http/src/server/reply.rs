@@ -1,18 +1,17 @@
 //! `Reply`: writes one response.
 
+use std::fmt;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, mem};
 
-use handbell_core::{Context, WorkerPool};
+use handbell_core::Context;
 use handbell_net::{ContextExt, Handler, Payload, TcpConnection, layer};
 
 use super::exchange::{Exchange, ReplyBody, ReplyPlan};
 use super::extras::Body;
-use super::later::Notice;
-use super::{BodyStream, LaterReply, kept};
+use super::{BodyStream, kept};
 use crate::proto::Status;
 use crate::proto::body_encoder::BodyEncoder;
 use crate::proto::head_buffer::{CONTINUE, HeadBuffer, ReplyFraming, find_in_lines};
@@ -20,6 +19,8 @@ use crate::proto::syntax::{has_token, is_token};
 
 /// A body up to this size is joined to its head, and the two are sent as one.
 const SMALL_BODY: usize = 256;
+/// Without this line, nginx holds the pieces of a body back until they fill its buffer.
+const UNBUFFERED: &[u8] = b"X-Accel-Buffering: no\r\n";
 
 /// The answer to one request: a status, headers, and then one method that ends it. Dropping it
 /// answers 500.
@@ -90,8 +91,9 @@ impl<'a> Reply<'a> {
         find_in_lines(self.exchange.extras.as_ref()?.headers(), name)
     }
 
-    /// Sets a deadline for a reply that is given later, through [`later`](Self::later), `offload`
+    /// Sets the deadline for a reply that is given later, through [`later`](Self::later), `offload`
     /// or `spawn`. If the reply has not begun within `limit` of that call, the client gets 504.
+    /// The default is 60 s from the end of the request, and `Duration::MAX` waits without limit.
     ///
     /// The reply's watch then reports [`Closed`](crate::Interrupt::Closed), any task from `spawn`
     /// is dropped, and an answer that comes too late is ignored.
@@ -134,7 +136,7 @@ impl<'a> Reply<'a> {
     }
 
     /// Sets the `Content-Type`, unless one is set.
-    pub(super) fn or_content_type(self, value: &str) -> Self {
+    fn or_content_type(self, value: &str) -> Self {
         if self.has_content_type { self } else { self.header("Content-Type", value) }
     }
 
@@ -227,8 +229,12 @@ impl<'a> Reply<'a> {
 
     /// Ends the reply with `status`. The body is the status's code and name, such as
     /// `404 Not Found`, unless [`Http::error_body`](crate::Http::error_body) is set.
+    ///
+    /// On a [later](Self::later) reply, this leaves out the earlier headers that describe the
+    /// expected body, such as `Content-Type` and a `Cache-Control` that lets it be cached.
     pub fn error(self, status: Status) {
-        self.send_error(status, None);
+        self.head.drop_inherited_content_headers();
+        self.with_content_type_noted().send_error(status, None);
     }
 
     pub(super) fn send_error(mut self, status: Status, why: Option<&str>) {
@@ -250,14 +256,15 @@ impl<'a> Reply<'a> {
     }
 
     /// Ends the reply with a range of a file. See [`TcpConnection::send_file`].
-    pub fn file(mut self, file: File, range: Range<u64>) {
-        if self.send_head(range.end.saturating_sub(range.start)) {
-            self.conn.send_file(file, range);
-        }
+    pub fn file(self, file: File, range: Range<u64>) {
+        self.shared_file(Arc::new(file), range);
     }
 
     /// Sends the head now, and returns a stream on which to send the body in pieces. The body is
     /// chunked, except for an HTTP/1.0 client, where closing the connection marks its end.
+    ///
+    /// The head has `X-Accel-Buffering: no`, unless you set that header, so that nginx passes each
+    /// piece on at once.
     pub fn stream(mut self) -> BodyStream {
         self.start_stream(None)
     }
@@ -293,6 +300,9 @@ impl<'a> Reply<'a> {
         // The extras are what hears that the output has drained.
         self.exchange.extras();
         self.is_stream = true;
+        if length.is_none() && self.reply_header("X-Accel-Buffering").is_none() {
+            self.head.add_missing(UNBUFFERED);
+        }
         self.send_continue_if_awaited();
         let Some(plan) = self.finish_head(length) else {
             return BodyStream::without_body(self.context());
@@ -314,51 +324,6 @@ impl<'a> Reply<'a> {
         BodyStream::new(self.conn.handle(), encoder, watch)
     }
 
-    /// Lets the route return now and answer later. Any status and headers that were set are
-    /// discarded, so set them in [`LaterReply::finish`]. The connection's next request waits for
-    /// this reply, so pipelined replies keep their order.
-    ///
-    /// `start` gets the [`LaterReply`], and the connection, through which it can dial or reach the loop.
-    pub fn later(mut self, start: impl FnOnce(LaterReply, &mut TcpConnection)) {
-        self.defer();
-        let watch = self.exchange.interrupts.watch(self.conn.context());
-        start(LaterReply::new(&mut self.conn, self.exchange.serial(), watch), &mut self.conn);
-    }
-
-    fn defer(&mut self) {
-        self.exchange.defer_reply();
-        if let Some(extras) = &mut self.exchange.extras {
-            extras.start_reply_timeout(&mut self.conn);
-        }
-    }
-
-    /// Runs the blocking `job` on one of `workers`, and then `answer` with its result on the
-    /// connection's loop. The client gets 503 if the workers' queue is full, and 500 if the job
-    /// panics.
-    ///
-    /// As with [`later`](Self::later), any status and headers that were set are discarded, so set
-    /// them in `answer`.
-    pub fn offload<T: Send + 'static>(
-        mut self,
-        workers: &WorkerPool,
-        job: impl FnOnce() -> T + Send + 'static,
-        answer: impl FnOnce(T, Reply) + Send + 'static,
-    ) {
-        let (conn, serial) = (self.conn.handle(), self.exchange.serial());
-        let submitted = workers.submit(self.conn.context(), job, move |outcome, _| {
-            let answer = Box::new(|reply: Reply| match outcome {
-                Ok(value) => answer(value, reply),
-                Err(error) => log::error!("cannot answer a request: {error}"),
-            });
-            // This fails only if the connection has gone.
-            let _ = conn.notify(Notice::Reply(serial, answer));
-        });
-        match submitted {
-            Ok(()) => self.defer(),
-            Err(_) => self.error(Status::SERVICE_UNAVAILABLE),
-        }
-    }
-
     /// Answers `101 Switching Protocols`, and [hands](TcpConnection::hand_over) the connection,
     /// with all that follows the request, to `handler`. First check
     /// [`Request::wants_upgrade`](crate::Request::wants_upgrade).
@@ -377,11 +342,56 @@ impl<'a> Reply<'a> {
     }
 }
 
-/// What `StaticFiles` needs beyond the public methods.
+/// The status and the headers of a reply that has been put off.
+pub(crate) struct Draft {
+    status: Status,
+    lines: Box<[u8]>,
+    has_invalid_header: bool,
+}
+
+/// What the rest of the crate needs beyond the public methods.
 impl Reply<'_> {
-    /// Returns whether this is the connection's first request for a file.
-    pub(crate) fn note_file_request(&mut self) -> bool {
-        !mem::replace(&mut self.exchange.has_asked_for_file, true)
+    /// What has been set so far, if anything has.
+    pub(super) fn draft(&self) -> Option<Draft> {
+        let Self { status, has_invalid_header, .. } = *self;
+        let lines = self.head.header_lines();
+        let is_blank = status == Status::OK && lines.is_empty() && !has_invalid_header;
+        (!is_blank).then(|| Draft { status, lines: lines.into(), has_invalid_header })
+    }
+
+    /// Goes on from what was set before the reply was put off.
+    pub(super) fn resumed(self) -> Self {
+        let draft = self.exchange.extras.as_mut().and_then(|extras| extras.draft.take());
+        let Some(Draft { status, lines, has_invalid_header }) = draft else { return self };
+        self.head.inherit(&lines);
+        Self { status, has_invalid_header, ..self }.with_content_type_noted()
+    }
+
+    /// Sends an error of the server's own, which has none of the headers that the route set.
+    pub(super) fn own_error(self, status: Status) {
+        self.head.start();
+        Self { has_invalid_header: false, has_content_type: false, ..self }.error(status);
+    }
+
+    /// Removes the headers that were meant for a body which will not be sent.
+    pub(crate) fn without_content_headers(self) -> Self {
+        self.head.drop_content_headers();
+        self.with_content_type_noted()
+    }
+
+    fn with_content_type_noted(self) -> Self {
+        let has_content_type = find_in_lines(self.head.header_lines(), "content-type").is_some();
+        Self { has_content_type, ..self }
+    }
+
+    /// Whether `StaticFiles` has looked a path up for this connection.
+    #[inline]
+    pub(crate) fn has_looked_up_file(&self) -> bool {
+        self.exchange.has_looked_up_file
+    }
+
+    pub(crate) fn note_file_look_up(&mut self) {
+        self.exchange.has_looked_up_file = true;
     }
 
     /// Adds whole, valid header lines, except those whose name is set already.
@@ -391,32 +401,12 @@ impl Reply<'_> {
         self
     }
 
-    /// Forgets the headers that have been set.
-    pub(crate) fn without_headers(self) -> Self {
-        self.head.start();
-        Self { has_content_type: false, ..self }
-    }
-
     /// [`file`](Self::file), for a file that stays open for other replies.
-    pub(crate) fn shared_file(mut self, file: &Arc<File>, range: Range<u64>) {
-        if self.send_head(range.end - range.start) {
-            layer::send_shared_file(&mut self.conn, file.clone(), range);
+    pub(crate) fn shared_file(mut self, file: Arc<File>, range: Range<u64>) {
+        if self.send_head(range.end.saturating_sub(range.start)) {
+            layer::send_shared_file(&mut self.conn, file, range);
+            self.exchange.queued_files.add();
         }
-    }
-
-    /// [`offload`](Self::offload), but the reply that `answer` gets has this one's headers.
-    pub(crate) fn offload_with_headers<T: Send + 'static>(
-        self,
-        workers: &WorkerPool,
-        job: impl FnOnce() -> T + Send + 'static,
-        answer: impl FnOnce(T, Reply) + Send + 'static,
-    ) {
-        let lines = self.head.header_lines().to_vec();
-        let Self { has_content_type, has_invalid_header, .. } = self;
-        self.without_headers().offload(workers, job, move |value, reply| {
-            let reply = reply.or_header_lines(&lines);
-            answer(value, Reply { has_content_type, has_invalid_header, ..reply });
-        });
     }
 }
 

@@ -1,9 +1,11 @@
 //! `Request`: what a client asked, borrowed from the connection's input.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 
 use handbell_net::TcpConnection;
+use percent_encoding::percent_decode_str;
 
 use crate::proto::Method;
 use crate::proto::head::{Head, Version};
@@ -73,6 +75,22 @@ impl<'a> Request<'a> {
         let target = self.head.target;
         let path = &target[..target.bytes().position(|it| it == b'?').unwrap_or(target.len())];
         if path.is_empty() { "/" } else { path }
+    }
+
+    /// The [path](Self::path) with its escapes decoded, to compare with names as people write them.
+    /// Bytes that are not UTF-8 become U+FFFD, and any `..` stays.
+    ///
+    /// ```
+    /// use handbell::http::Http;
+    /// use handbell::testing::TestLoop;
+    ///
+    /// let client = TestLoop::new().connect(Http::new(|request, reply| reply.text(&*request.decoded_path())));
+    /// client.send("GET /caf%C3%A9%20menu HTTP/1.1\r\nHost: here\r\n\r\n");
+    /// assert!(client.take_text().ends_with("/café menu"));
+    /// ```
+    #[must_use]
+    pub fn decoded_path(&self) -> Cow<'a, str> {
+        percent_decode_str(self.path()).decode_utf8_lossy()
     }
 
     /// What follows the `?`, as it was sent.

@@ -107,7 +107,9 @@ impl BodyStream {
     }
 
     /// Blocks until the kernel has taken all the output, as [`ConnHandle::wait_until_drained`] does.
-    /// Do not call it on a loop's thread.
+    ///
+    /// # Panics
+    /// On the connection's own loop thread, where it would wait for ever.
     pub fn wait_until_drained(&self) -> io::Result<()> {
         Ok(self.conn()?.wait_until_drained()?)
     }

@@ -6,12 +6,12 @@ use super::{Interrupt, Reply};
 
 impl Reply<'_> {
     /// Runs `future` as a task on the connection's loop, and then calls `answer` with its output.
-    /// Neither has to be `Send`. As with [`later`](Self::later), any status and headers that were
-    /// set are forgotten, so set them in `answer`.
+    /// Neither has to be `Send`. The status, the headers and the timeout are as for
+    /// [`later`](Self::later).
     ///
     /// The future is dropped when the connection ends or the reply's [deadline](Self::timeout)
-    /// passes. `answer` then does not run, though a query that was already sent may take effect. If
-    /// the future panics, the client gets 500. A shutdown waits for it.
+    /// passes, and `answer` then does not run. A task that the future has spawned goes on. A
+    /// shutdown waits for both. If the future panics, the client gets 500.
     ///
     /// Call a library that needs tokio inside an `async` block. The route itself, which evaluates
     /// this method's arguments, is outside the runtime.

@@ -51,21 +51,21 @@ impl GroupListener for Supervisor {
         let Some(plan) = plan else { return };
         for target in loops {
             let running = self.running.clone();
-            let _ = target.queue_in_loop(move |cx| keep_until_jobs_are_done(cx, running, plan));
+            let _ = target.queue_in_loop(move |cx| keep_until_work_is_done(cx, running, plan));
         }
     }
 }
 
-/// A job can outlive the connection that began it, and the process should not end in its middle.
-fn keep_until_jobs_are_done(cx: &mut Context, running: Arc<DropGuard>, plan: ShutdownPlan) {
-    if !driver::has_jobs(cx) {
+/// A job or a request's task can outlive its connection, and the process should not end in its middle.
+fn keep_until_work_is_done(cx: &mut Context, running: Arc<DropGuard>, plan: ShutdownPlan) {
+    if !driver::has_work(cx) {
         return;
     }
     let running = Rc::new(Cell::new(Some(running)));
     let at_deadline = running.clone();
     let timer =
         plan.deadline.map(|deadline| cx.run_at(deadline, move |_| drop(at_deadline.take())));
-    driver::after_jobs(cx, move |cx| {
+    driver::after_work(cx, move |cx| {
         drop(running.take());
         timer.into_iter().for_each(|timer| cx.cancel(timer));
     });

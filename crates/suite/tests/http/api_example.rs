@@ -25,7 +25,7 @@ fn it_awaits_and_logs_and_feeds_across_loops_and_stops_cleanly() {
     assert!(server.next_line().contains(r#""POST /notes HTTP/1.1" 201 20 "#));
     assert!(server.next_line().contains(r#""GET /load HTTP/1.1" 200 "#));
     server.signal(Signal::SIGTERM);
-    assert_eq!(feed.rest().unwrap(), b"data: {\"id\":1,\"text\":\"hi\"}\n\n");
+    assert_eq!(feed.rest().unwrap(), b":\n\ndata: {\"id\":1,\"text\":\"hi\"}\n\n");
     assert!(server.wait().success());
 }
 

@@ -28,7 +28,8 @@ fn listen(test: &TestLoop, limits: Limits) -> (TestClient, EventStream) {
     client.send(get("/"));
     let head = only_reply(&client);
     assert_eq!(head.header("Content-Type"), Some("text/event-stream"));
-    assert_eq!((head.header("Connection"), head.text()), (Some("close"), ""));
+    assert_eq!((head.header("Connection"), head.text()), (Some("close"), ":\n\n"));
+    assert_eq!(head.header("X-Accel-Buffering"), Some("no"));
     (client, next(&streams))
 }
 
@@ -131,7 +132,7 @@ fn a_restart_ends_a_stream_in_order() {
     assert_eq!(Response::read_head(&mut client.0).status, 200);
     topics.publish("a", b"\xff").unwrap();
     let _new = start();
-    assert_eq!(client.rest().unwrap(), "data: \u{fffd}\n\n".as_bytes());
+    assert_eq!(client.rest().unwrap(), ":\n\ndata: \u{fffd}\n\n".as_bytes());
     old.wait_until_stopped();
 }
 
@@ -160,9 +161,11 @@ fn over_tls_a_topics_events_arrive_and_a_shutdown_ends_them_cleanly() {
     assert_eq!(Response::read_head(&mut client).status, 200);
     topics.publish("a", "ding").unwrap();
     let mut text = String::new();
-    client.read_line(&mut text).unwrap();
+    while !text.contains("ding") {
+        assert_ne!(client.read_line(&mut text).unwrap(), 0);
+    }
     server.shutdown(10 * SECOND);
     // Without TLS's own end, this would fail.
     client.read_to_string(&mut text).unwrap();
-    assert_eq!(text, "data: ding\n\n");
+    assert_eq!(text, ":\n\ndata: ding\n\n");
 }

@@ -126,9 +126,9 @@ fn a_directory_without_its_slash_is_redirected_within_the_site(backend: Backend)
         ("/files", "/files/"),
         ("/files/a", "/files/a/"),
         ("/files/a?b=/c%20&d?", "/files/a/?b=/c%20&d?"),
-        ("/files/a%2F", "/files/a%2F/"),
-        ("/files/a//b.example", "/files/a//b.example/"),
-        ("/files/é%20\\#", "/files/%C3%A9%20%5C%23/"),
+        ("/files/a//b.example/", "/files/a/b.example/"),
+        ("/files/%C3%A9%20%5C%23", "/files/%C3%A9%20%5C%23/"),
+        ("/files/é%20\\#/?\\#", "/files/%C3%A9%20%5C%23/?%5C%23"),
         ("http://b.example/files/a", "/files/a/"),
     ] {
         let replies = ask(address, get(target) + &get(location));
@@ -138,9 +138,15 @@ fn a_directory_without_its_slash_is_redirected_within_the_site(backend: Backend)
     }
     // These are outside the root or the mount, or have no index that could be served.
     let absolute = format!("/files/{}", root.display());
-    for target in
-        ["//b.example/../files/a", "/filesa", "/files/..", &absolute, "/files/odd", "/files/odd/"]
-    {
+    for target in [
+        "//b.example/../files/a",
+        "/filesa",
+        "/files/..",
+        "/files/a%2F",
+        &absolute,
+        "/files/odd",
+        "/files/odd/",
+    ] {
         assert_eq!(statuses(&ask(address, get(target))), [404], "{target}");
     }
 }
@@ -160,14 +166,24 @@ fn a_browser_loads_a_page_and_its_files() {
         return;
     }
     let script = b"onload = () => document.title =
-        getComputedStyle(document.body).color + ' ' + document.images[0].naturalWidth";
-    let page = b"<!doctype html><link rel=stylesheet href=a.css>
-        <script type=module src=a.js></script><img src=sub/a.svg>";
+        getComputedStyle(document.body).color + ' ' + [...document.images].map(it => it.naturalWidth)";
+    // One link has only the escapes that it cannot do without, and the other has all.
+    let name = String::from_iter((' '..='~').filter(|&it| it != '/')) + "é.svg";
+    let escape =
+        |it: char| if "\"#%&?\\".contains(it) { format!("%{:X}", it as u8) } else { it.into() };
+    let bare: String = name.chars().map(escape).collect();
+    let escaped: String = name.bytes().map(|byte| format!("%{byte:02x}")).collect();
+    let page = format!(
+        r#"<!doctype html><link rel=stylesheet href=a.css><script type=module src=a.js></script>
+        <img src=sub/a.svg><img src="./{bare}"><img src="{escaped}">"#
+    );
+    let image = b"<svg xmlns='http://www.w3.org/2000/svg' width='7' height='7'/>";
     let (dir, _server, address) = site(&[
-        ("index.html", page),
+        ("index.html", page.as_bytes()),
         ("a.css", b"body { color: rgb(1, 2, 3) }"),
         ("a.js", script),
-        ("sub/a.svg", b"<svg xmlns='http://www.w3.org/2000/svg' width='7' height='7'/>"),
+        ("sub/a.svg", image),
+        (&name, image),
     ]);
     let mut chromium = Command::new("chromium");
     chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);
@@ -175,10 +191,12 @@ fn a_browser_loads_a_page_and_its_files() {
     chromium.args(["--disable-sync", "--dump-dom"]);
     chromium.arg(format!("--user-data-dir={}", dir.path().join("profile").display()));
     let is_root = dir.path().metadata().unwrap().uid() == 0;
-    chromium.args(is_root.then_some("--no-sandbox")).arg(format!("http://{address}/files/"));
+    chromium
+        .args(is_root.then_some("--no-sandbox"))
+        .arg(format!("http://{address}/files/index.html"));
     let mut browser = Process::spawn(&mut chromium);
     let title =
         std::iter::repeat_with(|| browser.next_line()).find(|line| line.contains("<title>"));
-    assert!(title.as_ref().unwrap().contains("<title>rgb(1, 2, 3) 7</title>"), "{title:?}");
+    assert!(title.as_ref().unwrap().contains("<title>rgb(1, 2, 3) 7,7,7</title>"), "{title:?}");
     browser.wait();
 }

@@ -1,6 +1,8 @@
 //! Heads and bodies at their limits pass, and past them are refused at once.
 
+use handbell::Limits;
 use handbell::http::Http;
+use handbell::testing::TestLoop;
 use suite::{MIB, pattern};
 
 use crate::support::*;
@@ -79,5 +81,18 @@ fn a_client_that_is_still_uploading_can_read_its_refusal() {
     let (_server, address) = serve(|| Http::new(mirror));
     for (start, status) in [(post("/", 24 * MIB), 413), ("GET / HTTP/1.1\r\nA: ".into(), 431)] {
         assert_eq!(statuses(&ask(address, start + &"x".repeat(24 * MIB))), [status]);
+    }
+}
+
+#[test]
+fn a_request_that_is_past_a_lowered_cap_on_input_is_told_so() {
+    for (request, status) in [
+        (post("/", 1001), 413),
+        (head("POST /", CHUNKED) + &"1\r\na\r\n".repeat(200), 413),
+        ("GET / HTTP/1.1\r\nA: ".to_owned() + &"x".repeat(1000), 431),
+    ] {
+        let client = TestLoop::new().connect_with(Limits::new().max_input(1000), Http::new(mirror));
+        client.send(request);
+        assert_eq!(last_status(&client), status);
     }
 }

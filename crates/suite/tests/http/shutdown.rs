@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use handbell::http::{Http, Interrupt};
 use handbell::testing::TestLoop;
-use handbell::{Backend, WorkerPool};
+use handbell::{Backend, WorkerPool, task};
 use suite::MIB;
 
 use crate::rig::*;
@@ -20,6 +20,8 @@ suite::on_every_backend!(
     a_client_has_a_second_to_send_its_first_request,
     the_owner_of_a_stream_is_told_and_ends_it_cleanly,
     a_job_whose_client_has_reset_is_waited_for,
+    a_task_whose_request_has_ended_is_waited_for,
+    an_endless_task_is_waited_for_only_if_a_request_began_it_and_only_until_the_deadline,
 );
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -140,6 +142,52 @@ fn a_job_whose_client_has_reset_is_waited_for(backend: Backend) {
     rig.server.shutdown(DEADLINE);
     rig.wait_until_stopped();
     assert!(done.load(SeqCst));
+}
+
+fn a_task_whose_request_has_ended_is_waited_for(backend: Backend) {
+    for path in ["/answered", "/timed-out"] {
+        let (finish, finished) = mpsc::channel();
+        let rig = Rig::new(backend, move || {
+            let finish = finish.clone();
+            Http::new(move |request, mut reply| {
+                let finish = finish.clone();
+                let work = async move {
+                    task::sleep(SECOND / 2).await;
+                    finish.send(()).unwrap();
+                };
+                if request.path() == "/answered" {
+                    task::spawn(reply.context(), work);
+                    return reply.text("accepted");
+                }
+                let both = async { task::with_context(|cx| task::spawn(cx, work)).await };
+                reply.timeout(SECOND / 100).spawn(both, |_, _| {});
+            })
+        });
+        rig.client(get(path)).reply();
+        rig.server.shutdown(DEADLINE);
+        rig.wait_until_stopped();
+        assert!(finished.try_recv().is_ok(), "{path}");
+    }
+}
+
+fn an_endless_task_is_waited_for_only_if_a_request_began_it_and_only_until_the_deadline(
+    backend: Backend,
+) {
+    let endless = |cx: &mut handbell::Context| drop(task::spawn(cx, std::future::pending::<()>()));
+    for (path, deadline) in [("/spawn", SECOND / 5), ("/", DEADLINE)] {
+        let rig = Rig::new(backend, move || {
+            Http::new(move |request, mut reply| {
+                if request.path() == "/spawn" {
+                    endless(reply.context());
+                }
+                reply.text("");
+            })
+        });
+        assert_eq!(rig.client(get(path)).reply().status, 200);
+        rig.server.loops()[0].queue_in_loop(endless).unwrap();
+        rig.server.shutdown(deadline);
+        rig.wait_until_stopped();
+    }
 }
 
 #[test]

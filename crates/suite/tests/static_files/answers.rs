@@ -1,27 +1,23 @@
 //! Which answer each request gets.
 
 use std::fs::{self, File};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use handbell::http::{Http, StaticFiles};
 use suite::pattern;
 
 use crate::site::*;
 
-const WRITTEN: &str = "Sun, 09 Sep 2001 01:46:40 GMT";
 const EARLIER: &str = "Sun, 09 Sep 2001 01:46:39 GMT";
-
-fn set_modified(site: &Site, name: &str, time: SystemTime) {
-    File::open(site.at(name)).unwrap().set_modified(time).unwrap();
-}
+const LATER: &str = "Wed, 01 Jan 2200 00:00:00 GMT";
 
 /// Asks for `/a.txt` in each of the ways that a file is sent: copied, shared and from a descriptor.
 fn for_each_size(check: impl Fn(&Visitor, &[u8])) {
-    for len in [100, 10_000, LARGE] {
-        let bytes = pattern(1, len);
-        let site = Site::new(&[("a.txt", &bytes)]);
-        set_modified(&site, "a.txt", UNIX_EPOCH + Duration::from_secs(1_000_000_000));
-        check(&site.visit(), &bytes);
+    let contents = [100, 10_000, LARGE].map(|len| pattern(1, len));
+    let sites = contents.each_ref().map(|bytes| Site::new(&[("a.txt", bytes)]));
+    for (site, bytes) in sites.iter().zip(&contents) {
+        site.settled("/a.txt");
+        check(&site.visit(), bytes);
     }
 }
 
@@ -32,7 +28,7 @@ fn head_has_the_headers_of_get_and_ignores_a_range() {
         assert!(whole.status == 200 && whole.body == bytes);
         assert_eq!(whole.header("Content-Type"), Some("text/plain; charset=utf-8"));
         assert_eq!(whole.header("Accept-Ranges"), Some("bytes"));
-        assert_eq!(whole.header("Last-Modified"), Some(WRITTEN));
+        assert!(whole.header("Last-Modified").is_some());
         assert_eq!(visitor.get("/a.txt?again"), whole);
         let head = visitor.ask("HEAD /a.txt", "Range: bytes=0-1\r\n");
         assert_eq!((head.status, head.headers), (200, whole.headers));
@@ -43,15 +39,16 @@ fn head_has_the_headers_of_get_and_ignores_a_range() {
 fn preconditions_give_304_or_412() {
     for_each_size(|visitor, _| {
         let whole = visitor.get("/a.txt");
-        let etag = whole.header("ETag").unwrap();
+        let [etag, date] = ["ETag", "Last-Modified"].map(|name| whole.header(name).unwrap());
         for (name, value, status) in [
             ("If-None-Match", etag, 304),
             ("If-None-Match", "\"other\"", 200),
-            ("If-Modified-Since", WRITTEN, 304),
+            ("If-Modified-Since", date, 304),
             ("If-Modified-Since", EARLIER, 200),
             ("If-Match", etag, 200),
             ("If-Match", "\"other\"", 412),
-            ("If-Unmodified-Since", WRITTEN, 200),
+            ("If-Unmodified-Since", date, 200),
+            ("If-Unmodified-Since", LATER, 200),
             ("If-Unmodified-Since", EARLIER, 412),
         ] {
             for target in ["GET /a.txt", "HEAD /a.txt"] {
@@ -79,22 +76,24 @@ fn a_single_range_gives_206_or_416() {
             assert_eq!((part.status, part.header("Content-Range")), (206, Some(&*expected)));
             assert!(part.body == bytes[range], "{text}");
         }
-        let beyond = ask(&format!("{len}-"), WRITTEN);
+        let date = whole.header("Last-Modified").unwrap();
+        let beyond = ask(&format!("{len}-"), date);
         let expected = format!("bytes */{len}");
         assert_eq!((beyond.status, beyond.header("Content-Range")), (416, Some(&*expected)));
-        assert!(ask("5-9", EARLIER) == whole && ask("0-1,5-9", WRITTEN) == whole);
+        assert!(ask("5-9", EARLIER) == whole && ask("0-1,5-9", date) == whole);
     });
 }
 
 #[test]
 fn a_time_in_the_future_or_before_1970_is_not_sent() {
     let site = Site::new(&[("future", b""), ("past", b"")]);
-    set_modified(&site, "future", UNIX_EPOCH + Duration::from_secs(10_000_000_000));
-    set_modified(&site, "past", UNIX_EPOCH - Duration::from_secs(1000));
-    let visitor = site.visit();
-    let before_then = "If-Modified-Since: Wed, 01 Jan 2200 00:00:00 GMT\r\n";
-    assert_eq!(visitor.ask("GET /future", before_then).status, 304);
-    assert_eq!(visitor.get("/past").header("Last-Modified"), Some("Thu, 01 Jan 1970 00:00:00 GMT"));
+    let far = Duration::from_secs(10_000_000_000);
+    for (name, time) in [("future", UNIX_EPOCH + far), ("past", UNIX_EPOCH - far / 10_000_000)] {
+        File::open(site.at(name)).unwrap().set_modified(time).unwrap();
+        let reply = site.visit().get(&format!("/{name}"));
+        let year = reply.header("Last-Modified").unwrap().split(' ').nth(3).unwrap();
+        assert!(("2024".."2200").contains(&year), "{name}: {year}");
+    }
 }
 
 #[test]
@@ -119,7 +118,9 @@ fn at_the_top_of_a_site_no_redirect_leads_to_another_host() {
     );
     let visitor = Visitor::new(&test_loop(), handler(&site.files.clone().mount("/")));
     assert_eq!(visitor.get("/").status, 200);
-    for (path, location) in [("/b.example?c", "/b.example/?c"), ("/\\b", "/%5Cb/")] {
+    for (path, location) in
+        [("/b.example?c", "/b.example/?c"), ("/\\b/", "/%5Cb/"), ("/%5Cb", "/%5Cb/")]
+    {
         assert_eq!(visitor.get(path).header("Location"), Some(location));
     }
     for path in ["//b.example", "///b.example", "/%2Fb.example", "//b.example/..", "/../root/"] {
@@ -133,10 +134,13 @@ fn dot_files_are_hidden_unless_they_are_asked_for() {
     let (site, test) = (Site::new(&names.map(|name| (name, &b"text"[..]))), test_loop());
     let open = Visitor::new(&test, handler(&site.files.clone().dot_files(true)));
     let hidden = Visitor::new(&test, handler(&site.files));
-    for path in ["/.env", "/%2eenv", "/.git/config", "/a%2F.b", "/a/../.env", "/.well-known/.c"] {
+    for path in ["/.env", "/.git/config", "/a/.b", "/.well-known/.c"] {
         assert_eq!([open.get(path).status, hidden.get(path).status], [200, 404], "{path}");
     }
-    assert_eq!(hidden.get("/a/.././.well-known/d").status, 200);
+    for path in ["/%2eenv", "/a%2F.b", "/a/../.env"] {
+        assert_eq!(hidden.get(path).status, 404, "{path}");
+    }
+    assert_eq!(hidden.get("/.well-known/d").status, 200);
 }
 
 #[test]
@@ -149,12 +153,12 @@ fn two_directories_on_one_loop_are_kept_apart() {
 }
 
 #[test]
-fn a_routes_headers_go_with_a_file_and_not_with_an_error() {
+fn a_routes_headers_go_with_an_error_only_if_they_do_not_describe_the_file() {
     let site = Site::new(&[("a.bin", b"text")]);
     let files = site.files.clone();
     let http = Http::new(move |request, reply| {
         let reply = reply.header("Cache-Control", "immutable").header("Content-Type", "text/x-a");
-        files.serve(request, reply);
+        files.serve(request, reply.header("Access-Control-Allow-Origin", "*"));
     });
     let visitor = Visitor::new(&test_loop(), http.every_reply(|_, it| it.header("Server", "a")));
     for (path, headers, status) in [
@@ -162,12 +166,16 @@ fn a_routes_headers_go_with_a_file_and_not_with_an_error() {
         ("/a.bin", "Range: bytes=1-\r\n", 206),
         ("/a.bin", "If-None-Match: *\r\n", 304),
         ("/a.bin", "Range: bytes=9-\r\n", 416),
+        ("/a.bin", "If-Match: \"other\"\r\n", 412),
         ("/missing", "", 404),
+        ("/%61.bin", "", 301),
     ] {
         let reply = visitor.ask(&format!("GET {path}"), headers);
         assert_eq!((reply.status, reply.header("Server")), (status, Some("a")));
-        assert_eq!(reply.header("Cache-Control").is_some(), status < 400);
-        let kind = if status < 400 { "text/x-a" } else { "text/plain; charset=utf-8" };
+        assert_eq!(reply.header("Access-Control-Allow-Origin"), Some("*"));
+        let is_file = matches!(status, 200 | 206 | 304);
+        assert_eq!(reply.header("Cache-Control").is_some(), is_file);
+        let kind = if is_file { "text/x-a" } else { "text/plain; charset=utf-8" };
         assert_eq!(reply.header("Content-Type"), Some(kind));
     }
 }

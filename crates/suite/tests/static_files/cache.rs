@@ -1,6 +1,7 @@
 //! How soon a change is noticed, and what a loop keeps meanwhile.
 
 use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::time::Duration;
 
 use handbell_core::driver::next_timer;
@@ -102,15 +103,16 @@ fn descriptors_are_bounded_and_an_unused_cache_leaves_nothing() {
 
 #[test]
 fn entries_and_bytes_are_bounded() {
-    // Each spelling of a path has an entry of its own.
-    let spelling = |number: usize| {
-        let step = |bit: u32| if number >> bit & 1 == 1 { "/." } else { "/%2e" };
+    // Each path to a file has an entry of its own, and links give one file many paths.
+    let path = |number: usize| {
+        let step = |bit: u32| if number >> bit & 1 == 1 { "/1" } else { "/0" };
         (0..13).map(step).collect::<String>() + "/a"
     };
     for (len, asked, kept) in [(1, 4200, 4096..=4096), (16_000, 600, 480..=(8 << 20) / 16_000)] {
         let site = Site::new(&[("a", &pattern(1, len))]);
+        ["0", "1"].iter().for_each(|name| symlink(".", site.at(name)).unwrap());
         let visitor = site.visit();
-        let served = || (0..asked).filter(|&it| visitor.get(&spelling(it)).status == 200).count();
+        let served = || (0..asked).filter(|&it| visitor.get(&path(it)).status == 200).count();
         assert_eq!(served(), asked);
         fs::remove_file(site.at("a")).unwrap();
         let cached = served();

@@ -11,6 +11,8 @@ mod faults;
 mod messages;
 mod site;
 mod sockets;
+mod spellings;
 #[allow(dead_code, unused_imports, unused_macros, reason = "these tests need only part of it")]
 #[path = "../framework/support/mod.rs"]
 mod support;
+mod versions;

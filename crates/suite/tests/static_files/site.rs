@@ -59,6 +59,17 @@ impl Site {
         Visitor::new(&test_loop(), handler(&self.files))
     }
 
+    /// The reply for `path`, once the file is old enough for its date to be a validator.
+    pub fn settled(&self, path: &str) -> Response {
+        suite::wait_until("a date gives 304", || {
+            let visitor = self.visit();
+            let date = visitor.get(path).header("Last-Modified").unwrap().to_owned();
+            visitor.ask(&format!("GET {path}"), &format!("If-Modified-Since: {date}\r\n")).status
+                == 304
+        });
+        self.visit().get(path)
+    }
+
     pub fn serve(&self, setup: Setup) -> Server {
         self.serve_with(setup, |builder| builder)
     }

@@ -1,7 +1,7 @@
 //! Files on real sockets, together with pipelining, rates, the budget and shutdown.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,7 @@ on_every_setup!(
     a_download_outlives_the_removal_of_its_file_and_a_shutdown,
     a_rate_holds_for_every_kind_of_file,
     the_budget_counts_queued_files_and_not_cached_ones,
+    clients_that_pipeline_and_do_not_read_keep_two_files_open_each,
 );
 
 /// More than the kernel's socket buffers hold.
@@ -69,7 +70,7 @@ fn a_file_that_is_truncated_while_it_is_sent_resets_the_connection(setup: Setup)
     file.set_len(MIB as u64).unwrap();
     let mut body = Vec::new();
     let error = browser.0.read_to_end(&mut body).unwrap_err();
-    assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+    assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
     let (first, rest) = body.split_at(body.len().min(MIB));
     assert!(start.starts_with(first) && rest == vec![0; rest.len()] && (body.len() as u64) < HUGE);
     assert!(server.connect().get("/huge").body == start);
@@ -110,13 +111,41 @@ fn the_budget_counts_queued_files_and_not_cached_ones(setup: Setup) {
         site.write(&number.to_string(), &bytes);
         assert!(reader.get(&format!("/{number}")).body == bytes);
     }
-    let (_, stalled) = begin_download(&site, &server, b"");
-    stalled.send(get("/huge").repeat(12));
-    wait_until("the connection that does not read is reset", || {
+    File::create(site.at("huge")).unwrap().set_len(HUGE).unwrap();
+    // Each has two files queued, and together those pass the budget.
+    let stalled = [(); 5].map(|()| server.connect());
+    stalled.iter().for_each(|browser| browser.send(get("/huge").repeat(2)));
+    wait_until("a connection that does not read is reset", || {
         let stats = Stats::of(&server.thread.handle());
-        stats.closes().any(|(kind, count)| kind == CloseKind::BufferBudget && count == 1)
+        stats.closes().any(|(kind, count)| kind == CloseKind::BufferBudget && count > 0)
     });
     assert!(reader.get("/0").body == bytes);
+}
+
+fn clients_that_pipeline_and_do_not_read_keep_two_files_open_each(setup: Setup) {
+    suite::needs!(Proc);
+    const CLIENTS: usize = 3;
+    let (site, bytes) = (Site::new(&[("small", b"small")]), pattern(1, LARGE));
+    let server = site.serve(setup);
+    let browsers = std::array::from_fn::<_, CLIENTS, _>(|client| {
+        let paths = Vec::from_iter((0..20).map(|number| format!("/{client}-{number}")));
+        paths.iter().for_each(|path| site.write(&path[1..], &bytes));
+        // The first file fills the socket, so that those behind it stay queued.
+        File::options().write(true).open(site.at(&paths[0][1..])).unwrap().set_len(HUGE).unwrap();
+        let mut browser = server.connect();
+        browser.send(paths.iter().map(|path| get(path)).collect::<String>());
+        assert_eq!(Response::read_head(&mut browser.0).status, 200);
+        browser
+    });
+    assert_eq!(server.connect().get("/small").text(), "small");
+    assert!(site.open_files() <= 2 * CLIENTS, "{} files are open", site.open_files());
+
+    // The requests that wait had arrived before the shutdown, so they are served.
+    server.server.shutdown(PATIENCE);
+    for mut browser in browsers {
+        assert_eq!(io::copy(&mut (&mut browser.0).take(HUGE), &mut io::sink()).unwrap(), HUGE);
+        assert!((1..20).all(|_| browser.reply().body == bytes));
+    }
 }
 
 #[test]
@@ -125,9 +154,10 @@ fn curl_revalidates_and_resumes_a_download_from_the_example() {
         return;
     }
     let (bytes, certs) = (pattern(1, MIB), Certs::default());
-    let site = Site::new(&[("a", &bytes), (".dot", b"dot")]);
+    let site = Site::new(&[("a", &bytes), (".env", b"secret")]);
     let ((chain, key), root) = (certs.issue("localhost"), site.beside("root"));
     let [chain, key, root] = [&chain, &key, &root].map(|path| path.to_str().unwrap());
+    site.settled("/a");
     let flags = ["--root", root, "--tls-cert", chain, "--tls-key", key];
     for (scheme, flags) in [("http", &flags[..2]), ("https", &flags)] {
         let (_server, address) = Process::serve("http", flags);
@@ -145,6 +175,7 @@ fn curl_revalidates_and_resumes_a_download_from_the_example() {
         assert_eq!(status("a", &["--time-cond", "saved"]), "304");
         assert_eq!(status("a", &["--etag-compare", "etag"]), "304");
         assert_eq!(status("a", &["--head"]), "200");
-        assert_eq!(status(".dot", &[]), "200");
+        assert_eq!(status(".env", &[]), "404");
+        assert_eq!(status("a", &["--data", "text"]), "405");
     }
 }

@@ -1,6 +1,7 @@
 //! `Exchange`: the state of one request and its reply. It does no I/O.
 
 use super::extras::{Extras, Serial};
+use super::queued_files::QueuedFiles;
 use super::watch::Interrupts;
 use crate::proto::head::{Head, Version};
 use crate::proto::head_buffer::{ConnectionHeader, ReplyFraming};
@@ -72,10 +73,11 @@ pub(crate) struct Exchange {
     request_body: RequestBody,
     reply_body: ReplyBody,
     persistence: Persistence,
-    /// Whether `StaticFiles` has been given a request of this connection.
-    pub has_asked_for_file: bool,
+    /// Whether `StaticFiles` has looked a path up for this connection.
+    pub has_looked_up_file: bool,
+    pub queued_files: QueuedFiles,
     pub interrupts: Interrupts,
-    /// `None` until the connection uses a hook, a deadline for a reply, or a stream.
+    /// `None` until the connection uses a hook or a stream, or keeps something for a later reply.
     pub extras: Option<Box<Extras>>,
 }
 
@@ -98,6 +100,12 @@ impl Exchange {
     /// Whether a `LaterReply` or a `BodyStream` has yet to finish the reply.
     pub fn is_reply_pending(&self) -> bool {
         matches!(self.progress, Progress::Deferred | Progress::Streaming)
+    }
+
+    /// Whether the reply is put off, and the route has given it no deadline.
+    pub fn needs_default_deadline(&self) -> bool {
+        self.progress == Progress::Deferred
+            && !self.extras.as_ref().is_some_and(|it| it.has_timer())
     }
 
     /// Whether the request has a streamed body that has not ended.

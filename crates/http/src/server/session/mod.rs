@@ -13,8 +13,8 @@ use super::panics::catch_panic;
 use super::request::BodySink;
 use super::shutdown::ShutdownQuota;
 use super::{Reply, Request, extras};
-use crate::proto::body::{BodyScan, Decoder, Step, whole_body};
-use crate::proto::head::{self, Framing, Head};
+use crate::proto::body::{BODY_TOO_LARGE, BodyScan, Decoder, Step, whole_body};
+use crate::proto::head::{self, Framing, HEAD_TOO_LARGE, Head};
 use crate::proto::head_buffer::{CONTINUE, HeadBuffer};
 use crate::proto::{Refusal, Status};
 
@@ -125,6 +125,10 @@ impl Session {
                 Progress::Answered if input.is_empty() => Ok(Some(Awaiting::Request)),
                 // The connection offers the remaining input again once its output has drained.
                 Progress::Answered if conn.is_output_full() => Ok(Some(Awaiting::Nothing)),
+                Progress::Answered if self.exchange.queued_files.is_full(conn) => {
+                    layer::pause_read(conn);
+                    Ok(Some(Awaiting::Nothing))
+                }
                 Progress::Answered => self.take_request(conn, input, buffer, route),
                 _ if input.is_empty() => Ok(Some(self.await_reply(conn))),
                 // A pipelined request has to wait for the reply before it.
@@ -134,6 +138,16 @@ impl Session {
                 }
             };
             match step {
+                // The connection would close for this much unread input, and tell the client nothing.
+                Ok(Some(Awaiting::Head)) if input.len() > layer::max_input(conn) => {
+                    self.refuse(conn, buffer, HEAD_TOO_LARGE);
+                }
+                Ok(Some(Awaiting::Body(_)))
+                    if matches!(self.reading, Reading::Buffered(_))
+                        && input.len() > layer::max_input(conn) =>
+                {
+                    self.refuse(conn, buffer, BODY_TOO_LARGE);
+                }
                 Ok(Some(awaiting)) => break awaiting,
                 Ok(None) => self.finish_exchange(conn, buffer),
                 Err(refusal) => self.refuse(conn, buffer, refusal),
@@ -148,12 +162,12 @@ impl Session {
     }
 
     /// What to wait for while a reply is deferred or streaming, and its request has been read.
-    fn await_reply(&self, conn: &mut TcpConnection) -> Awaiting {
+    pub fn await_reply(&self, conn: &mut TcpConnection) -> Awaiting {
         if self.exchange.interrupts.has_client_ended() {
             return Awaiting::Reply;
         }
         layer::watch_peer_end(conn);
-        Awaiting::Nothing
+        if self.exchange.needs_default_deadline() { Awaiting::Answer } else { Awaiting::Nothing }
     }
 
     /// If the server is shutting down, tells the reply's owner, and makes the current request the
@@ -276,7 +290,7 @@ impl Session {
             return Ok(Some(scan.request_len()));
         }
         let mut scan = BodyScan::new(head);
-        if scan.advance(bytes, self.settings.max_body)? {
+        if scan.advance(bytes, self.settings.max_body.min(layer::max_input(conn)))? {
             return Ok(Some(scan.request_len()));
         }
         let before = mem::replace(&mut self.reading, Reading::Buffered(scan));
@@ -344,7 +358,7 @@ impl Session {
     ) {
         self.check_shutdown(conn, &[]);
         self.exchange.resume_reply();
-        self.lend_reply(conn, buffer, answer);
+        self.lend_reply(conn, buffer, |reply| answer(reply.resumed()));
     }
 
     /// Gives the sink what has arrived of a streamed body. Returns `None` once the body has ended.
