@@ -68,6 +68,7 @@ fn main() -> ExitCode {
     shared::main(|flags: Flags| {
         let (upstream, sends_header) = (Connector::new(flags.upstream), flags.send_proxy);
         Server::new(flags.server, "127.0.0.1:2009")?
+            .descriptors_per_client(2)?
             .run(move || Client { upstream: upstream.clone(), sends_header })
     })
 }

@@ -6,13 +6,14 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::process::{self, Child, Command};
 use std::rc::Rc;
 use std::time::Duration;
 
 use handbell::{Address, Context, Signal};
-use sd_notify::NotifyState;
+use socket2::{Domain, SockAddr, Socket, Type};
 
 /// How long a process that is done waits for its successor to be ready.
 const READY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -95,8 +96,7 @@ impl Launcher {
 
     /// Tells systemd that this process is the server, and then lets its predecessor exit.
     pub fn announce_ready(&self) {
-        let state = [NotifyState::MainPid(process::id()), NotifyState::Ready];
-        if let Err(error) = sd_notify::notify(&state) {
+        if let Err(error) = notify_systemd(&format!("MAINPID={}\nREADY=1\n", process::id())) {
             log::warn!("cannot notify systemd: {error}");
         }
         if self.has_restart_socket
@@ -114,4 +114,17 @@ impl Launcher {
             let _ = ready.read_to_end(&mut Vec::new());
         }
     }
+}
+
+/// Sends `state` to the socket that `NOTIFY_SOCKET` names, if that is set.
+fn notify_systemd(state: &str) -> io::Result<()> {
+    let Some(mut name) = env::var_os("NOTIFY_SOCKET").map(OsString::into_vec) else {
+        return Ok(());
+    };
+    if let [first @ b'@', ..] = &mut name[..] {
+        // systemd writes `@` for the NUL byte that begins an abstract name.
+        *first = 0;
+    }
+    let address = SockAddr::unix(OsString::from_vec(name))?;
+    Socket::new(Domain::UNIX, Type::DGRAM, None)?.send_to(state.as_bytes(), &address).map(drop)
 }

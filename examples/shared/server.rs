@@ -11,6 +11,7 @@ use handbell::prelude::*;
 use handbell::tls::ServerTls;
 use handbell::{Acceptor, Address, Endpoint, LoopHandle, Restart, ServerBuilder, Signal, WhenFull};
 use listenfd::ListenFd;
+use nix::sys::resource::{Resource, getrlimit};
 
 use crate::restart::Launcher;
 use crate::{ServerFlags, TlsFlags};
@@ -28,6 +29,8 @@ pub struct Server {
     builder: ServerBuilder,
     limits: Limits,
     refusal: Payload,
+    /// How many clients the process has descriptors for, if the example has said what each takes.
+    capacity: usize,
     tls: Option<ServerTls>,
     restart: Option<Restart>,
     /// How many of the first listeners come from [`web`](Self::web).
@@ -60,6 +63,7 @@ impl Server {
             builder,
             limits: Limits::new(),
             refusal: Payload::default(),
+            capacity: usize::MAX,
             tls: None,
             web_listeners: 0,
         })
@@ -114,9 +118,21 @@ impl Server {
         Self { builder: self.builder.on_each_loop(callback), ..self }
     }
 
-    /// Sets what a client is told when a limit on connections turns it away.
+    /// Sets what a client is told when a limit on connections turns it away. HTTP clients get 503.
     pub fn refusal(self, message: &'static str) -> Self {
         Self { refusal: message.into(), ..self }
+    }
+
+    /// Leaves clients in the backlog while the process could not give each this many descriptors.
+    pub fn descriptors_per_client(self, each: usize) -> io::Result<Self> {
+        let limit = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0).unwrap_or(usize::MAX);
+        // A loop takes up to four, and two for its relays. The rest is for signals and look-ups.
+        let own = 6 * self.all_loops().len() + self.acceptors.len() + 16;
+        let capacity = (limit.saturating_sub(own) / each).max(1);
+        if self.flags.max_conns.is_some_and(|most| most.get() > capacity) {
+            log::warn!("{limit} descriptors are enough for {capacity} clients, so more will wait");
+        }
+        Ok(Self { capacity, ..self })
     }
 
     /// Changes how a restart goes, if `--restart-socket` was given.
@@ -141,10 +157,12 @@ impl Server {
         factory: impl Fn() -> H + Send + Sync + 'static,
     ) -> io::Result<()> {
         let most = self.flags.max_conns.map_or(usize::MAX, NonZeroUsize::get);
+        let when_full =
+            if most <= self.capacity { WhenFull::Refuse(self.refusal) } else { WhenFull::Wait };
         let mut builder = self
             .builder
             .limits(self.limits.idle_timeout(self.flags.idle_timeout))
-            .max_connections(most, WhenFull::Refuse(self.refusal))
+            .max_connections(most.min(self.capacity), when_full)
             .peer_limits(self.flags.peer_limits())
             .shutdown_on_signals(SHUTDOWN_DEADLINE)
             .on_stopped(|cx| cx.quit());

@@ -15,7 +15,7 @@ pub use certs::Certs;
 use nix::poll::{PollFd, PollFlags, poll};
 pub use process::{Process, Usage, example};
 use proptest::test_runner::{Config, RngSeed};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 pub use system::{BACKENDS, Facility, PLAIN_BACKEND, allows, has};
 
 /// How long a test waits for something that should happen at once.
@@ -76,6 +76,14 @@ pub fn connect_socket(socket: Socket, address: SocketAddr) -> TcpStream {
     });
     socket.set_nonblocking(false).unwrap();
     socket.into()
+}
+
+/// How long the kernel takes to give up on the silent peer of `socket`, if keep-alive is on.
+pub fn keepalive_limit(socket: impl AsFd) -> Option<Duration> {
+    let socket = SockRef::from(&socket);
+    let probing =
+        socket.tcp_keepalive_interval().unwrap() * socket.tcp_keepalive_retries().unwrap();
+    socket.keepalive().unwrap().then(|| socket.tcp_keepalive_time().unwrap() + probing)
 }
 
 /// Bytes in which a lost, repeated or swapped piece shows.

@@ -54,7 +54,7 @@ pub use posix::is_out_of_descriptors;
 pub use posix::{
     DESCRIPTORS_PER_MESSAGE, receive_descriptors, reserve_descriptors, send_descriptors,
 };
-pub use posix::{Pages, check_same_user, set_keepalive, set_timeouts};
+pub use posix::{KeepAlive, Pages, check_same_user, set_keepalive, set_timeouts};
 pub use posix::{ReplyPath, receive_datagram, record_destinations, send_reply};
 pub use posix::{
     check_selectable, is_in_progress, is_transient, peek, receive, send, send_blocking,

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use super::{Address, syntax};
+use super::{Address, syntax, unmap_ipv4};
 
 /// What to listen on or dial: `127.0.0.1:2007`, `[::1]:2007`, `example.org:2007` or `unix:PATH`.
 ///
@@ -55,21 +55,34 @@ impl Endpoint {
         if let Target::Known(address) = &self.0 { Some(address) } else { None }
     }
 
+    /// The host and the port to look up, for an endpoint that is not [known](Self::known).
+    pub(crate) fn name(&self) -> io::Result<(&Arc<str>, u16)> {
+        match &self.0 {
+            Target::Named { host, port } => Ok((host, *port)),
+            Target::Invalid { cause, .. } => Err(invalid_input(cause)),
+            Target::Known(_) => Err(invalid_input("the address has no name to look up")),
+        }
+    }
+
     /// Returns the endpoint's addresses, of which there is at least one. Looking up a name blocks.
     pub(crate) fn resolve(&self) -> io::Result<Vec<Address>> {
-        let name = match &self.0 {
-            Target::Known(address) => return Ok(vec![address.clone()]),
-            Target::Named { host, port } => (&**host, *port),
-            Target::Invalid { cause, .. } => return Err(invalid_input(cause)),
-        };
-        let mut found = Vec::new();
-        for address in name.to_socket_addrs()?.map(Address::inet) {
-            if !found.contains(&address) {
-                found.push(address);
-            }
+        if let Some(address) = self.known() {
+            return Ok(vec![address.clone()]);
         }
-        if found.is_empty() { Err(io::Error::other("the name has no address")) } else { Ok(found) }
+        let (host, port) = self.name()?;
+        Ok(resolve_host(host, port)?.into_iter().map(Address::inet).collect())
     }
+}
+
+/// Asks the system for the addresses of `host`, and blocks until it has at least one.
+pub(crate) fn resolve_host(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    let mut found = Vec::new();
+    for address in (host, port).to_socket_addrs()?.map(unmap_ipv4) {
+        if !found.contains(&address) {
+            found.push(address);
+        }
+    }
+    if found.is_empty() { Err(io::Error::other("the name has no address")) } else { Ok(found) }
 }
 
 fn invalid_input(cause: &str) -> io::Error {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 pub use endpoint::Endpoint;
+pub(crate) use endpoint::resolve_host;
 use handbell_core::driver;
 pub use network::IpNetwork;
 use socket2::SockAddr;

@@ -30,7 +30,8 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// Dials `endpoint`. A name is looked up off the loop, and its addresses are tried in turn.
+    /// Dials `endpoint`. A name is looked up off the loop. If it has several addresses, the next is
+    /// tried as soon as one has failed or has taken 250 ms, and the first to answer is used.
     pub fn new(endpoint: impl Into<Endpoint>) -> Self {
         let timeout = Duration::from_secs(10);
         Self {
@@ -43,6 +44,9 @@ impl Connector {
     }
 
     /// How long the look-up, and then each address, may take. The default is 10 s.
+    ///
+    /// If the process is out of descriptors, the dial first waits for one, for between half of this
+    /// time and all of it.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }

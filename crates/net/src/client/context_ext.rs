@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 use handbell_core::Context;
-use handbell_core::driver::explain;
+use handbell_core::driver::{KeepAlive, explain};
 use socket2::{Socket, Type};
 
 use super::{Connector, dial};
@@ -68,7 +68,11 @@ impl ContextExt for Context {
         }
         // The socket's send buffer may be full, so this does not wait for it to be writable.
         let id = conn.id();
-        self.defer(move |cx| id.find(cx).into_iter().for_each(|mut conn| conn.connected(None, 0)));
+        self.defer(move |cx| {
+            if let Some(mut conn) = id.find(cx) {
+                conn.connected(None, 0);
+            }
+        });
         Ok(id)
     }
 }
@@ -83,6 +87,7 @@ fn prepare(socket: &Socket) -> io::Result<Address> {
     socket.set_cloexec(true)?;
     if peer.as_inet().is_some() {
         socket.set_tcp_nodelay(true)?;
+        KeepAlive::ensure(socket)?;
     }
     Ok(peer)
 }

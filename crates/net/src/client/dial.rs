@@ -1,27 +1,32 @@
-//! Dialling: look the name up, and then try each address.
+//! Dialling: look the name up, connect, and try again while the obstacle is a passing one.
 
-use std::collections::VecDeque;
 use std::io;
+use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use handbell_core::Context;
 use handbell_core::driver::{self, explain};
-use handbell_core::{Context, WorkerPool};
-use socket2::Socket;
 
-use super::Connector;
+use super::socket::{DescriptorClaim, check_connected, connect};
+use super::{Connector, lookup, race};
 use crate::conn::{Exit, Role};
-use crate::reactor::{Attempt, Membership, Owner, release_pipe, start_connecting};
+use crate::reactor::{Attempt, Membership, Owner, start_connecting};
 use crate::{Address, CloseKind, CloseReason, ConnId, Handler, TcpConnection};
 
 /// A Unix socket with a full backlog cannot be waited for, so it is tried again this often.
 const BACKLOG_RETRY: Duration = Duration::from_millis(10);
+/// The same for a process that is out of descriptors.
+const DESCRIPTOR_RETRY: Duration = Duration::from_millis(50);
 
-/// What is left to try for one connection.
+/// One connection that is not yet established.
+#[derive(Clone)]
 struct Dial {
     connector: Connector,
-    untried: VecDeque<Address>,
+    /// Empty until the name has been looked up.
+    addresses: Vec<Address>,
+    /// When it stops waiting for a descriptor, once it has begun to.
+    patience_ends: Option<Instant>,
 }
 
 pub(super) fn dial(
@@ -36,15 +41,11 @@ pub(super) fn dial(
     if !connector.preamble.is_empty() {
         conn.send_preamble(&connector.preamble);
     }
-    let known = connector.endpoint.known().cloned();
-    let dial = Dial { connector, untried: known.into_iter().collect() };
     if conn.is_connecting() {
+        let addresses = Vec::from_iter(connector.endpoint.known().cloned());
+        let dial = Dial { connector, addresses, patience_ends: None };
         dial.give_up_at_deadline(conn, Some(dial.connector.timeout));
-        if !dial.untried.is_empty() {
-            dial.try_next(conn, io::ErrorKind::AddrNotAvailable.into());
-        } else if let Err(error) = dial.look_up(conn) {
-            fail(conn, &dial.connector, error);
-        }
+        dial.proceed(conn);
     }
     conn.id()
 }
@@ -54,9 +55,12 @@ fn fail(conn: &mut TcpConnection, connector: &Connector, error: io::Error) {
     conn.state_mut().end(Exit::Orderly, CloseReason::because(CloseKind::ConnectFailed, error));
 }
 
-/// The connection, unless it has been closed or has timed out meanwhile.
-fn still_connecting(cx: &mut Context, id: ConnId) -> Option<TcpConnection<'_>> {
-    id.find(cx).filter(TcpConnection::is_connecting)
+/// A copy of an error that several dials share.
+fn copy(error: &io::Error) -> io::Error {
+    match error.raw_os_error() {
+        Some(code) => io::Error::from_raw_os_error(code),
+        None => io::Error::new(error.kind(), error.to_string()),
+    }
 }
 
 impl Dial {
@@ -68,102 +72,101 @@ impl Dial {
         });
     }
 
+    fn proceed(self, conn: &mut TcpConnection) {
+        match &self.addresses[..] {
+            [] => {
+                if let Err(error) = self.look_up(conn) {
+                    fail(conn, &self.connector, error);
+                }
+            }
+            [only] => {
+                let address = only.clone();
+                self.connect(conn, address);
+            }
+            several => {
+                let dial = self.clone();
+                race::start(conn, several, self.connector.timeout, |conn, won| {
+                    let outcome =
+                        won.and_then(|(socket, peer)| conn.set_socket(Some(socket), peer));
+                    dial.finish(conn, outcome);
+                });
+            }
+        }
+    }
+
     fn look_up(&self, conn: &mut TcpConnection) -> io::Result<()> {
-        /// The first name that the process dials starts these threads.
-        static RESOLVERS: OnceLock<WorkerPool> = OnceLock::new();
-        if RESOLVERS.get().is_none() {
-            let _ = RESOLVERS.set(WorkerPool::new(4, 16_384)?);
-        }
-        let resolvers = RESOLVERS.get().expect("set above");
-        let (id, connector) = (conn.id(), self.connector.clone());
-        let endpoint = connector.endpoint.clone();
-        let resume = move |found: Result<io::Result<Vec<Address>>, _>, cx: &mut Context| {
-            let Some(conn) = &mut still_connecting(cx, id) else { return };
-            match found.map_err(io::Error::from).and_then(|found| found) {
-                Ok(addresses) => Self { connector, untried: addresses.into() }
-                    .try_next(conn, io::ErrorKind::AddrNotAvailable.into()),
-                Err(error) => fail(conn, &connector, error),
-            }
-        };
-        Ok(resolvers.submit(conn.context(), move || endpoint.resolve(), resume)?)
-    }
-
-    /// Starts the next attempt. If there is none, `error` is why the connection fails.
-    fn try_next(mut self, conn: &mut TcpConnection, mut error: io::Error) {
-        while let Some(address) = self.untried.pop_front() {
-            // Without a socket, this cannot fail.
-            let _ = conn.set_socket(None, address.clone());
-            match connect(conn.context(), &address)
-                .and_then(|socket| conn.set_socket(Some(socket), address.clone()))
-            {
-                Ok(()) => {
-                    let timeout = Some(self.connector.timeout);
-                    return conn.await_attempt(timeout, |conn, attempt| self.finish(conn, attempt));
+        let (host, port) = self.connector.endpoint.name()?;
+        let (id, dial) = (conn.id(), self.clone());
+        lookup::look_up(conn.context(), host, move |cx, answer| {
+            let Some(conn) = &mut id.find_connecting(cx) else { return };
+            let with_port = |mut found: SocketAddr| {
+                found.set_port(port);
+                Address::inet(found)
+            };
+            match answer {
+                Ok(found) => {
+                    let addresses = found.iter().copied().map(with_port).collect();
+                    Self { addresses, ..dial }.proceed(conn);
                 }
-                Err(full)
-                    if full.kind() == io::ErrorKind::WouldBlock && address.as_inet().is_none() =>
-                {
-                    self.untried.push_front(address);
-                    return self.retry_soon(conn, full);
-                }
-                Err(failed) => error = failed,
+                Err(error) => dial.finish(conn, Err(copy(error))),
             }
+        })
+    }
+
+    /// Makes the only attempt, on the connection's own socket.
+    fn connect(self, conn: &mut TcpConnection, address: Address) {
+        let is_unix = address.as_inet().is_none();
+        let begun = conn
+            .set_socket(None, address.clone())
+            .and_then(|()| connect(conn.context(), &address))
+            .and_then(|socket| conn.set_socket(Some(socket), address));
+        match begun {
+            Ok(()) => conn.await_attempt(Some(self.connector.timeout), |conn, attempt| {
+                let outcome = match (attempt, conn.raw_socket()) {
+                    (Attempt::Ended, Some(socket)) => check_connected(socket),
+                    _ => Err(io::ErrorKind::TimedOut.into()),
+                };
+                self.finish(conn, outcome);
+            }),
+            Err(full) if is_unix && full.kind() == io::ErrorKind::WouldBlock => {
+                self.retry(conn, BACKLOG_RETRY, None);
+            }
+            Err(error) => self.finish(conn, Err(error)),
         }
-        fail(conn, &self.connector, error);
     }
 
-    fn retry_soon(self, conn: &mut TcpConnection, error: io::Error) {
-        self.give_up_at_deadline(conn, None);
-        let id = conn.id();
-        conn.context().run_after(BACKLOG_RETRY, move |cx| {
-            if let Some(conn) = &mut still_connecting(cx, id) {
-                self.try_next(conn, error);
-            }
-        });
-    }
-
-    fn finish(self, conn: &mut TcpConnection, attempt: Attempt) {
-        let outcome = match (attempt, conn.raw_socket()) {
-            (Attempt::Ended, Some(socket)) => check_connected(socket),
-            _ => Err(io::ErrorKind::TimedOut.into()),
-        };
+    fn finish(mut self, conn: &mut TcpConnection, outcome: io::Result<()>) {
         match outcome {
             Ok(()) => conn.connected(self.connector.codec.as_ref(), self.connector.preamble.len()),
-            Err(error) => self.try_next(conn, error),
+            Err(error) if driver::is_out_of_descriptors(&error) && self.may_wait(conn) => {
+                self.retry(conn, DESCRIPTOR_RETRY, Some(DescriptorClaim::new()));
+            }
+            Err(error) => fail(conn, &self.connector, error),
         }
     }
-}
 
-fn connect(cx: &mut Context, address: &Address) -> io::Result<Socket> {
-    let target = address.to_kernel()?;
-    let open = || driver::stream_socket(target.domain());
-    let socket = match open() {
-        Err(error) if driver::is_out_of_descriptors(&error) => {
-            release_pipe(cx);
-            driver::SpareDescriptors::reclaim(cx);
-            open()?
-        }
-        opened => opened?,
-    };
-    if !target.is_unix() {
-        socket.set_tcp_nodelay(true)?;
+    /// Whether to go on waiting for a descriptor. Each dial waits for a random time between half its
+    /// timeout and all of it. If a proxy's clients hold every descriptor and all wait for another,
+    /// the first to give up then frees one for the rest, where otherwise all would fail together.
+    fn may_wait(&mut self, conn: &mut TcpConnection) -> bool {
+        let (now, timeout) = (conn.context().now(), self.connector.timeout);
+        let patience = timeout - (timeout / 2).mul_f64(fastrand::f64());
+        self.patience_ends = self.patience_ends.or(now.checked_add(patience));
+        self.patience_ends.is_none_or(|end| now < end)
     }
-    match socket.connect(&target) {
-        Err(error) if !driver::is_in_progress(&error) => Err(error),
-        _ => Ok(socket),
-    }
-}
 
-fn check_connected(socket: &Socket) -> io::Result<()> {
-    if let Some(error) = socket.take_error()? {
-        return Err(error);
+    fn retry(self, conn: &mut TcpConnection, delay: Duration, claim: Option<DescriptorClaim>) {
+        // A wait for a descriptor ends by itself, with the error that names the cause.
+        self.give_up_at_deadline(
+            conn,
+            claim.as_ref().map(|_| self.connector.timeout.max(2 * delay)),
+        );
+        let id = conn.id();
+        conn.context().run_after(delay, move |cx| {
+            if let Some(conn) = &mut id.find_connecting(cx) {
+                self.proceed(conn);
+            }
+            drop(claim);
+        });
     }
-    // With nobody listening on a local port, TCP can pick that port as the source and meet itself.
-    let local = socket.local_addr()?.as_socket();
-    if local.is_some() && local == socket.peer_addr()?.as_socket() {
-        // Without this, TIME_WAIT would keep the real server off its port.
-        socket.set_linger(Some(Duration::ZERO))?;
-        return Err(io::Error::new(io::ErrorKind::ConnectionRefused, "the socket reached itself"));
-    }
-    Ok(())
 }

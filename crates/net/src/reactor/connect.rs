@@ -9,7 +9,7 @@ use handbell_core::Context;
 use handbell_core::driver::Key;
 use socket2::Socket;
 
-use super::{Detached, Handler, Membership, Owner, Reactor, TcpConnection};
+use super::{ConnId, Detached, Handler, Membership, Owner, Reactor, TcpConnection};
 use super::{attach, call, entry};
 use crate::conn::{Pause, Phase, Role, Sender};
 use crate::transport::CodecFactory;
@@ -39,6 +39,20 @@ pub(crate) fn start_connecting<'a>(
     TcpConnection { cx, key }
 }
 
+impl ConnId {
+    /// The connection, unless it has been established or closed, or has timed out.
+    pub(crate) fn find_connecting(self, cx: &mut Context) -> Option<TcpConnection<'_>> {
+        self.find(cx).filter(TcpConnection::is_connecting)
+    }
+}
+
+impl Detached {
+    /// Gives up all of an accepted connection but its socket, including its place in the server.
+    pub fn into_socket(self) -> Socket {
+        self.socket.expect("an accepted connection has a socket")
+    }
+}
+
 impl TcpConnection<'_> {
     pub(crate) fn is_connecting(&self) -> bool {
         self.state().phase() == Phase::Connecting
@@ -64,7 +78,14 @@ impl TcpConnection<'_> {
     ) {
         let entry = self.entry_mut();
         entry.extra().on_attempt = Some(Box::new(then));
-        timeout.into_iter().for_each(|timeout| entry.state.set_connect_timeout(timeout));
+        if let Some(timeout) = timeout {
+            entry.state.set_connect_timeout(timeout);
+        }
+    }
+
+    /// Undoes [`await_attempt`](Self::await_attempt), because the outcome has come another way.
+    pub(crate) fn forget_attempt(&mut self) {
+        self.entry_mut().extra().on_attempt = None;
     }
 
     /// Queues `preamble`, before anything else is sent. The handler is not told when it is written.

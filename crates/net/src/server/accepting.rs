@@ -1,14 +1,16 @@
 //! Takes connections from a listening socket, for as long as the server has room for them.
 
+use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use handbell_core::driver::{self, LogLimit, SpareDescriptors, explain};
+use handbell_core::driver::{self, KeepAlive, LogLimit, SpareDescriptors, explain};
 use handbell_core::{Channel, ChannelId, Context, Interest, Trigger};
 
 use super::listener::{AcceptedBy, Listener};
-use super::service::{Refusal, Service};
+use super::service::Service;
+use crate::client::DescriptorClaim;
 use crate::reactor::{Group, Membership};
 use crate::{Address, Payload};
 
@@ -34,7 +36,8 @@ const REST: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WhenFull {
-    /// Accept, send this short message, and close. It may be empty, and TLS clients do not get it.
+    /// Accept, send this short message, and close. It may be empty. A protocol can send its own in
+    /// its place, as HTTP does with 503: see [`Handler::refusal`](crate::Handler::refusal).
     Refuse(Payload),
     /// Leave them in the kernel's backlog, where another process on the same socket can take them.
     Wait,
@@ -46,6 +49,8 @@ struct Accepting {
     warnings: LogLimit,
     /// When batches may start again. See [`ONE_AT_A_TIME`].
     next_batch: Instant,
+    /// The listener's keep-alive, for as long as its connections need to be given its options.
+    uninherited: Option<KeepAlive>,
 }
 
 pub(super) fn start(
@@ -61,8 +66,12 @@ pub(super) fn start(
         Trigger::Level
     };
     let listeners = service.server.0.listeners.clone();
-    let mut accepting =
-        Accepting { service, group, warnings: LogLimit::default(), next_batch: cx.now() };
+    let is_tcp = listener.address.as_inet().is_some();
+    let uninherited = (is_tcp && (listener.has_older_backlog || !KeepAlive::IS_INHERITED))
+        .then(|| KeepAlive::of(&listener.socket).map_err(|error| explain(&what, error)))
+        .transpose()?;
+    let (warnings, next_batch) = (LogLimit::default(), cx.now());
+    let mut accepting = Accepting { service, group, warnings, next_batch, uninherited };
     let channel = Channel::new(listener)
         .trigger(trigger)
         .register(cx, move |listener, event, cx| accepting.run(cx, listener, event.channel()))
@@ -76,6 +85,8 @@ enum Stop {
     /// The backlog is empty, or the turn has had its share.
     Done,
     Full,
+    /// A dial waits for a descriptor, and comes first.
+    Yielding,
     Failed(io::Error),
 }
 
@@ -91,25 +102,39 @@ impl Accepting {
             (false, true) => 1,
             (false, false) => BATCH,
         };
-        match self.accept_up_to(most, cx, listener) {
+        let yields = !closing && DescriptorClaim::exists();
+        match if yields { Stop::Yielding } else { self.accept_up_to(most, cx, listener) } {
             _ if closing => cx.remove_channel(channel),
             Stop::Done => return,
             Stop::Full => pause(cx, channel),
+            Stop::Yielding => {
+                self.rest(cx, listener, channel, &"dials are waiting for descriptors")
+            }
             Stop::Failed(error) => {
-                if self.warnings.allows(cx.now()) {
-                    log::warn!("cannot accept on {} for now: {error}", listener.address);
-                }
                 if driver::is_out_of_descriptors(&error) {
                     self.group.release_pipes();
                     SpareDescriptors::reclaim(cx);
                 }
-                pause(cx, channel);
-                resume_later(cx, channel);
+                self.rest(cx, listener, channel, &error);
             }
         }
         if listener.accepted_by == AcceptedBy::HomeAndOthers {
             driver::wake_other_acceptors(&listener.socket);
         }
+    }
+
+    fn rest(
+        &mut self,
+        cx: &mut Context,
+        listener: &Listener,
+        channel: ChannelId,
+        why: &dyn Display,
+    ) {
+        if self.warnings.allows(cx.now()) {
+            log::warn!("cannot accept on {} for now: {why}", listener.address);
+        }
+        pause(cx, channel);
+        resume_later(cx, channel);
     }
 
     fn accept_up_to(&mut self, most: usize, cx: &mut Context, listener: &Listener) -> Stop {
@@ -123,22 +148,22 @@ impl Accepting {
             }
             match driver::accept(&listener.socket) {
                 Ok((socket, peer)) => {
+                    if let Some(keep_alive) = self.uninherited {
+                        // These fail only if the connection has, which its first read reports.
+                        let _ = socket.set_tcp_nodelay(true);
+                        let _ = keep_alive.apply(&socket);
+                    }
                     let peer = Address::from_kernel(&peer);
                     if let Some(membership) = membership.or_else(|| self.admit()) {
                         self.service.accept(cx, (socket, peer), membership, listener.accepted_by);
                     } else {
-                        let max = self.service.rules.max_connections;
-                        self.service.refuse(
-                            cx,
-                            Some(&socket),
-                            &peer,
-                            Refusal::Full,
-                            &format_args!("{max} are open"),
-                        );
+                        self.service.refuse_as_full(cx, (socket, peer));
                     }
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     self.next_batch = cx.now() + ONE_AT_A_TIME;
+                    // Any connections that were older than the listener's options are gone now.
+                    self.uninherited.take_if(|_| KeepAlive::IS_INHERITED);
                     break;
                 }
                 Err(error) if driver::is_failed_connection(&error) => {}

@@ -45,7 +45,8 @@ impl Acceptor {
     }
 
     /// Uses a listening socket that you made or inherited. Several processes can share one, and
-    /// on `uring` and `epoll` a new connection does not wake them all.
+    /// on `uring` and `epoll` a new connection does not wake them all. If the socket has keep-alive
+    /// on, its connections get its settings in place of the default ones.
     pub fn from_fd(listener: impl Into<OwnedFd>) -> Self {
         Self::with(Source::Inherited(listener.into().into()))
     }

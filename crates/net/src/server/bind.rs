@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::AsRawFd;
 
-use handbell_core::driver::{self, explain};
+use handbell_core::driver::{self, KeepAlive, explain};
 use socket2::SockAddr;
 
 use super::acceptor::{Acceptor, Source};
@@ -123,8 +123,9 @@ impl Bound {
             socket.bind(address)?;
         } else {
             socket.set_reuse_address(true)?;
-            // Accepted sockets inherit this, which saves a call for each.
+            // Accepted sockets inherit these, which saves the calls for each.
             socket.set_tcp_nodelay(true)?;
+            KeepAlive::DEFAULT.apply(&socket)?;
             if self.reuse_port {
                 driver::share_port(&socket)?;
             }

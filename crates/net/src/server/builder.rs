@@ -23,6 +23,13 @@ type OnStarted = Box<dyn FnOnce(&TcpServer, &mut Context)>;
 /// Makes a factory, once the server's loops are known.
 type MakeFactory = Box<dyn FnOnce(&[LoopHandle]) -> Box<Factory>>;
 
+/// What one `listen` call says about its handlers.
+pub(super) struct Handlers {
+    pub make_factory: MakeFactory,
+    /// Their [`Handler::refusal`].
+    pub refusal: fn(Payload) -> Payload,
+}
+
 /// The settings of a [`TcpServer`].
 ///
 /// ```no_run
@@ -43,7 +50,7 @@ type MakeFactory = Box<dyn FnOnce(&[LoopHandle]) -> Box<Factory>>;
 #[must_use = "a builder does nothing until `run` or `start`"]
 pub struct ServerBuilder {
     pub(super) loops: Loops,
-    pub(super) acceptors: Vec<(Acceptor, MakeFactory)>,
+    pub(super) acceptors: Vec<(Acceptor, Handlers)>,
     pub(super) limits: Limits,
     pub(super) buffer_budget: usize,
     pub(super) max_connections: usize,
@@ -88,7 +95,9 @@ impl ServerBuilder {
         address: impl Into<Acceptor>,
         factory: impl Fn(&Incoming) -> H + Send + Sync + 'static,
     ) -> Self {
-        self.acceptors.push((address.into(), Box::new(|_| boxed(factory))));
+        let make_factory: MakeFactory = Box::new(|_| boxed(factory));
+        self.acceptors
+            .push((address.into(), Handlers { make_factory, refusal: std::convert::identity }));
         self
     }
 
@@ -102,11 +111,12 @@ impl ServerBuilder {
         make: impl Fn(&mut Context, &LoopState<S>) -> S + Send + Sync + 'static,
         factory: impl Fn(&Incoming, &LoopState<S>) -> H + Send + Sync + 'static,
     ) -> Self {
-        let make_factory = |loops: &[LoopHandle]| {
+        let make_factory: MakeFactory = Box::new(|loops| {
             let state = LoopState::new(loops, make);
             boxed(move |incoming| factory(incoming, &state).with_state(&state))
-        };
-        self.acceptors.push((address.into(), Box::new(make_factory)));
+        });
+        self.acceptors
+            .push((address.into(), Handlers { make_factory, refusal: std::convert::identity }));
         self
     }
 
@@ -154,7 +164,7 @@ impl ServerBuilder {
     }
 
     /// Limits the connections and the rates of each peer, across all loops. A connection past the
-    /// limit is refused, with any message from [`WhenFull::Refuse`].
+    /// limit is refused, with the same message as for [`WhenFull::Refuse`].
     pub fn peer_limits(self, peer_limits: PeerLimits) -> Self {
         Self { peer_limits, ..self }
     }

@@ -6,7 +6,7 @@ use std::path::{self, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{fs, io};
 
-use handbell_core::driver;
+use handbell_core::driver::{self, KeepAlive};
 use socket2::{SockAddr, Socket, Type};
 
 use crate::Address;
@@ -27,6 +27,8 @@ pub(super) struct Listener {
     pub address: Address,
     pub accepted_by: AcceptedBy,
     pub file: Option<SocketFile>,
+    /// The socket was listening before it got our options, so its first connections may lack them.
+    pub has_older_backlog: bool,
     /// In a restart, both processes have the socket for a time. Only one of them owns it, and only
     /// that one accepts from it or removes its file.
     owned: AtomicBool,
@@ -39,7 +41,23 @@ impl Listener {
         file: Option<SocketFile>,
     ) -> io::Result<Self> {
         let address = Address::from_kernel(&socket.local_addr()?);
-        Ok(Self { socket, address, accepted_by, file, owned: AtomicBool::new(true) })
+        let owned = AtomicBool::new(true);
+        Ok(Self { socket, address, accepted_by, file, has_older_backlog: false, owned })
+    }
+
+    /// Gives a socket that is listening already the options that its connections are to inherit.
+    fn adopt(
+        socket: Socket,
+        accepted_by: AcceptedBy,
+        file: Option<SocketFile>,
+    ) -> io::Result<Self> {
+        let mut listener = Self::new(socket, accepted_by, file)?;
+        if listener.address.as_inet().is_some() {
+            listener.socket.set_tcp_nodelay(true)?;
+            KeepAlive::ensure(&listener.socket)?;
+            listener.has_older_backlog = true;
+        }
+        Ok(listener)
     }
 
     /// A socket that another process still owns.
@@ -49,7 +67,7 @@ impl Listener {
         accepted_by: AcceptedBy,
         file: Option<SocketFile>,
     ) -> io::Result<Self> {
-        Self::new(socket, accepted_by, file).inspect(|listener| listener.set_owned(false))
+        Self::adopt(socket, accepted_by, file).inspect(|listener| listener.set_owned(false))
     }
 
     /// Takes a listening socket that the user has made or inherited.
@@ -60,11 +78,7 @@ impl Listener {
         }
         socket.set_nonblocking(true)?;
         socket.set_cloexec(true)?;
-        let listener = Self::new(socket, AcceptedBy::HomeAndOthers, None)?;
-        if listener.address.as_inet().is_some() {
-            listener.socket.set_tcp_nodelay(true)?;
-        }
-        Ok(listener)
+        Self::adopt(socket, AcceptedBy::HomeAndOthers, None)
     }
 
     pub fn is_owned(&self) -> bool {

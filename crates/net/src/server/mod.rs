@@ -1,7 +1,7 @@
 //! Servers. `builder` and `acceptor` describe one, and `start` starts it. `bind` makes its listening
 //! sockets, and `accepting` takes connections from them. `service` admits each one, within
-//! the limits of `peers`, and gives it a loop and a handler. `handle` is the running server, `shutdown`
-//! stops it, and `restart` gives it to another process.
+//! the limits of `peers`, and gives it a loop and a handler, or else a `refusal`. `handle` is the
+//! running server, `shutdown` stops it, and `restart` gives it to another process.
 
 mod accepting;
 mod acceptor;
@@ -14,6 +14,7 @@ mod listener;
 mod listeners;
 mod peers;
 mod proxy_protocol;
+mod refusal;
 #[cfg_attr(not(feature = "restart"), path = "no_restart.rs")]
 mod restart;
 mod service;

@@ -3,9 +3,6 @@
 
 use std::any::Any;
 use std::fmt;
-use std::io::Read;
-use std::net::Shutdown;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -17,11 +14,12 @@ use socket2::Socket;
 use super::bind::ServiceId;
 use super::listener::AcceptedBy;
 use super::peers::{Arrival, PeerTable};
+use super::refusal::{self, Refusals};
 use super::{Assignment, Incoming, ProxyProtocol, TcpServer, WhenFull};
 use crate::reactor::{self, Detached, Group, Membership};
 use crate::stats::Counters;
 use crate::transport::{CodecFactory, ProxyReader};
-use crate::{Address, CloseKind, CloseReason, Handler, Limits};
+use crate::{Address, CloseKind, CloseReason, Handler, Limits, Payload};
 
 pub(super) type Factory = dyn Fn(&Incoming) -> Box<dyn Handler> + Send + Sync;
 pub(super) type Filter = dyn Fn(&Address) -> bool + Send + Sync;
@@ -31,6 +29,8 @@ pub(super) struct Service {
     pub id: ServiceId,
     pub server: TcpServer,
     pub factory: Box<Factory>,
+    /// What a client is told when a limit on connections turns it away.
+    pub refusal: Payload,
     pub codec: Option<CodecFactory>,
     pub proxy_protocol: Option<ProxyProtocol>,
     pub rules: Arc<ServerRules>,
@@ -46,13 +46,14 @@ pub(super) struct ServerRules {
     pub assignment: Assignment,
     pub filter: Option<Box<Filter>>,
     pub peers: Option<Arc<PeerTable>>,
-    /// Each [`Refusal`] has its own limit, so that a flood of one cannot hide another.
+    pub refusals: Refusals,
+    /// Each kind of refusal has its own limit, so that a flood of one cannot hide another.
     pub warnings: [Mutex<LogLimit>; 5],
 }
 
 /// Why a connection gets no handler.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Refusal {
+#[derive(Clone, Copy)]
+enum Refusal {
     Full,
     Untrusted,
     NoHeader,
@@ -71,7 +72,8 @@ impl Service {
     ) {
         if self.proxy_protocol.as_ref().is_some_and(|settings| !settings.trusts(&peer)) {
             let why = "it is not among those that are trusted to send a PROXY header";
-            return self.refuse(cx, Some(&socket), &peer, Refusal::Untrusted, &why);
+            self.note_refusal(cx, &peer, Refusal::Untrusted, &why);
+            return refusal::close(&socket);
         }
         let reader = self.proxy_protocol.as_ref().map(|settings| settings.reader(peer.clone()));
         let (group, limits) = (membership.group().clone(), self.rules.limits.clone());
@@ -89,9 +91,22 @@ impl Service {
                 service.admit(cx, detached, &group, accepted_by);
             }
             Err((peer, reason)) => {
-                service.refuse(cx, None, peer, Refusal::NoHeader, &NoHeader(reason))
+                service.note_refusal(cx, peer, Refusal::NoHeader, &NoHeader(reason));
             }
         });
+    }
+
+    /// Takes a new connection that the server has no room for.
+    pub fn refuse_as_full(&self, cx: &mut Context, (socket, peer): (Socket, Address)) {
+        let max = self.rules.max_connections;
+        self.note_refusal(cx, &peer, Refusal::Full, &format_args!("{max} are open"));
+        match &self.proxy_protocol {
+            Some(settings) if !settings.trusts(&peer) => refusal::close(&socket),
+            settings => {
+                let reader = settings.as_ref().map(|settings| settings.reader(peer.clone()));
+                self.turn_away(cx, (socket, peer), reader);
+            }
+        }
     }
 
     /// Asks the filter and the peer's limit, and then gives the connection to a loop.
@@ -105,15 +120,16 @@ impl Service {
         let is_wanted = self.rules.filter.as_ref().is_none_or(|filter| {
             driver::contain(cx, "an admission filter", |_| filter(detached.peer())) == Some(true)
         });
-        let refusal = if !is_wanted {
-            Some((Refusal::Filtered, "the server's filter does not admit it"))
-        } else if !self.count_peer(&mut detached, Arrival::New) {
-            Some((Refusal::PeerIsFull, "that peer has as many connections as it may"))
-        } else {
-            None
-        };
-        if let Some((refusal, why)) = refusal {
-            return self.refuse(cx, detached.socket(), detached.peer(), refusal, &why);
+        if !is_wanted {
+            let why = "the server's filter does not admit it";
+            self.note_refusal(cx, detached.peer(), Refusal::Filtered, &why);
+            return refusal::close(&detached.into_socket());
+        }
+        if !self.count_peer(&mut detached, Arrival::New) {
+            let (peer, why) =
+                (detached.peer().clone(), "that peer has as many connections as it may");
+            self.note_refusal(cx, &peer, Refusal::PeerIsFull, &why);
+            return self.turn_away(cx, (detached.into_socket(), peer), None);
         }
         let index = match accepted_by {
             AcceptedBy::Loop(index) => index,
@@ -151,28 +167,12 @@ impl Service {
         driver::contain(cx, "an assignment", choose).unwrap_or(0)
     }
 
-    /// Counts and logs a refusal, and ends `socket` in order. The caller then closes that.
-    pub fn refuse(
-        &self,
-        cx: &Context,
-        socket: Option<&Socket>,
-        peer: &Address,
-        refusal: Refusal,
-        why: &dyn fmt::Display,
-    ) {
+    /// Counts and logs a refusal.
+    fn note_refusal(&self, cx: &Context, peer: &Address, refusal: Refusal, why: &dyn fmt::Display) {
         driver::published::<Counters>(&cx.handle()).refused.add(1);
         if self.rules.warnings[refusal as usize].lock().allows(cx.now()) {
             log::warn!("refusing connections, such as one from {peer}: {why}");
         }
-        let Some(mut socket) = socket else { return };
-        if let (WhenFull::Refuse(message), None) = (&self.rules.when_full, &self.codec)
-            && matches!(refusal, Refusal::Full | Refusal::PeerIsFull)
-        {
-            let _ = driver::send(socket.as_fd(), message);
-        }
-        // Closing with input unread would reset, and the peer might lose the message.
-        let _ = socket.shutdown(Shutdown::Write);
-        let _ = socket.read(&mut [0; 16 << 10]);
     }
 }
 

@@ -19,9 +19,9 @@ use super::peers::PeerTable;
 use super::restart::Startup;
 use super::service::{ServerRules, Service};
 use super::shutdown::Supervisor;
-use super::{ServerBuilder, TcpServer};
+use super::{ServerBuilder, TcpServer, WhenFull};
 use crate::reactor::Group;
-use crate::{Address, EventLoopThreadPool};
+use crate::{Address, EventLoopThreadPool, Payload};
 
 /// What runs when a server has stopped. It is filled in once the server has started.
 type AtEnd = Rc<Cell<Vec<Callback>>>;
@@ -62,8 +62,8 @@ impl ServerBuilder {
         let (mut startup, mut offered) = Startup::begin(self.restart)?;
         let only_v6 = self.acceptors.iter().any(|(acceptor, _)| acceptor.is_numeric_ipv4());
         let (mut sockets, mut settings) = (Vec::new(), Vec::new());
-        for (mut acceptor, factory) in self.acceptors {
-            settings.push((factory, acceptor.codec.take(), acceptor.proxy_protocol.take()));
+        for (mut acceptor, handlers) in self.acceptors {
+            settings.push((handlers, acceptor.codec.take(), acceptor.proxy_protocol.take()));
             let bound = Bound::new(acceptor, only_v6, &mut offered);
             sockets.push(bound.inspect_err(|error| startup.refuse(error))?);
         }
@@ -72,6 +72,10 @@ impl ServerBuilder {
         let at_end = AtEnd::default();
         let (server, group) =
             new_server(cx, pool, addresses(&sockets), self.buffer_budget, &at_end);
+        let message = match &self.when_full {
+            WhenFull::Refuse(message) => message.clone(),
+            WhenFull::Wait => Payload::default(),
+        };
         let rules = Arc::new(ServerRules {
             limits: Arc::new(self.limits),
             max_connections: self.max_connections,
@@ -79,13 +83,15 @@ impl ServerBuilder {
             assignment: self.assignment,
             filter: self.filter,
             peers: PeerTable::new(self.peer_limits, cx.handle()),
+            refusals: Default::default(),
             warnings: Default::default(),
         });
-        let services = (0..).zip(settings).map(|(id, (factory, codec, proxy_protocol))| {
+        let services = (0..).zip(settings).map(|(id, (handlers, codec, proxy_protocol))| {
             Arc::new(Service {
                 id: ServiceId(id),
                 server: server.clone(),
-                factory: factory(server.loops()),
+                factory: (handlers.make_factory)(server.loops()),
+                refusal: (handlers.refusal)(message.clone()),
                 codec,
                 proxy_protocol,
                 rules: rules.clone(),

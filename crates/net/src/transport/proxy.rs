@@ -268,7 +268,7 @@ mod tests {
             (b"\x16\x03\x01", "a TLS handshake"),
             (b"\r\n\r\n\0\r\nQUIT\n\x21\x11\xff\xff", "longer than 256"),
             (b"\r\n\r\n\0\r\nQUIT\n\x31\x11\0\0", "malformed"),
-            (b"PROXY TCP4 192.0.2.1 ::1 1 2\r\n", "malformed"),
+            (b"PROXY TCP4 ::1 192.0.2.1 1 2\r\n", "malformed"),
             (b"PROXY TCP4 192.0.2.1 192.0.2.2 1 65536\r\n", "malformed"),
             (&[&b"PROXY UNKNOWN "[..], &[b'x'; 100]].concat(), "malformed"),
         ] {

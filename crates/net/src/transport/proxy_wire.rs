@@ -1,7 +1,7 @@
 //! Writes and reads the addresses in a PROXY header.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use proxy_header::{ParseConfig, ProxiedAddress};
 
@@ -52,27 +52,40 @@ impl ProxyVersion {
 
 /// The source and the destination in a whole header, or `None` if it names neither.
 pub(super) fn parse_addresses(bytes: &[u8]) -> io::Result<Option<(Address, Address)>> {
-    let config = ParseConfig { include_tlvs: false, ..ParseConfig::default() };
-    let command = bytes.strip_prefix(V2_SIGNATURE).and_then(<[u8]>::first);
-    match proxy_header::ProxyHeader::parse(bytes, config) {
+    match bytes.strip_prefix(V2_SIGNATURE) {
+        None => parse_line(bytes),
         // The specification has a receiver ignore the address family of a `LOCAL` header.
-        _ if command == Some(&V2_LOCAL) => Ok(None),
-        Ok((parsed, _)) if command.is_some() || has_exact_words(bytes) => Ok(parsed
-            .proxied_address()
-            .map(|it| (Address::inet(it.source), Address::inet(it.destination)))),
+        Some([V2_LOCAL, ..]) => Ok(None),
+        Some(_) => {
+            let config = ParseConfig { include_tlvs: false, ..ParseConfig::default() };
+            let (parsed, _) =
+                proxy_header::ProxyHeader::parse(bytes, config).map_err(|_| malformed())?;
+            let addresses = parsed.proxied_address();
+            Ok(addresses.map(|it| (Address::inet(it.source), Address::inet(it.destination))))
+        }
+    }
+}
+
+/// Parses a header of version 1. The line's family is only that of its source, because nginx names
+/// its own address as the destination even if the client came to an earlier proxy over the other.
+fn parse_line(line: &[u8]) -> io::Result<Option<(Address, Address)>> {
+    let line = line.strip_suffix(b"\r\n").filter(|line| !line.contains(&b'\r'));
+    let line = String::from_utf8_lossy(line.ok_or_else(malformed)?);
+    match line.split(' ').collect::<Vec<_>>()[..] {
+        [_, "UNKNOWN", ..] => Ok(None),
+        [_, family, source, destination, source_port, destination_port] => {
+            let source = parse_inet(source, source_port)
+                .filter(|source| family == if source.is_ipv4() { "TCP4" } else { "TCP6" });
+            let (source, destination) =
+                source.zip(parse_inet(destination, destination_port)).ok_or_else(malformed)?;
+            Ok(Some((Address::inet(source), Address::inet(destination))))
+        }
         _ => Err(malformed()),
     }
 }
 
-/// Checks what the parser lets pass in a line: a longer word than `UNKNOWN`, and a port with a sign
-/// or a leading zero.
-fn has_exact_words(line: &[u8]) -> bool {
-    let mut words = line.trim_ascii_end().split(|&byte| byte == b' ').skip(1);
-    match words.next() {
-        Some(b"UNKNOWN") => true,
-        Some(b"TCP4" | b"TCP6") => {
-            words.skip(2).all(|port| matches!(port, b"0" | [b'1'..=b'9', ..]))
-        }
-        _ => false,
-    }
+/// The port may have no sign and no leading zero.
+fn parse_inet(ip: &str, port: &str) -> Option<SocketAddr> {
+    let is_plain = matches!(port.as_bytes(), b"0" | [b'1'..=b'9', ..]);
+    Some(SocketAddr::new(ip.parse().ok()?, port.parse().ok().filter(|_| is_plain)?))
 }

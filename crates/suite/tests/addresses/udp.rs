@@ -13,6 +13,7 @@ suite::on_every_backend!(
     an_ipv4_reply_comes_from_the_address_that_was_asked,
     an_ipv6_reply_comes_from_the_address_that_was_asked,
     a_broadcast_is_answered,
+    a_connected_socket_replies_to_its_peer_and_never_in_place_of_another,
     a_reported_address_can_be_sent_to_later,
     a_closed_port_is_reported_and_the_channel_goes_on,
 );
@@ -57,6 +58,20 @@ fn assert_replies_from(
     assert_eq!(receive(client), expected, "queued on {wildcard}");
     client.send_to(b"late", at(asked)).unwrap();
     assert_eq!(receive(client), expected, "on {wildcard}");
+}
+
+fn a_connected_socket_replies_to_its_peer_and_never_in_place_of_another(backend: Backend) {
+    let [server, peer, stranger] = [(); 3].map(|()| bind("127.0.0.1:0"));
+    let address = server.local_addr().unwrap();
+    stranger.send_to(b"the stranger's", address).unwrap();
+    server.peek(&mut [0; 32]).unwrap();
+    server.connect(peer.local_addr().unwrap()).unwrap();
+    peer.send_to(b"the peer's", address).unwrap();
+    let echo = |cx: &mut Context| {
+        UdpChannel::new(server).register(cx, |datagram, _| _ = datagram.reply(datagram.bytes()))
+    };
+    let _serving = EventLoop::builder().backend(backend).spawn("udp", echo).unwrap();
+    assert_eq!(receive(&peer), ("the peer's".into(), address));
 }
 
 fn an_ipv4_reply_comes_from_the_address_that_was_asked(backend: Backend) {

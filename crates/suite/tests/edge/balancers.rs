@@ -5,16 +5,20 @@ use std::os::fd::OwnedFd;
 use std::process::Command;
 
 use handbell::Backend;
+use nix::sys::signal::Signal;
 use suite::{Certs, Process, have, on_every_backend, wait_until};
 use tempfile::NamedTempFile;
 
-use crate::examples::connections;
+use crate::examples::{connections, get};
 
 on_every_backend!(haproxy_passes_the_client_on, curl_sends_a_header);
 
 /// Starts HAProxy with the configuration in the manual, in front of these two servers. Only its
-/// addresses, its check interval and the header's version are changed.
-fn haproxy(servers: [SocketAddr; 2], send: &str) -> (Process, SocketAddr, NamedTempFile) {
+/// addresses and `changes` differ.
+fn haproxy(
+    servers: [SocketAddr; 2],
+    changes: &[(&str, &str)],
+) -> (Process, SocketAddr, NamedTempFile) {
     let page = std::fs::read_to_string(suite::root().join("docs/operations.md")).unwrap();
     let block = page.split("```haproxy\n").nth(1).unwrap().split("```").next().unwrap();
     let mut config = block.to_owned();
@@ -23,9 +27,10 @@ fn haproxy(servers: [SocketAddr; 2], send: &str) -> (Process, SocketAddr, NamedT
         ("bind :443", "bind fd@0"),
         ("127.0.0.1:8441", &servers[0].to_string()),
         ("127.0.0.1:8442", &servers[1].to_string()),
-        ("inter 2s", "inter 100ms"),
-        ("send-proxy-v2", send),
-    ] {
+    ]
+    .iter()
+    .chain(changes)
+    {
         assert!(config.contains(old), "the manual's configuration has no {old}");
         config = config.replace(old, new);
     }
@@ -97,7 +102,10 @@ fn haproxy_passes_the_client_on(backend: Backend) {
     {
         let site = Site::new(backend, tls);
         let servers = [site.serve(), site.serve()];
-        let (balancer, address, _config) = haproxy(servers.each_ref().map(|it| it.1), send);
+        let (balancer, address, _config) = haproxy(
+            servers.each_ref().map(|it| it.1),
+            &[("inter 2s", "inter 100ms"), ("send-proxy-v2", send)],
+        );
         for (_, server) in &servers {
             // Each question is a connection too, and the rest are health checks.
             let mut asked = 0;
@@ -112,12 +120,35 @@ fn haproxy_passes_the_client_on(backend: Backend) {
         }
         for (process, server) in &servers {
             assert_eq!(site.count(*server, "refused"), 0, "{send}");
+            let metrics = site.get(*server, "/metrics", &["--haproxy-protocol"]).0;
+            let resets = Vec::from_iter(metrics.lines().filter(|line| line.contains("\"reset\"")));
+            assert!(!resets.is_empty() && resets.iter().all(|it| it.ends_with(" 0")), "{metrics}");
             // On a busy machine a loop may be reported as blocked. Nothing else may be logged.
             let log = process.stderr();
             assert!(log.lines().all(|line| line.contains("callbacks blocked")), "{log}");
         }
         assert!(!balancer.stderr().contains("DOWN"), "{}", balancer.stderr());
     }
+}
+
+#[test]
+fn haproxy_loses_no_client_while_a_server_drains() {
+    if !have(&["haproxy"]) {
+        return;
+    }
+    let site = Site::new(suite::PLAIN_BACKEND, false);
+    let mut servers = [site.serve(), site.serve()];
+    let (_balancer, address, _config) = haproxy(servers.each_ref().map(|it| it.1), &[]);
+    let ask = || {
+        let reply = get(suite::connect(address), "/");
+        assert!(reply.ends_with("Hello, World!"), "{reply:?}");
+    };
+    (0..4).for_each(|_| ask());
+    // The health checks take 4 s or more to notice.
+    servers[0].0.signal(Signal::SIGTERM);
+    (0..40).for_each(|_| ask());
+    assert!(servers[0].0.wait().success());
+    (0..40).for_each(|_| ask());
 }
 
 fn curl_sends_a_header(backend: Backend) {

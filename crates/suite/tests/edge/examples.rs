@@ -14,7 +14,7 @@ use crate::support::{Client, Transport};
 on_every_backend!(five_connections_of_one_peer_share_its_rate_at_little_cost);
 
 /// Asks for `path`, and returns the whole reply.
-fn get(mut stream: TcpStream, path: &str) -> String {
+pub fn get(mut stream: TcpStream, path: &str) -> String {
     let request = format!("GET {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
     stream.write_all(request.as_bytes()).unwrap();
     std::io::read_to_string(stream).unwrap()

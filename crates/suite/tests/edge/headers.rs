@@ -270,3 +270,18 @@ fn a_connector_sends_its_header_first(setup: Setup) {
     let first = if setup.1 == Transport::Tls { 0x16 } else { b'e' };
     assert_eq!(wire, [line.as_bytes(), &[first]].concat());
 }
+
+/// nginx names its own address as the destination, whatever family the client had at an earlier proxy.
+#[test]
+fn the_destination_of_a_line_may_be_of_the_other_family() {
+    let edge = Edge::echo(Setup::plain(suite::PLAIN_BACKEND), proxied(), |server| server);
+    for (line, source, destination) in [
+        ("PROXY TCP6 2001:db8::1 127.0.0.1 1234 443\r\n", "[2001:db8::1]:1234", "127.0.0.1:443"),
+        ("PROXY TCP4 192.0.2.1 ::1 1234 443\r\n", "192.0.2.1:1234", "[::1]:443"),
+    ] {
+        let (mut client, opened) = edge.open(line.as_bytes());
+        client.ping();
+        assert_eq!(opened.peer, source);
+        assert_eq!(opened.header.unwrap().destination().unwrap().to_string(), destination);
+    }
+}

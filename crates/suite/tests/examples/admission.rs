@@ -1,10 +1,10 @@
 //! `--max-conns`, `--idle-timeout`, and what a server does when it has nothing to do.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
 use handbell::Backend;
-use suite::{connect, wait_until};
+use suite::{Process, connect, example, wait_until};
 
 use crate::support::{each_server, expect_reset, read_all, using, wait_until_asleep};
 
@@ -39,6 +39,27 @@ fn a_client_past_the_maximum_is_refused_until_another_leaves() {
         drop(leaves);
         wait_until("there is room", || server.converse(connect(address)).is_ok());
     });
+}
+
+#[test]
+fn a_browser_past_either_maximum_gets_503() {
+    let servers: [(_, &[_]); 4] =
+        [("http", &[]), ("api", &[]), ("echo", &["--websocket"]), ("chat", &["--web=127.0.0.1:0"])];
+    for limit in ["--max-conns=1", "--max-conns-per-peer=1"] {
+        for (name, flags) in servers {
+            let process =
+                Process::spawn(example(name).args(["--listen=127.0.0.1:0", limit]).args(flags));
+            let mut web = process.ready();
+            if name == "chat" {
+                let line = process.next_line();
+                web = line.split('/').nth(2).expect(&line).parse().unwrap();
+            }
+            let [_occupant, mut browser] = [(); 2].map(|()| connect(web));
+            browser.write_all(b"GET / HTTP/1.1\r\nHost: here\r\n\r\n").unwrap();
+            let reply = String::from_utf8(read_all(browser)).unwrap();
+            assert!(reply.starts_with("HTTP/1.1 503 "), "{name} {limit}: {reply}");
+        }
+    }
 }
 
 #[test]

@@ -17,6 +17,7 @@ suite::on_every_backend!(
     a_stalled_side_costs_little_and_loses_nothing,
     a_reset_is_passed_on_as_a_reset,
     a_dead_upstream_closes_the_client,
+    clients_past_half_of_the_descriptors_wait_their_turn,
 );
 
 /// The proxy, a client's end and the upstream's end.
@@ -121,6 +122,19 @@ fn a_dead_upstream_closes_the_client(backend: Backend) {
         }
     }
     assert_eq!(complaints(&proxy), [""; 0]);
+}
+
+fn clients_past_half_of_the_descriptors_wait_their_turn(backend: Backend) {
+    let (_echo, upstream) = Process::serve("echo", &["--threads=0"]);
+    let mut command = after_script("ulimit -n 128", "proxy");
+    command.args(["--listen=127.0.0.1:0", "--threads=2", "--max-conns=110", &using(backend)]);
+    let proxy = Process::spawn(command.arg(format!("--upstream={upstream}")));
+    let address = proxy.ready();
+    let clients: Vec<_> = (0..100).map(|_| connect(address)).collect();
+    clients.iter().for_each(|mut client| client.write_all(b"ring").unwrap());
+    clients.into_iter().for_each(|client| expect(client, "ring"));
+    let log = complaints(&proxy);
+    assert!(log.len() == 1 && log[0].contains("128 descriptors are enough for"), "{log:?}");
 }
 
 #[test]

@@ -54,3 +54,24 @@ fn a_server_without_descriptors_leaves_a_shared_listener_to_the_other(backend: B
         assert_eq!(handbell::Stats::of(&loops[1].handle()).accepted(), 1);
     });
 }
+
+#[test]
+#[cfg(not(portable))]
+fn an_accepted_connection_inherits_its_options_without_a_call() {
+    in_prepared_child(preload("INJECT_NOTHING"), || {
+        let inherited = Acceptor::from_fd(TcpListener::bind("127.0.0.1:0").unwrap());
+        let server = Setup::plain(suite::PLAIN_BACKEND)
+            .serve_with(|server| server.listen(inherited, |_| Script::new(echo)), echo);
+        let ping_each = || {
+            for address in server.server.local_addrs() {
+                Client::new(suite::connect(address.as_inet().unwrap()), Transport::Plain).ping();
+            }
+        };
+        // The first finds the end of whatever backlog the inherited listener came with.
+        ping_each();
+        let before = variable(c"options_set").load(SeqCst);
+        (0..10).for_each(|_| ping_each());
+        assert!(before > 0, "the calls are not counted");
+        assert_eq!(variable(c"options_set").load(SeqCst), before);
+    });
+}

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use handbell::prelude::*;
-use handbell::{Backend, Channel, Signal, Stats, TcpClient};
+use handbell::{Backend, Channel, Connector, Signal, Stats, TcpClient};
 use log::{Level, LevelFilter};
 use suite::{Process, wait_until};
 
@@ -19,6 +19,7 @@ use crate::support::*;
 
 suite::on_every_backend!(
     at_the_limit_a_server_rests_and_then_resumes,
+    a_dial_waits_for_a_descriptor_and_comes_before_new_clients,
     a_loop_that_quit_from_on_close_leaks_nothing_and_wakes_no_reused_descriptor,
     every_descriptor_is_close_on_exec_and_is_given_back
 );
@@ -60,6 +61,43 @@ fn at_the_limit_a_server_rests_and_then_resumes(backend: Backend) {
         thief.join().unwrap();
         clients.for_each(|mut client| client.ping());
         journal.assert_once(Level::Warn, "Too many open files");
+    });
+}
+
+fn a_dial_waits_for_a_descriptor_and_comes_before_new_clients(backend: Backend) {
+    in_child(|| {
+        let journal = Journal::install(LevelFilter::Warn);
+        let upstream = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let (server, (sender, reports)) = (Setup::plain(backend).serve(echo), mpsc::channel());
+        let newcomer = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None);
+        let dial = |timeout| {
+            let connector = Connector::new(upstream.local_addr().unwrap()).timeout(timeout);
+            let sender = sender.clone();
+            let report = move |on: On, _: &mut TcpConnection| {
+                match on {
+                    On::Open => _ = sender.send("open".to_owned()),
+                    On::Close(reason) => _ = sender.send(reason.to_string()),
+                    _ => {}
+                }
+                Ok(())
+            };
+            ask(&server.thread.handle(), move |cx| cx.connect(connector, Script::new(report)));
+        };
+        limit_descriptors(64);
+        let mut filler: Vec<_> = (0..).map_while(|_| File::open("/dev/null").ok()).collect();
+        dial(A_WHILE);
+        assert!(next(&reports).contains("Too many open files"));
+
+        dial(Duration::MAX);
+        let newcomer = suite::connect_socket(newcomer.unwrap(), server.address);
+        wait_until("the server gives way", || {
+            journal.lines(Level::Warn).concat().contains("dials are waiting")
+        });
+        filler.pop();
+        assert_eq!(next(&reports), "open");
+        assert_eq!(server.stats().accepted(), 0);
+        filler.clear();
+        Client::new(newcomer, Transport::Plain).ping();
     });
 }
 

@@ -1,5 +1,5 @@
 /* Preloaded into a test's child process: fails and counts some system calls, moves the wall clock,
- * and makes up the answers to two names. */
+ * and makes up the answers to some names. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -25,6 +25,12 @@ long accepts_to_fail, accept_error;
 
 /* What the server's thread has done. A broken splice is one that failed with EPIPE. */
 long receives, poller_changes, splices, spliced_bytes, broken_splices;
+
+/* Look-ups of names in "slow.test" wait until the test sets the second. */
+long slow_lookups, slow_lookups_may_end;
+
+/* Calls of setsockopt on the server's thread. */
+long options_set;
 
 #define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
 
@@ -75,6 +81,12 @@ ssize_t splice(int from, loff_t *in, int to, loff_t *out, size_t n, unsigned f) 
     spliced_bytes += moved > 0 ? moved : 0;
     broken_splices += moved < 0 && errno == EPIPE;
     return moved;
+}
+
+int setsockopt(int s, int level, int name, const void *v, socklen_t n) {
+    if (on_server_thread())
+        options_set++;
+    return REAL(setsockopt)(s, level, name, v, n);
 }
 
 int epoll_ctl(int e, int operation, int s, struct epoll_event *v) {
@@ -130,6 +142,12 @@ int getaddrinfo(const char *name, const char *port, const struct addrinfo *hints
     static const char *const addresses[] = {"127.0.0.3", "127.0.0.2", "127.0.0.1"};
     while (strcmp(name, "silent.test") == 0)
         pause();
+    if (strstr(name, "slow.test")) {
+        __atomic_add_fetch(&slow_lookups, 1, __ATOMIC_SEQ_CST);
+        while (!__atomic_load_n(&slow_lookups_may_end, __ATOMIC_SEQ_CST))
+            usleep(1000);
+        name = "127.0.0.1";
+    }
     if (strcmp(name, "three.test") != 0)
         return REAL(getaddrinfo)(name, port, hints, found);
     for (int i = 0; i < 3; found = &(*found)->ai_next)

@@ -2,10 +2,12 @@
 
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
+use std::time::Duration;
 
 use handbell::prelude::*;
 use handbell::{Acceptor, Backend};
-use suite::{PATIENCE, on_every_backend};
+use socket2::SockRef;
+use suite::{PATIENCE, keepalive_limit, on_every_backend};
 
 use crate::relay::{Kind, Relay};
 use crate::support::*;
@@ -14,6 +16,7 @@ on_every_backend!(
     clients_that_connect_during_a_restart_wait_in_the_backlog,
     reuse_port_sockets_move_to_more_loops_and_to_fewer,
     a_listener_from_a_descriptor_moves,
+    what_comes_from_a_process_without_keepalive_gets_it,
 );
 
 fn clients_that_connect_during_a_restart_wait_in_the_backlog(backend: Backend) {
@@ -25,6 +28,23 @@ fn clients_that_connect_during_a_restart_wait_in_the_backlog(backend: Backend) {
     assert_eq!(new.address(0), old.address(0));
     waiting.into_iter().for_each(|stream| assert_eq!(Client::greeted(stream).server(), "new"));
     assert_eq!(old.wait(), []);
+}
+
+fn what_comes_from_a_process_without_keepalive_gets_it(backend: Backend) {
+    let (site, listener) = (Site::new(backend), TcpListener::bind(ANY_PORT).unwrap());
+    let (address, copy) = (listener.local_addr().unwrap(), listener.try_clone().unwrap());
+    let old = site.start("old", move |app| app.listening([Acceptor::from_fd(copy)]));
+    let (mut moved, mut own) = (old.client(), old.client());
+    old.run(&mut moved, |_, conn| conn.set_keepalive(None).unwrap());
+    old.run(&mut own, |_, conn| conn.set_keepalive(Duration::from_secs(1000)).unwrap());
+    SockRef::from(&listener).set_keepalive(false).unwrap();
+
+    let new = site.start("new", move |app| app.listening([address]));
+    let limit = |client: &mut Client| {
+        new.run(client, |_, conn| keepalive_limit(conn.socket().unwrap())).map(|it| it.as_secs())
+    };
+    assert_eq!([&mut moved, &mut new.client()].map(limit), [Some(240); 2]);
+    assert_eq!(limit(&mut own), Some(9000));
 }
 
 fn reuse_port_sockets_move_to_more_loops_and_to_fewer(backend: Backend) {

@@ -94,3 +94,29 @@ fn a_path_that_cannot_be_bound_is_named_in_the_error() {
     let error = failure(Server::start(suite::PLAIN_BACKEND, "new", path.clone(), App::usual));
     assert_says(&error, &format!("cannot make the restart socket {}", path.display()));
 }
+
+/// macOS, and the portable build, refuse descriptors at once while the buffer is full.
+#[test]
+fn descriptors_wait_for_room_until_the_timeout() {
+    use std::os::fd::AsFd;
+    use std::time::Duration;
+
+    use handbell_core::driver;
+
+    let (sender, mut receiver) = driver::stream_pair().unwrap();
+    let queued: usize = (0..).map_while(|_| sender.send(&[0; 1024]).ok()).sum();
+    sender.set_nonblocking(false).and(receiver.set_nonblocking(false)).unwrap();
+    let send = |timeout| {
+        driver::set_timeouts(&sender, Some(timeout))?;
+        driver::send_descriptors(sender.as_fd(), &[sender.as_fd(); 3])
+    };
+    assert_eq!(send(Duration::from_millis(20)).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+    std::thread::scope(|scope| {
+        let sending = scope.spawn(|| send(suite::PATIENCE));
+        std::thread::sleep(Duration::from_millis(20));
+        receiver.read_exact(&mut vec![0; queued]).unwrap();
+        sending.join().unwrap().unwrap();
+    });
+    let received = driver::receive_descriptors(receiver.as_fd()).unwrap();
+    assert_eq!(received.len(), 3);
+}

@@ -11,6 +11,7 @@ use std::{io, mem, ptr};
 use nix::errno::Errno;
 use nix::libc::{self, c_int};
 
+use super::as_macos;
 use crate::sys::os::{IPV4_OPTION_ON_IPV6, ipv4_info};
 
 /// Who sent a datagram, and the local address that a reply should come from.
@@ -91,6 +92,20 @@ pub fn receive_datagram(socket: &UdpSocket, buffer: &mut [u8]) -> io::Result<(us
 
 /// Sends one datagram back to where another came from.
 pub fn send_reply(socket: &UdpSocket, bytes: &[u8], path: &ReplyPath) -> io::Result<()> {
+    match send_addressed(socket, bytes, path) {
+        // macOS and FreeBSD take no destination on a connected socket. A datagram that was queued
+        // before the socket connected can be from anyone, and its reply is not for the peer.
+        Err(error)
+            if error.raw_os_error() == Some(libc::EISCONN) && socket.peer_addr()? == path.peer =>
+        {
+            socket.send(bytes).map(drop)
+        }
+        sent => sent,
+    }
+}
+
+fn send_addressed(socket: &UdpSocket, bytes: &[u8], path: &ReplyPath) -> io::Result<()> {
+    as_macos::check_unconnected(socket)?;
     if let Some(source) = path.source {
         match send_from(socket, bytes, source, path.peer) {
             // The address is a broadcast address, or is no longer one of this machine's.

@@ -3,26 +3,47 @@
 use std::io::{self, IoSlice};
 use std::mem;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use socket2::SockRef;
 
+use super::as_macos;
 use crate::sys::os::RECEIVE_CLOSE_ON_EXEC;
 
 /// The most descriptors that one message carries. Linux's own limit is 253, and macOS and
 /// FreeBSD must fit a pointer for each, and a header, into 2 KiB.
 pub const DESCRIPTORS_PER_MESSAGE: usize = 250;
 
-/// Sends one byte, with up to [`DESCRIPTORS_PER_MESSAGE`] descriptors. It blocks if `socket` does.
+/// Sends one byte, with up to [`DESCRIPTORS_PER_MESSAGE`] descriptors, on a blocking socket. If the
+/// socket's write timeout passes before it has room, the error is `WouldBlock`.
 pub fn send_descriptors(socket: BorrowedFd<'_>, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
     let raw: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
     let (rights, byte) = ([ControlMessage::ScmRights(&raw)], [IoSlice::new(&[0])]);
     // nix has no name for this flag on macOS.
     let flags = MsgFlags::from_bits_retain(libc::MSG_NOSIGNAL);
-    sendmsg::<()>(socket.as_raw_fd(), &byte, &rights, flags, None)?;
-    Ok(())
+    let began = Instant::now();
+    loop {
+        let sent = as_macos::check_room_for_descriptors(socket)
+            .and_then(|()| sendmsg::<()>(socket.as_raw_fd(), &byte, &rights, flags, None));
+        if sent != Err(Errno::EMSGSIZE) {
+            return Ok(sent.map(drop)?);
+        }
+        // macOS does not block when the buffer has less room than the descriptors take.
+        let timeout = SockRef::from(&socket).write_timeout()?.unwrap_or(Duration::MAX);
+        let left = timeout.checked_sub(began.elapsed()).ok_or(Errno::EAGAIN)?;
+        wait_for_room(socket, left)?;
+    }
+}
+
+/// Returns whether a send on `socket` would now be taken, or fail, without waiting.
+pub(super) fn wait_for_room(socket: BorrowedFd<'_>, timeout: Duration) -> nix::Result<bool> {
+    let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
+    Ok(poll(&mut [PollFd::new(socket, PollFlags::POLLOUT)], timeout)? > 0)
 }
 
 /// Receives what one call of [`send_descriptors`] has sent. It blocks if `socket` does.

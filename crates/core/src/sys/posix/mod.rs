@@ -1,9 +1,11 @@
 //! What every Unix does in the same way.
 
+mod as_macos;
 mod datagram;
 mod descriptors;
 mod ends;
 pub(super) mod files;
+mod keepalive;
 mod options;
 pub(super) mod pages;
 #[cfg(portable)]
@@ -19,7 +21,8 @@ pub use descriptors::{
     DESCRIPTORS_PER_MESSAGE, receive_descriptors, reserve_descriptors, send_descriptors,
 };
 pub(super) use ends::WithEnds;
-pub use options::{check_same_user, set_keepalive, set_timeouts};
+pub use keepalive::{KeepAlive, set_keepalive};
+pub use options::{check_same_user, set_timeouts};
 pub use pages::Pages;
 pub(super) use poll::PollSelector;
 pub(super) use select::SelectSelector;

@@ -5,21 +5,9 @@ use std::time::Duration;
 
 use nix::libc;
 use nix::unistd::geteuid;
-use socket2::{Socket, TcpKeepalive};
+use socket2::Socket;
 
 use crate::sys::os::peer_user;
-
-/// Linux's `MAX_TCP_KEEPIDLE` and `MAX_TCP_KEEPINTVL`. Other systems would allow more.
-const LONGEST_KEEPALIVE: Duration = Duration::from_secs(32_767);
-
-/// Has the kernel probe a silent peer after `interval`, and again at that interval.
-pub fn set_keepalive(socket: &Socket, interval: Duration) -> io::Result<()> {
-    if interval.as_secs() > LONGEST_KEEPALIVE.as_secs() {
-        let message = format!("the longest interval is {} s", LONGEST_KEEPALIVE.as_secs());
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
-    }
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(interval).with_interval(interval))
-}
 
 /// Bounds the wait of each blocking receive and send. The timeout must not be zero.
 pub fn set_timeouts(socket: &Socket, timeout: Option<Duration>) -> io::Result<()> {

@@ -67,7 +67,8 @@ impl TcpConnection<'_> {
     }
 
     /// Has the kernel probe a silent peer after `interval`, and again at that interval, in whole
-    /// seconds and at least one. `None`, the default, turns it off.
+    /// seconds and at least one. Eight probes without an answer end the connection. `None` turns
+    /// keep-alive off. By default, probes begin after 120 s and come every 15 s.
     ///
     /// # Errors
     /// If the interval is longer than 32,767 s, which is Linux's limit.

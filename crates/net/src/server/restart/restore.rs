@@ -6,9 +6,10 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use handbell_core::driver::{self, explain};
+use handbell_core::driver::{self, KeepAlive, explain};
 use handbell_core::{Context, LoopHandle, LoopState};
 use parking_lot::RwLock;
+use socket2::Socket;
 
 use super::convert;
 use super::format::{LateChange, SavedConnection, SavedPartition, invalid};
@@ -106,12 +107,16 @@ impl Restoring {
             let (_, service) =
                 heir.ok_or_else(|| invalid("a connection came that was not asked for"))?;
             let peer = convert::restore_address(&saved.peer)?;
+            let socket = Socket::from(socket);
+            if peer.as_inet().is_some() {
+                // This fails only if the connection has, which its first read reports.
+                let _ = KeepAlive::ensure(&socket);
+            }
             // These clients were let in already, so no limit or filter turns them away.
             let membership = self.group.admit(usize::MAX, service.id.0);
             let own_limits = saved.limits.as_ref().map(|it| Arc::new(convert::restore_limits(it)));
             let limits = own_limits.unwrap_or_else(|| service.rules.limits.clone());
-            let mut detached =
-                Detached::accepted(socket.into(), peer, limits, membership, cx.now());
+            let mut detached = Detached::accepted(socket, peer, limits, membership, cx.now());
             if let Some(bytes) = &saved.proxy_header {
                 let header = ProxyHeader::parse(bytes, detached.peer(), usize::MAX)?;
                 detached.set_proxy_header(

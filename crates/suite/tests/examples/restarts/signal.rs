@@ -104,6 +104,24 @@ fn the_successor_is_whatever_the_path_names_now() {
     ring(&stream);
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+fn the_notification_socket_may_have_an_abstract_name() {
+    use std::os::linux::net::SocketAddrExt;
+
+    let mut supervisor = Supervisor::new();
+    let name = supervisor.path("abstract").display().to_string();
+    let address = std::os::unix::net::SocketAddr::from_abstract_name(&name).unwrap();
+    supervisor.notices = UnixDatagram::bind_addr(&address).unwrap();
+    supervisor.notices.set_read_timeout(Some(PATIENCE)).unwrap();
+    let echo = Process::spawn(
+        example("echo").env("NOTIFY_SOCKET", format!("@{name}")).arg("--listen=127.0.0.1:0"),
+    );
+    assert_eq!(supervisor.await_ready(), echo.child.id());
+    // It is our own child, and is ended as one.
+    supervisor.main = None;
+}
+
 /// What systemd does, with the shell's standard input as the socket.
 fn activated(socket: impl Into<OwnedFd>) -> Command {
     let script = "exec 3<&0 </dev/null; export LISTEN_FDS=1 LISTEN_PID=$$";

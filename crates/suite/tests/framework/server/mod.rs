@@ -3,6 +3,7 @@
 mod assignment;
 mod clients;
 mod hard_cases;
+mod keepalive;
 mod listening;
 mod shutdown;
 mod starting;
