@@ -15,6 +15,9 @@ use handbell::prelude::*;
 use handbell::{Backend, Channel, ChannelId, Endpoint, Interest, TcpClient};
 use shared::{Framing, MAX_FRAME, MAX_LINE, printable};
 
+/// The kernel gives up on a silent server after about ten of these.
+const KEEPALIVE: Duration = Duration::from_secs(6);
+
 /// What the keyboard and the connection both know.
 struct Session {
     framing: Framing,
@@ -25,6 +28,10 @@ struct Session {
     finished: bool,
     /// The user has been told that the connection is down.
     down: bool,
+    /// Some input has gone into the present connection.
+    has_sent: bool,
+    /// The name that the user has chosen, to ask for again after a reconnection.
+    name: Option<String>,
     outcome: io::Result<()>,
 }
 
@@ -68,6 +75,7 @@ impl Session {
                 }
             }
         }
+        self.has_sent |= input.len() < self.typed.len();
         self.typed = input.peek().to_vec();
         if self.finished {
             conn.shutdown();
@@ -90,10 +98,17 @@ struct Screen(Rc<RefCell<Session>>);
 
 impl Handler for Screen {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        if std::mem::take(&mut self.0.borrow_mut().down) {
+        let mut session = self.0.borrow_mut();
+        if std::mem::take(&mut session.down) {
             eprintln!("* connected");
         }
-        self.on_write_complete(conn, &mut ())
+        if conn.peer_addr().as_inet().is_some() {
+            conn.set_keepalive(KEEPALIVE)?;
+        }
+        if let Some(name) = &session.name {
+            writeln!(conn, "/nick {name}")?;
+        }
+        session.listen(conn.context(), true)
     }
 
     fn on_write_complete(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
@@ -111,7 +126,13 @@ impl Handler for Screen {
             Framing::Line => input.take_line(MAX_FRAME)?,
             Framing::Length => input.take_frame(MAX_FRAME)?,
         } {
-            if let Err(error) = writeln!(io::stdout(), "{}", printable(message)) {
+            let line = printable(message);
+            if session.framing == Framing::Line
+                && let Some(name) = line.strip_prefix("* you are now ")
+            {
+                session.name = Some(name.into());
+            }
+            if let Err(error) = writeln!(io::stdout(), "{line}") {
                 session.end(conn.context(), Err(explain("cannot write standard output")(error)));
             }
         }
@@ -132,6 +153,15 @@ impl Handler for Screen {
             );
         } else if !std::mem::replace(&mut session.down, true) {
             eprintln!("* {reason}; trying again");
+            if std::mem::take(&mut session.has_sent) {
+                eprintln!("* the last lines that were sent may not have arrived");
+                // A script must not take its input for delivered.
+                if !reason.is_clean() {
+                    session.outcome = Err(io::Error::other(format!(
+                        "{reason}, so some lines may not have arrived"
+                    )));
+                }
+            }
         }
     }
 }
@@ -161,6 +191,8 @@ fn main() -> ExitCode {
             typed: Vec::new(),
             finished: false,
             down: false,
+            has_sent: false,
+            name: None,
             outcome: Ok(()),
         };
         let session = Rc::new(RefCell::new(session));

@@ -6,9 +6,9 @@
 use std::cell::RefCell;
 use std::io::Write;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use handbell::prelude::*;
@@ -16,11 +16,10 @@ use handbell::{Connector, TcpClient};
 use shared::{Framing, MAX_FRAME, printable};
 
 use crate::frames::take_frames;
+use crate::health::{Health, HealthReport};
 use crate::redis::{self, Login, Redis};
 use crate::room::Room;
 
-const LOST: &str = "* the link to the other servers is down: only members of this one hear you\n";
-const RESTORED: &str = "* the link to the other servers is back\n";
 const HEARTBEAT: TimerKey = TimerKey(0);
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -32,13 +31,17 @@ pub struct SharedLink {
     /// A process that takes over goes on with the same tag, or it would repeat the last lines of the
     /// old one.
     pub tag: AtomicU64,
-    is_down: AtomicBool,
+    health: Mutex<HealthReport>,
 }
 
 impl SharedLink {
     pub fn new(redis: Redis, framing: Framing) -> io::Result<Arc<Self>> {
         let (connector, tag) = (redis.connector()?, fastrand::u64(..).into());
-        Ok(Arc::new(Self { connector, login: redis.login, framing, tag, is_down: false.into() }))
+        Ok(Arc::new(Self { connector, login: redis.login, framing, tag, health: Mutex::default() }))
+    }
+
+    pub fn health(&self) -> MutexGuard<'_, HealthReport> {
+        self.health.lock().expect("nothing panics under the lock")
     }
 
     fn tag(&self) -> String {
@@ -50,6 +53,8 @@ impl SharedLink {
 pub struct Link {
     shared: Arc<SharedLink>,
     client: Option<TcpClient>,
+    /// The latest connection on which the login has been queued.
+    greeted: Option<ConnId>,
 }
 
 impl Link {
@@ -61,25 +66,42 @@ impl Link {
                 .reconnect(Duration::from_millis(100), Duration::from_secs(2))
                 .start(cx, move || session.clone().with_state(&rooms))
         });
-        Self { shared: shared.clone(), client }
+        Self { shared: shared.clone(), client, greeted: None }
     }
 
     /// What newcomers should be told while the other servers are out of reach.
     pub fn warning(&self) -> Option<&'static str> {
-        self.shared.is_down.load(SeqCst).then_some(LOST)
+        self.shared.health().warning()
     }
 
     /// Passes `news` on to the other servers, from any loop.
     pub fn forward(rooms: &LoopState<Room>, news: Vec<u8>) {
         // This fails only if the first loop has quit, and the connection with it.
         let _ = rooms.queue_in_loop(&rooms.loops()[0], move |room, cx| {
-            if let Some(Self { shared, client: Some(client) }) = &room.link
-                && let Some(mut conn) = client.connection(cx).filter(TcpConnection::is_open)
+            // A new process queues its members' lines while it first dials Redis.
+            if let Some(link) = &mut room.link
+                && let Some(mut conn) = link.client.as_ref().and_then(|it| it.connection(cx))
+                && (conn.is_open() || !link.shared.health().is_down())
             {
-                let message = [shared.tag().as_bytes(), &news].concat();
-                command(&mut conn, &[b"PUBLISH", topic(shared.framing), &message]);
+                link.greet(&mut conn);
+                let message = [link.shared.tag().as_bytes(), &news].concat();
+                command(&mut conn, &[b"PUBLISH", topic(link.shared.framing), &message]);
             }
         });
+    }
+
+    /// Logs in and subscribes, once for each connection.
+    fn greet(&mut self, conn: &mut TcpConnection) {
+        if self.greeted.replace(conn.id()) == Some(conn.id()) {
+            return;
+        }
+        match &self.shared.login {
+            Some(Login { user, password }) => {
+                command(conn, &[b"HELLO", b"3", b"AUTH", user, password])
+            }
+            None => command(conn, &[b"HELLO", b"3"]),
+        }
+        command(conn, &[b"SUBSCRIBE", topic(self.shared.framing)]);
     }
 }
 
@@ -126,14 +148,6 @@ fn take_item<'a>(input: &mut Input<'a>) -> io::Result<Option<(u8, &'a [u8])>> {
 }
 
 impl Session {
-    /// Tells this server's members, if the state of the link has changed.
-    fn set_down(&self, room: &Room, is_down: bool) {
-        if self.link.is_down.swap(is_down, SeqCst) != is_down && self.link.framing == Framing::Line
-        {
-            room.publish(if is_down { LOST } else { RESTORED }.as_bytes(), None);
-        }
-    }
-
     /// Anyone who can reach Redis can publish, so the news is checked as a member's would be.
     fn relay(&self, room: &Room, message: &[u8]) {
         let own = self.link.tag();
@@ -154,14 +168,10 @@ impl Session {
 }
 
 impl Handler<Room> for Session {
-    fn on_open(&mut self, conn: &mut TcpConnection, _: &mut Room) -> io::Result<()> {
-        match &self.link.login {
-            Some(Login { user, password }) => {
-                command(conn, &[b"HELLO", b"3", b"AUTH", user, password])
-            }
-            None => command(conn, &[b"HELLO", b"3"]),
+    fn on_open(&mut self, conn: &mut TcpConnection, room: &mut Room) -> io::Result<()> {
+        if let Some(link) = &mut room.link {
+            link.greet(conn);
         }
-        command(conn, &[b"SUBSCRIBE", topic(self.link.framing)]);
         conn.set_timer(HEARTBEAT, PATIENCE);
         Ok(())
     }
@@ -182,7 +192,9 @@ impl Handler<Room> for Session {
                 (_, None) => {}
             }
             match self.push.take_if(|parts| parts.len() == 3).as_deref() {
-                Some([kind, ..]) if kind == b"subscribe" => self.set_down(room, false),
+                Some([kind, ..]) if kind == b"subscribe" => {
+                    self.link.health().set(Health::Up, room)
+                }
                 Some([kind, _, message]) if kind == b"message" => self.relay(room, message),
                 _ => {}
             }
@@ -208,10 +220,10 @@ impl Handler<Room> for Session {
         };
         // One line covers an outage, unless Redis comes back and refuses us.
         let is_refusal = matches!(reason.kind(), CloseKind::Handler | CloseKind::Tls);
-        if !self.link.is_down.load(SeqCst) || (is_refusal && *self.logged.borrow() != cause) {
+        if !self.link.health().is_down() || (is_refusal && *self.logged.borrow() != cause) {
             log::warn!("no link to Redis, and trying again: {cause}");
             self.logged.replace(cause);
         }
-        self.set_down(room, true);
+        self.link.health().set(Health::Down, room);
     }
 }

@@ -3,8 +3,9 @@
 //! The member's handler subscribes to the room and cuts its input into lines. Replies to the member,
 //! like the room's messages, are one or more whole lines that each end in a line feed.
 //!
-//! `page.html` reads the notices about names. Only the server can start a line with `* `, because a
-//! member's line starts with a name, and a name holds no asterisk or space.
+//! `page.js` reads the notices about names, and the replies to `/say`. Only the server can start
+//! a line with `* `, because a member's line starts with a name, and a name holds no asterisk or
+//! space.
 
 use std::io::Write;
 use std::mem;
@@ -17,7 +18,7 @@ use crate::link::Link;
 use crate::room::Room;
 use crate::roster::Roster;
 
-const COMMANDS: &str = "the commands are /nick NAME, /who and /quit";
+const COMMANDS: &str = "the commands are /nick NAME, /say TEXT, /who and /quit";
 
 /// The last lines of members whom the server sends away.
 pub const IDLE: &str = "* idle for too long: bye\n";
@@ -71,13 +72,21 @@ impl Member {
                 }
                 Err(why) => writeln!(replies, "* {why}")?,
             },
+            "/say" if rest.is_empty() => writeln!(replies, "* not sent: the line is blank")?,
+            "/say" => {
+                writeln!(self.news, "{}: {rest}", self.name)?;
+                writeln!(replies, "* sent {}: {rest}", self.name)?;
+            }
             "/who" => {
                 for names in self.roster.list().chunks(25) {
                     writeln!(replies, "* here: {}", names.join(", "))?;
                 }
             }
             "/quit" => return writeln!(replies, "* bye").map(|()| Next::Close),
-            _ if text.starts_with('/') => writeln!(replies, "* no such command: {COMMANDS}")?,
+            _ if text.starts_with('/') => writeln!(
+                replies,
+                "* no such command: {COMMANDS}. To send your line as it is, type /say {text}"
+            )?,
             _ => writeln!(self.news, "{}: {text}", self.name)?,
         }
         Ok(Next::Stay)
@@ -110,7 +119,7 @@ impl Member {
 
     pub fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
         let name = str::from_utf8(saved).map_err(io::Error::other)?;
-        self.roster.rename("", name).map_err(io::Error::other)?;
+        self.roster.restore(name);
         self.name = name.into();
         Ok(())
     }

@@ -10,11 +10,19 @@ pub const ROOM: &str = "room";
 /// The topic of WebSocket members, on which a message is one line without its line feed.
 pub const WEB_ROOM: &str = "web room";
 
+/// The kinds of member that the server takes.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Audience {
+    Frames,
+    #[default]
+    Lines,
+    LinesAndWeb,
+}
+
 #[derive(Default)]
 pub struct Room {
     pub topics: Topics,
-    /// Whether the server takes WebSocket members.
-    pub has_web: bool,
+    pub audience: Audience,
     /// The way to other servers, if there are any.
     pub link: Option<Link>,
 }
@@ -31,6 +39,13 @@ impl Room {
         }
     }
 
+    /// Sends a line of the server's own to its members, unless their protocol has no such lines.
+    pub fn notify(&self, notice: &str) {
+        if self.audience != Audience::Frames {
+            self.publish(notice.as_bytes(), None);
+        }
+    }
+
     /// Sends `news` to the members of this server.
     pub fn publish(&self, news: &[u8], except: Option<ConnId>) {
         let publish = |topic: &str, message: &[u8]| {
@@ -41,7 +56,7 @@ impl Room {
             };
         };
         publish(ROOM, news);
-        if self.has_web {
+        if self.audience == Audience::LinesAndWeb {
             lines(news).for_each(|line| publish(WEB_ROOM, line));
         }
     }

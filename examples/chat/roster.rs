@@ -1,15 +1,14 @@
 //! Who has which name. The loops must agree on that, so it has a lock, which no message takes.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
-/// In bytes, since every line repeats the name: this bounds what one read can make the room send.
-const MAX_NAME: usize = 32;
+use shared::{check_name, fold_name};
 
 pub struct Roster {
-    /// By their lower case.
-    names: Mutex<BTreeMap<String, String>>,
+    /// Each name follows its folded form.
+    names: Mutex<BTreeSet<(String, String)>>,
     guests: AtomicU64,
 }
 
@@ -28,7 +27,7 @@ impl Roster {
         self.guests.store(number, Ordering::Relaxed);
     }
 
-    fn names(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
+    fn names(&self) -> MutexGuard<'_, BTreeSet<(String, String)>> {
         self.names.lock().expect("nothing panics under the lock")
     }
 
@@ -44,26 +43,31 @@ impl Roster {
 
     /// The error is for the member to read.
     pub fn rename(&self, old: &str, new: &str) -> Result<(), String> {
-        let allowed = |c: char| c.is_alphanumeric() || "_-.".contains(c);
-        if !(1..=MAX_NAME).contains(&new.len()) || !new.chars().all(allowed) {
-            return Err(format!(
-                "a name is 1 to {MAX_NAME} bytes of letters, digits, dots, dashes or underscores"
-            ));
-        }
-        let mut names = self.names();
-        if names.get(&new.to_lowercase()).is_some_and(|holder| holder != old) {
+        check_name(new)?;
+        let (mut names, folded) = (self.names(), fold_name(new));
+        let from_here = names.range((folded.clone(), String::new())..);
+        if from_here.take_while(|(it, _)| *it == folded).any(|(_, holder)| holder != old) {
             return Err(format!("the name {new} is taken"));
         }
-        names.remove(&old.to_lowercase());
-        names.insert(new.to_lowercase(), new.into());
+        names.remove(&entry(old));
+        names.insert(entry(new));
         Ok(())
     }
 
+    /// Adds a member from another process, who keeps their name even if its rules were looser.
+    pub fn restore(&self, name: &str) {
+        self.names().insert(entry(name));
+    }
+
     pub fn leave(&self, name: &str) {
-        self.names().remove(&name.to_lowercase());
+        self.names().remove(&entry(name));
     }
 
     pub fn list(&self) -> Vec<String> {
-        self.names().values().cloned().collect()
+        self.names().iter().map(|(_, name)| name.clone()).collect()
     }
+}
+
+fn entry(name: &str) -> (String, String) {
+    (fold_name(name), name.into())
 }

@@ -5,12 +5,18 @@ use std::time::Duration;
 
 use handbell::prelude::*;
 use handbell::testing::{TestClient, TestLoop};
+use shared::Framing;
 
 use crate::MAX_WAITING;
 use crate::frames::FrameMember;
+use crate::health::Health;
 use crate::lines::LineMember;
+use crate::link::SharedLink;
+use crate::member::Member;
+use crate::redis::Redis;
 use crate::room::Room;
 use crate::roster::Roster;
+use crate::saved::ServerState;
 
 /// A room whose members, `guest1` and so on, have read their greetings.
 fn room<const N: usize>() -> (TestLoop, [TestClient; N]) {
@@ -44,7 +50,7 @@ fn text_cannot_steer_a_terminal_or_pose_as_the_server() {
     speaker.send("a\x1b[2J\x07b\r* c\u{9b}\u{2028}\u{202e}d\n");
     speaker.send(b"\xff\n/nick *\n/nick a: b\n");
     speaker.send(format!("/nick {}\n", "é".repeat(17)));
-    assert_eq!(hearer.take_text(), "guest1: a[2Jb* cd\nguest1: \u{fffd}\n");
+    assert_eq!(hearer.take_text(), "guest1: ab * c d\nguest1: \u{fffd}\n");
     assert_eq!(speaker.take_text().matches("* a name is").count(), 3);
 }
 
@@ -65,6 +71,69 @@ fn commands_work_in_any_letter_case() {
     assert!(first.saw_eof());
     second.send("/nick bell\n");
     assert_eq!(second.take_text(), "* Bell left\n* you are now bell\n");
+}
+
+#[test]
+fn a_line_that_looks_like_a_command_is_given_back_with_a_way_to_send_it() {
+    let (_, [speaker, hearer]) = room();
+    speaker.send("/usr/bin/env is  what you want\n");
+    let reply = speaker.take_text();
+    speaker.send(reply.split_once("type ").unwrap().1);
+    assert_eq!(hearer.take_text(), "guest1: /usr/bin/env is  what you want\n");
+    assert_eq!(speaker.take_text(), "* sent guest1: /usr/bin/env is  what you want\n");
+    speaker.send("/SAY \x1b[m\n/say\t/quit\n");
+    assert_eq!(speaker.take_text(), "* not sent: the line is blank\n* sent guest1: /quit\n");
+    assert_eq!(hearer.take_text(), "guest1: /quit\n");
+}
+
+#[test]
+fn a_name_is_taken_however_it_is_encoded() {
+    let (_, [first, second]) = room();
+    first.send("/nick Jose\u{301}\n");
+    assert_eq!(second.take_text(), "* guest1 is now Jose\u{301}\n");
+    for name in ["JOSÉ", "Jo\u{200d}sé"] {
+        second.send(format!("/nick {name}\n"));
+        assert_eq!(second.take_text(), format!("* the name {name} is taken\n"));
+    }
+    first.send("/nick josé\n");
+    assert_eq!(second.take_text(), "* Jose\u{301} is now josé\n");
+}
+
+#[test]
+fn names_that_an_older_server_allowed_survive_a_restart() {
+    let rooms = LoopState::new(&TestLoop::new().loops(), |_, _| Room::default());
+    let roster = Arc::new(Roster::new(0));
+    let [_blank, composed, _decomposed] =
+        ["\u{3164}", "\u{ac00}", "\u{1100}\u{1161}"].map(|name| {
+            let mut member = Member::new(&rooms, &roster);
+            member.restore(name.as_bytes()).unwrap();
+            member
+        });
+    drop(composed);
+    assert_eq!(roster.list(), ["\u{3164}", "\u{1100}\u{1161}"]);
+    assert!(roster.rename("", "\u{ac00}").is_err());
+}
+
+#[test]
+fn members_of_an_older_server_are_told_the_links_health_once_they_have_arrived() {
+    for (health, notice) in [(Health::Up, "is up\n"), (Health::Down, "is down: ")] {
+        let test = TestLoop::new();
+        let rooms = LoopState::new(&test.loops(), |_, _| Room::default());
+        let roster = Arc::new(Roster::new(0));
+        let member = test.connect(LineMember::new(&rooms, &roster).with_state(&rooms));
+        assert!(member.take_text().starts_with("* welcome"));
+        let link = SharedLink::new(Redis::parse("127.0.0.1:1").unwrap(), Framing::Line).unwrap();
+        let state =
+            ServerState { rooms: rooms.clone(), roster: roster.clone(), link: Some(link.clone()) };
+        test.with(|cx| {
+            state.restore([7, 9].map(u64::to_be_bytes).as_flattened(), cx).unwrap();
+            rooms.with(cx, |room, _| link.health().set(health, room));
+            assert!(link.health().told() == Health::Unknown);
+        });
+        let heard = member.take_text();
+        assert!(heard.contains(notice) && heard.lines().count() == 1, "{heard}");
+        assert_eq!(roster.join(), "guest8");
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The routes of `--web`: the page, and the WebSocket through which it joins the room.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use handbell::http::{Http, Method, Reply, Request, Status};
 use handbell::prelude::*;
@@ -8,17 +9,28 @@ use handbell::ws::{WsConfig, WsHandler};
 
 use crate::room::Room;
 use crate::roster::Roster;
-use crate::websocket::WebMember;
+use crate::websocket::{self, WebMember};
 
 const PAGE: &str = include_str!("page.html");
+const SCRIPT: &str = include_str!("page.js");
 
 pub struct Site {
-    pub config: WsConfig,
-    pub rooms: LoopState<Room>,
-    pub roster: Arc<Roster>,
+    config: WsConfig,
+    rooms: LoopState<Room>,
+    roster: Arc<Roster>,
+    idle_timeout: Option<Duration>,
 }
 
 impl Site {
+    pub fn new(
+        rooms: &LoopState<Room>,
+        roster: &Arc<Roster>,
+        idle_timeout: Option<Duration>,
+    ) -> Self {
+        let config = websocket::config(idle_timeout);
+        Self { config, rooms: rooms.clone(), roster: roster.clone(), idle_timeout }
+    }
+
     /// The handler of one connection, whether it is new or comes from a restart.
     pub fn handler(self: &Arc<Self>) -> impl Handler + use<> {
         let (new, old) = (self.clone(), self.clone());
@@ -28,7 +40,7 @@ impl Site {
     }
 
     fn member(&self) -> impl WsHandler + use<> {
-        WebMember::new(&self.rooms, &self.roster).with_state(&self.rooms)
+        WebMember::new(&self.rooms, &self.roster, self.idle_timeout).with_state(&self.rooms)
     }
 
     fn route(&self, request: &Request, reply: Reply) {
@@ -59,5 +71,5 @@ fn send_page(reply: Reply) {
         .header("Content-Security-Policy", policy)
         .header("X-Content-Type-Options", "nosniff")
         .header("Cache-Control", "no-store")
-        .body(PAGE.replace("{nonce}", &nonce));
+        .body(PAGE.replace("{nonce}", &nonce).replace("{script}", SCRIPT));
 }

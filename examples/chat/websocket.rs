@@ -19,11 +19,28 @@ pub fn config(idle_timeout: Option<Duration>) -> WsConfig {
     WsConfig::new().max_message(MAX_FRAME).heartbeat(idle_timeout.is_none().then_some(HEARTBEAT))
 }
 
-pub struct WebMember(Member);
+pub struct WebMember {
+    member: Member,
+    idle_timeout: Option<Duration>,
+}
 
 impl WebMember {
-    pub fn new(rooms: &LoopState<Room>, roster: &Arc<Roster>) -> Self {
-        Self(Member::new(rooms, roster))
+    pub fn new(
+        rooms: &LoopState<Room>,
+        roster: &Arc<Roster>,
+        idle_timeout: Option<Duration>,
+    ) -> Self {
+        Self { member: Member::new(rooms, roster), idle_timeout }
+    }
+
+    /// A script cannot send or see a WebSocket's pings, so the page asks for a sign of life with
+    /// `/ping SECONDS`. That restarts the idle deadline, so the page says how long it has been quiet.
+    fn answer_ping(&self, ws: &mut WsConnection, quiet: Duration) -> io::Result<()> {
+        if self.idle_timeout.is_some_and(|timeout| quiet >= timeout) {
+            return dismiss(ws, CloseCode::NORMAL, IDLE);
+        }
+        ws.send("* pong");
+        Ok(())
     }
 }
 
@@ -42,7 +59,7 @@ impl WsHandler<Room> for WebMember {
     fn on_open(&mut self, ws: &mut WsConnection, room: &mut Room) -> io::Result<()> {
         ws.subscribe(&room.topics, WEB_ROOM);
         let mut replies = Vec::new();
-        self.0.join(ws.id(), room, &mut replies)?;
+        self.member.join(ws.id(), room, &mut replies)?;
         send_lines(ws, &replies);
         Ok(())
     }
@@ -56,16 +73,19 @@ impl WsHandler<Room> for WebMember {
         let Message::Text(text) = message else {
             return dismiss(ws, CloseCode::UNSUPPORTED_DATA, "* only text messages are heard: bye");
         };
-        // Line breaks elsewhere in the text are removed with the other control characters.
+        // Line breaks elsewhere in the text become spaces.
         let line = text.trim_end_matches(['\r', '\n']);
-        if line.len() > MAX_LINE {
+        if let Some(Ok(seconds)) = line.strip_prefix("/ping ").map(str::parse) {
+            return self.answer_ping(ws, Duration::from_secs(seconds));
+        }
+        if line.strip_prefix("/say ").unwrap_or(line).len() > MAX_LINE {
             let notice = format!("* a line is longer than {MAX_LINE} bytes: bye");
             return dismiss(ws, CloseCode::MESSAGE_TOO_BIG, &notice);
         }
         let mut replies = Vec::new();
-        let next = self.0.hear(line.as_bytes(), &mut replies)?;
+        let next = self.member.hear(line.as_bytes(), &mut replies)?;
         send_lines(ws, &replies);
-        self.0.announce(ws.id(), room);
+        self.member.announce(ws.id(), room);
         if next == Next::Close {
             ws.close(CloseCode::NORMAL, "");
         }
@@ -84,7 +104,7 @@ impl WsHandler<Room> for WebMember {
     /// failed keeps it until `on_close`, for any lines that had already arrived.
     fn on_closing(&mut self, _: &mut WsConnection, room: &mut Room, status: &CloseStatus) {
         if status.code() != CloseCode::ABNORMAL {
-            self.0.leave(room);
+            self.member.leave(room);
         }
     }
 
@@ -95,14 +115,14 @@ impl WsHandler<Room> for WebMember {
         _: &CloseStatus,
         reason: &CloseReason,
     ) {
-        self.0.closed(room, reason);
+        self.member.closed(room, reason);
     }
 
     fn save(&self) -> Option<Vec<u8>> {
-        Some(self.0.save())
+        Some(self.member.save())
     }
 
     fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
-        self.0.restore(saved)
+        self.member.restore(saved)
     }
 }

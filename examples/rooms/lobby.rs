@@ -3,12 +3,10 @@
 use std::io::Write;
 
 use handbell::prelude::*;
+use shared::{check_name, fold_name};
 
 use crate::member::{Member, Rooms};
 use crate::{dismiss, next_line};
-
-/// In bytes.
-const MAX_NAME: usize = 32;
 
 pub struct Lobby {
     rooms: LoopState<Rooms>,
@@ -26,11 +24,6 @@ impl Lobby {
         let (home, rooms) = (self.rooms.loop_for(&room), self.rooms.clone());
         conn.move_to(home, move |_| Member::new(room).with_state(&rooms))
     }
-}
-
-fn is_name(text: &str) -> bool {
-    let allowed = |c: char| c.is_alphanumeric() || "_-.".contains(c);
-    (1..=MAX_NAME).contains(&text.len()) && text.chars().all(allowed)
 }
 
 impl Handler for Lobby {
@@ -54,11 +47,10 @@ impl Handler for Lobby {
             let (word, name) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
             match (word.to_ascii_lowercase().as_str(), name.trim()) {
                 ("", _) => {}
-                ("join", name) if is_name(name) => return self.join(conn, name.to_lowercase()),
-                ("join", _) => writeln!(
-                    conn,
-                    "* a name is 1 to {MAX_NAME} bytes of letters, digits, dots, dashes or underscores"
-                )?,
+                ("join", name) => match check_name(name) {
+                    Ok(()) => return self.join(conn, fold_name(name)),
+                    Err(rule) => writeln!(conn, "* {rule}")?,
+                },
                 _ => conn.send("* send JOIN NAME first\n"),
             }
         }

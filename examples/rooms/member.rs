@@ -5,18 +5,23 @@ use std::io::Write;
 
 use handbell::Partition;
 use handbell::prelude::*;
-use shared::printable;
+use shared::{printable, random_guest_number};
 
 use crate::{dismiss, next_line};
 
 /// The rooms of one loop, by name.
 pub type Rooms = HashMap<String, Room>;
 
-#[derive(Default)]
 pub struct Room {
     members: BTreeSet<ConnId>,
-    /// How many have joined so far.
+    /// The number of the latest guest.
     guests: u64,
+}
+
+impl Default for Room {
+    fn default() -> Self {
+        Self { members: BTreeSet::new(), guests: random_guest_number() }
+    }
 }
 
 /// In a restart, each room goes to one loop of the new process, together with its members.

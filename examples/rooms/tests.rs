@@ -8,7 +8,7 @@ use shared::MAX_LINE;
 
 use crate::MAX_WAITING;
 use crate::lobby::Lobby;
-use crate::member::Rooms;
+use crate::member::{Rooms, restore_room};
 
 struct Server {
     test: TestLoop,
@@ -29,7 +29,15 @@ impl Server {
         client
     }
 
+    /// If the room is new, its guests are numbered from 1.
     fn join(&self, room: &str) -> TestClient {
+        self.test.with(|cx| {
+            self.rooms.with(cx, |rooms, _| {
+                if !rooms.contains_key(room) {
+                    restore_room(rooms, room, &[0; 8]).unwrap();
+                }
+            })
+        });
         let client = self.connect();
         client.send(format!("JOIN {room}\n"));
         assert!(client.take_text().starts_with("* you are guest"));
@@ -56,11 +64,11 @@ fn lines_behind_join_reach_that_room_and_no_other() {
 fn letter_case_line_ends_and_control_characters_do_not_matter() {
     let server = Server::new();
     let (hearer, speaker) = (server.join("café"), server.connect());
-    for byte in "\u{feff}\r\n jOiN  CAFÉ \r\n  \r\na\x1b[2J\r* b\u{202e}\r\n".bytes() {
+    for byte in "\u{feff}\r\n jOiN  CAFE\u{301} \r\n  \r\na\x1b[2J\r* b\u{202e}\r\n".bytes() {
         speaker.send([byte]);
     }
     assert_eq!(speaker.take_text(), "* you are guest2 in café\n");
-    assert_eq!(hearer.take_text(), "* guest2 joined\nguest2: a[2J* b\n");
+    assert_eq!(hearer.take_text(), "* guest2 joined\nguest2: a * b\n");
 }
 
 #[test]
@@ -68,12 +76,26 @@ fn a_mistake_in_the_lobby_is_explained_and_can_be_put_right() {
     let client = Server::new().connect();
     client.send("hello\n");
     assert_eq!(client.take_text(), "* send JOIN NAME first\n");
-    for name in ["", "a b", "*", &"é".repeat(17)] {
+    for name in ["", "a b", "*", "\u{3164}", &"é".repeat(17)] {
         client.send(format!("JOIN {name}\n"));
         assert!(client.take_text().starts_with("* a name is 1 to 32 bytes"), "{name}");
     }
-    client.send("JOIN a\n");
-    assert_eq!(client.take_text(), "* you are guest1 in a\n");
+    client.send("JOIN தமிழ்\n");
+    assert!(client.take_text().ends_with(" in தமிழ்\n"));
+}
+
+#[test]
+fn a_room_that_starts_afresh_does_not_give_out_the_same_names() {
+    fastrand::seed(2010);
+    let [before, after] = [(); 2].map(|()| {
+        let server = Server::new();
+        [(); 3].map(|()| {
+            let client = server.connect();
+            client.send("JOIN a\n");
+            client.take_text()
+        })
+    });
+    assert!(before.iter().all(|it| it.starts_with("* you are guest") && !after.contains(it)));
 }
 
 #[test]

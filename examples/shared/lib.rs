@@ -3,6 +3,7 @@
 mod flags;
 mod restart;
 mod server;
+mod text;
 
 use std::io;
 use std::process::ExitCode;
@@ -10,6 +11,7 @@ use std::process::ExitCode;
 pub use flags::{Framing, MAX_FRAME, MAX_LINE, ServerFlags, TlsFlags, endpoint};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use server::Server;
+pub use text::{check_name, fold_name, printable, random_guest_number};
 
 /// Warnings, and the outcome of a restart.
 const DEFAULT_LOG: &str = "warn,handbell_net::server::restart=info";
@@ -45,16 +47,4 @@ fn raise_descriptor_limit() -> nix::Result<()> {
     let (soft, hard) = getrlimit(files)?;
     // On macOS the hard limit is infinite, and some versions refuse a soft one past `OPEN_MAX`.
     setrlimit(files, hard, hard).or_else(|_| setrlimit(files, hard.min(10_240).max(soft), hard))
-}
-
-/// Someone else's bytes as one line of text that cannot steer a terminal.
-#[must_use]
-pub fn printable(bytes: &[u8]) -> String {
-    // Beyond the control characters: Unicode's line breaks, its changes of writing direction, and
-    // the byte-order mark that some editors put before a file's first line.
-    let steers = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
-    };
-    String::from_utf8_lossy(bytes).replace(steers, "")
 }

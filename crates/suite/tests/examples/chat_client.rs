@@ -2,7 +2,7 @@
 
 use std::io::{Seek, Write};
 use std::net::Shutdown;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use handbell::Backend;
@@ -33,14 +33,15 @@ fn type_in(client: &Process, text: &str) {
 fn a_pipe_is_read_as_it_is_written(backend: Backend) {
     let (_chat, room) = Process::serve("chat", &[]);
     let mut member = Member::join(room);
+    let name = member.later_guest(1);
     let mut client = client(&[&room.to_string(), &using(backend)], Stdio::piped());
-    assert!(client.next_line().starts_with("* welcome, guest2"));
+    assert!(client.next_line().starts_with(&format!("* welcome, {name}:")));
     type_in(&client, "one\r\ntw");
-    assert_eq!(member.speech(), "guest2: one");
+    assert_eq!(member.speech(), format!("{name}: one"));
     member.say("héllo");
-    assert_eq!(client.next_line(), "guest1: héllo");
+    assert_eq!(client.next_line(), format!("{}: héllo", member.name));
     type_in(&client, "o\n/Quit \r\n");
-    assert_eq!(member.speech(), "guest2: two");
+    assert_eq!(member.speech(), format!("{name}: two"));
     assert_eq!(client.next_line(), "* bye");
     assert!(client.wait().success());
     assert_eq!(complaints(&client), [""; 0]);
@@ -116,8 +117,51 @@ fn a_server_cannot_steer_the_terminal() {
         let (server, address) = listener();
         let client = client(&[&address, "--framing", framing], Stdio::piped());
         accept(&server).write_all(&bytes).unwrap();
-        assert_eq!(client.next_line(), "a]0;titleb2Jc");
+        assert_eq!(client.next_line(), "a bc");
     }
+}
+
+#[test]
+fn piped_words_stay_apart_and_lose_their_colours() {
+    let (_chat, room) = Process::serve("chat", &[]);
+    let mut member = Member::join(room);
+    let input = file_of("/nick ls\n\x1b[01;32mgreen\x1b[0m\tplain\none\rtwo\r");
+    assert!(client(&[&room.to_string()], input).wait().success());
+    assert_eq!([member.speech(), member.speech()], ["ls: green plain", "ls: one two"]);
+}
+
+#[test]
+fn after_a_reset_the_name_comes_back_and_lines_in_flight_are_reported() {
+    let (server, address) = listener();
+    let mut client = client(&[&address], Stdio::piped());
+    let mut stream = accept(&server);
+    stream.write_all(b"* you are now bell\n").unwrap();
+    assert_eq!(client.next_line(), "* you are now bell");
+    type_in(&client, "unheard\n");
+    expect(&stream, "un");
+    reset(stream);
+
+    let stream = accept(&server);
+    type_in(&client, "heard\n/quit\n");
+    assert_eq!(read_all(stream), b"/nick bell\nheard\n/quit\n");
+    assert_eq!(client.wait().code(), Some(1));
+    assert!(client.stderr().contains("sent may not have arrived"), "{}", client.stderr());
+}
+
+/// Loopback cannot lose the kernel's probes, so this looks at the timer that sends them.
+#[test]
+fn a_silent_server_is_probed_within_seconds() {
+    if !suite::have(&["ss"]) {
+        return;
+    }
+    let (server, address) = listener();
+    let _client = client(&[&address], Stdio::piped());
+    let _stream = accept(&server);
+    wait_until("the keep-alive timer is short", || {
+        let sockets = Command::new("ss").args(["-Htno", "dst", &address]).output().unwrap().stdout;
+        let sockets = String::from_utf8(sockets).unwrap();
+        (1..=6).any(|seconds| sockets.contains(&format!("(keepalive,{seconds}.")))
+    });
 }
 
 #[test]

@@ -32,13 +32,14 @@ fn a_member_who_stops_reading_is_dropped_and_delays_nobody(backend: Backend) {
     let (_chat, room) = Process::serve("chat", &["--threads=3", &using(backend)]);
     let [speaker, mut hearer] = [(); 2].map(|()| Member::join(room));
     let deaf = deaf_member(room);
-    hearer.notice("guest3 joined");
+    let deaf_name = hearer.later_guest(1);
+    hearer.notice(&format!("{deaf_name} joined"));
     let (text, mut said) = ("x".repeat(4096), 0);
     loop {
         speaker.say(&text);
         match hearer.line() {
-            line if line == "* guest3 left" => break,
-            line => assert_eq!(line, format!("guest1: {text}")),
+            line if line == format!("* {deaf_name} left") => break,
+            line => assert_eq!(line, format!("{}: {text}", speaker.name)),
         }
         said += text.len();
         assert!(said < 12 * MIB, "the member is never dropped");

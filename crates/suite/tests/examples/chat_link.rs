@@ -89,7 +89,7 @@ fn what_others_publish_stays_text() {
     for message in [&b"short"[..], &overlong, b"0123456789abcdefeve: \x1b[2J\rhi"] {
         redis.ask(&[b"PUBLISH", LINES.as_bytes(), message]);
     }
-    assert_same(member.speech().as_bytes(), b"eve: [2Jhi");
+    assert_same(member.speech().as_bytes(), b"eve:  hi");
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn chat(url: &str, trusted: &Certs) -> (Process, SocketAddr) {
 }
 
 /// Checks that two servers with these URLs form one room.
-fn assert_linked(urls: [String; 2], trusted: &Certs) {
+fn assert_linked(urls: [String; 2], trusted: &Certs) -> [(Process, SocketAddr); 2] {
     let servers = urls.map(|url| chat(&url, trusted));
     let [speaker, mut hearer] = [0, 1].map(|index| Member::join(servers[index].1));
     // A line is passed on only once both links are up.
@@ -40,10 +40,11 @@ fn assert_linked(urls: [String; 2], trusted: &Certs) {
         let before_reply = lines.take_while(|line| !line.contains("no such command"));
         before_reply.filter(|line| line.ends_with(": hello")).count() > 0
     });
-    for (server, _) in servers {
+    for (server, _) in &servers {
         let log = server.stderr();
         assert!(!log.contains(SECRET) && !log.contains("no link"), "{log}");
     }
+    servers
 }
 
 fn assert_refused(url: &str, trusted: &Certs, cause: &str) {
@@ -85,8 +86,20 @@ fn rediss_uses_tls_and_checks_the_certificate() {
         &[&["--port", "0", "--tls-port", &number, "--requirepass", SECRET], &files[..]].concat(),
     );
     let url = format!("rediss://default:{SECRET}@127.0.0.1:{number}");
-    assert_linked([url.clone(), format!("REDISS://:{SECRET}@127.0.0.1:{number}/0")], &certs);
+    let servers =
+        assert_linked([url.clone(), format!("REDISS://:{SECRET}@127.0.0.1:{number}/0")], &certs);
     assert_refused(&url, &Certs::default(), "certificate");
+
+    // What is said while a new process is still in its handshake goes out behind the login.
+    let mut far = Member::join(servers[0].1);
+    let network = Network::to(port.address);
+    network.set_cut(true);
+    let (_dialling, here) = chat(&format!("rediss://:{SECRET}@{}", network.address), &certs);
+    let mut speaker = Member::join(here);
+    speaker.say("/say early");
+    speaker.notice("sent");
+    network.set_cut(false);
+    while far.speech() != format!("{}: early", speaker.name) {}
 }
 
 #[test]

@@ -89,10 +89,11 @@ fn no_line_is_lost_or_repeated(backend: Backend) {
         }
     });
     let mut newcomer = Member::join(chat.address);
+    let name = members[0].later_guest(5);
     newcomer.say("/nick M1\n/who");
     assert_eq!(newcomer.line(), "* the name M1 is taken");
-    assert_eq!(newcomer.line(), "* here: guest6, m0, m1, m2, m3, m4");
-    members.iter_mut().for_each(|member| assert_eq!(member.line(), "* guest6 joined"));
+    assert_eq!(newcomer.line(), format!("* here: {name}, m0, m1, m2, m3, m4"));
+    members.iter_mut().for_each(|member| assert_eq!(member.line(), format!("* {name} joined")));
 }
 
 fn no_frame_is_lost_or_repeated(backend: Backend) {
@@ -139,4 +140,39 @@ fn redis_does_not_bring_back_the_lines_of_the_old_process() {
     redis.wait_for_subscribers("handbell-chat:line", 1);
     redis.ask(&[b"PUBLISH", b"handbell-chat:line", b"0123456789abcdefeve: hi"]);
     assert_eq!(hearer.line(), "eve: hi");
+}
+
+suite::on_every_backend!(members_know_the_links_health_after_each_restart);
+
+/// Each process is given a Redis that it can or cannot use, so that none sees its link change.
+fn members_know_the_links_health_after_each_restart(backend: Backend) {
+    let (Some(good), Some(strict)) = (Redis::running(), Redis::running()) else { return };
+    assert_eq!(strict.ask(&[b"CONFIG", b"SET", b"requirepass", b"bell"]), "+OK");
+    let nobody = ReservedPort::new();
+    let [up, refusing, down] =
+        [good.address(), strict.address(), nobody.address].map(|it| format!("--redis={it}"));
+    let unlinked = "--framing=line";
+    let mut chat = Chat::start(&using(backend), &down);
+    let mut members = [(); 3].map(|()| Member::join(chat.address));
+    members.iter_mut().for_each(|member| member.notice("is down"));
+    for threads in [0, 3] {
+        for (flag, news) in [
+            (&*up, Some("back")),
+            (&up, None),
+            (&refusing, Some("down")),
+            (&down, None),
+            (unlinked, Some("turned off")),
+            (&down, Some("down")),
+        ] {
+            chat.flags[2] = flag.into();
+            chat.restart(threads);
+            let Some(news) = news else { continue };
+            for member in &mut members {
+                let mut lines = std::iter::repeat_with(|| member.line());
+                let notice = lines.find(|line| !line.ends_with(" joined")).unwrap();
+                let wanted = format!("* the link to the other servers is {news}");
+                assert!(notice.starts_with(&wanted), "{notice}, after {flag}");
+            }
+        }
+    }
 }

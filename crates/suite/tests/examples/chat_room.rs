@@ -109,7 +109,18 @@ fn names_and_the_list_of_members_span_the_loops() {
     second.say("/NICK bell\r");
     second.notice("the name bell is taken");
     third.say("/who");
-    third.notice("here: Bell, guest2, guest3");
+    third.notice(&format!("here: Bell, {}, {}", second.name, third.name));
+}
+
+/// The numbers start at random, so about one pair of servers in 160,000 shares some, and the test
+/// allows for one such pair.
+#[test]
+fn guests_who_come_back_after_a_crash_do_not_get_each_others_names() {
+    let [first, second, third] = [(); 3].map(|()| {
+        let (_chat, room) = chat(Backend::Auto, "line");
+        [(); 3].map(|()| Member::join(room)).map(|member| member.name)
+    });
+    assert!([second, third].iter().any(|later| first.iter().all(|name| !later.contains(name))));
 }
 
 #[test]
@@ -147,5 +158,5 @@ fn nc_is_enough_of_a_client() {
     assert_eq!(member.speech(), "Zoë: héllo");
     member.say("\x1b[2Jhi");
     let heard = [(); 3].map(|()| nc.next_line());
-    assert_eq!(heard[1..], ["* you are now Zoë", "guest1: [2Jhi"]);
+    assert_eq!(heard[1..], ["* you are now Zoë", &format!("{}: hi", member.name)]);
 }

@@ -66,12 +66,13 @@ impl<S: Read + Write> WebMember<S> {
     }
 }
 
-/// `guest1` on TCP and `bell` on a WebSocket, who have both read all that they have been sent.
+/// `nc` on TCP and `bell` on a WebSocket, who have both read all that they have been sent.
 fn pair(chat: &WebChat) -> (Member, WebMember) {
     let (mut tcp, mut web) = (Member::join(chat.room), WebMember::join(chat, "bell"));
     tcp.notice("is now bell");
-    tcp.say("ready");
-    assert_eq!(web.speech(), "guest1: ready");
+    tcp.say("/nick nc\nready");
+    tcp.notice("you are now nc");
+    assert_eq!(web.speech(), "nc: ready");
     (tcp, web)
 }
 
@@ -89,10 +90,10 @@ fn both_kinds_of_member_share_a_room(backend: Backend) {
     web.say("héllo");
     assert_eq!(tcp.line(), "bell: héllo");
     tcp.say("one\ntwo\n/nick BELL");
-    assert_eq!([web.line(), web.line()], ["guest1: one", "guest1: two"]);
+    assert_eq!([web.line(), web.line()], ["nc: one", "nc: two"]);
     assert_eq!(tcp.line(), "* the name BELL is taken");
     web.say("/who");
-    assert_eq!(web.line(), "* here: bell, guest1");
+    assert_eq!(web.line(), "* here: bell, nc");
     web.say("/quit");
     assert_eq!(web.line(), "* bye");
     assert_eq!(tcp.line(), "* bell left");
@@ -109,10 +110,10 @@ fn a_member_survives_restarts_unnoticed(backend: Backend) {
         web.say("after");
         tcp.say("after");
         assert_eq!([tcp.line(), tcp.line()], ["bell: before", "bell: after"]);
-        assert_eq!([web.line(), web.line()], ["guest1: before", "guest1: after"]);
+        assert_eq!([web.line(), web.line()], ["nc: before", "nc: after"]);
     }
     tcp.say("/who");
-    assert_eq!(tcp.line(), "* here: bell, guest1");
+    assert_eq!(tcp.line(), "* here: bell, nc");
     drop(web);
     assert_eq!(tcp.line(), "* bell left");
 }
@@ -123,7 +124,7 @@ fn a_burst_of_short_lines_arrives_as_one_message_each() {
     let (tcp, mut web) = pair(&chat);
     let digits = || (0..50_000).map(|number| number % 10);
     tcp.say(&digits().map(|digit| format!("{digit}\n")).collect::<String>());
-    digits().for_each(|digit| assert_eq!(web.line(), format!("guest1: {digit}")));
+    digits().for_each(|digit| assert_eq!(web.line(), format!("nc: {digit}")));
 }
 
 #[test]
@@ -132,9 +133,9 @@ fn a_message_cannot_forge_a_line_or_steer_a_terminal() {
     let (mut tcp, mut hearer) = pair(&chat);
     let mut eve = WebMember::join(&chat, "eve");
     for (sent, heard) in [
-        ("a\r\n* bell left\nbell: b\r", "eve: a* bell leftbell: b"),
+        ("a\r\n* bell left\nbell: b\r", "eve: a * bell left bell: b"),
         ("\n* here: nobody", "eve: * here: nobody"),
-        ("a\x1b[2J\0\u{85}\u{2028}\u{202e}b\n/quit", "eve: a[2Jb/quit"),
+        ("a\x1b[2J\0\u{85}\u{2028}\u{202e}b\n/quit", "eve: a b /quit"),
     ] {
         eve.say("\r\n");
         eve.say(sent);
@@ -148,9 +149,12 @@ fn a_binary_or_long_message_is_refused() {
     let longest = "x".repeat(4096);
     let (mut tcp, mut web) = pair(&chat);
     web.say(format!("{longest}\r\n"));
+    web.say(format!("/say {longest}"));
     web.say(format!("{longest}x"));
+    assert_eq!(web.line(), format!("* sent bell: {longest}"));
     assert_eq!(web.line(), "* a line is longer than 4096 bytes: bye");
     web.expect_close(1009);
+    assert_eq!(tcp.line(), format!("bell: {longest}"));
     assert_eq!([tcp.line(), tcp.line()], [format!("bell: {longest}"), "* bell left".into()]);
 
     let chat = WebChat::start(&[]);
@@ -172,7 +176,9 @@ fn a_page_of_another_origin_cannot_join() {
         }
         other => panic!("expected a refusal, and got {other:?}"),
     }
-    assert_eq!(Member::join(chat.room).name, "guest1");
+    let mut member = Member::join(chat.room);
+    member.say("/who");
+    assert_eq!(member.line(), format!("* here: {}", member.name));
 }
 
 #[test]
@@ -212,8 +218,8 @@ fn the_page_and_the_websocket_use_the_rooms_tls() {
     assert!(fetch(dial(chat.web), "GET", "/").contains("<title>handbell chat</title>"));
     let mut web = WebMember::join_over(dial(chat.web), &chat, "bell");
     let mut tcp = dial(chat.room);
-    tcp.write_all(b"ding\n").unwrap();
-    assert_eq!(web.speech(), "guest2: ding");
+    tcp.write_all(b"/nick nc\nding\n").unwrap();
+    assert_eq!(web.speech(), "nc: ding");
     chat.process.signal(Signal::SIGTERM);
     while web.line() != "* the server is shutting down" {}
     web.expect_close(1001);

@@ -36,35 +36,57 @@ fn every_newcomer_gets_a_room_or_is_told_of_the_shutdown() {
             stream.write_all(format!("JOIN {client}-{round}\n").as_bytes()).unwrap();
             expect(&stream, WELCOME);
             let line = BufReader::new(&stream).lines().next().unwrap().unwrap() + "\n";
-            let joined = format!("* you are guest1 in {client}-{round}\n");
-            assert!(line == joined || line == SHUTTING_DOWN, "{line}");
+            assert!(
+                guest_number(&line, &format!("{client}-{round}")).is_some()
+                    || line == SHUTTING_DOWN,
+                "{line}"
+            );
         }
     });
 }
 
-/// Enters `room` as its guest with this number, and says `more` in the same packet.
-fn join(address: SocketAddr, room: &str, guest: usize, more: &str) -> TcpStream {
-    let mut stream = connect(address);
+/// The number that `line` gives a guest, if it is the greeting of `room`.
+fn guest_number(line: &str, room: &str) -> Option<usize> {
+    line.strip_prefix("* you are guest")?.strip_suffix(&format!(" in {room}\n"))?.parse().ok()
+}
+
+/// Enters `room` from the lobby, says `more` in the same packet, and returns the guest's number.
+fn enter(mut stream: &TcpStream, room: &str, more: &str) -> usize {
     stream.write_all(format!("JOIN {room}\n{more}").as_bytes()).unwrap();
-    expect(&stream, format!("{WELCOME}* you are guest{guest} in {room}\n"));
-    stream
+    let mut line = String::new();
+    BufReader::with_capacity(1, stream).read_line(&mut line).unwrap();
+    guest_number(&line, room).expect(&line)
+}
+
+fn join(address: SocketAddr, room: &str, more: &str) -> (TcpStream, usize) {
+    let stream = connect(address);
+    expect(&stream, WELCOME);
+    let guest = enter(&stream, room, more);
+    (stream, guest)
+}
+
+/// A hearer, and a speaker with its number.
+fn pair(address: SocketAddr, room: &str) -> (TcpStream, TcpStream, usize) {
+    let [(hearer, _), (speaker, guest)] = [(); 2].map(|()| join(address, room, ""));
+    expect(&hearer, format!("* guest{guest} joined\n"));
+    (hearer, speaker, guest)
 }
 
 #[test]
 fn rooms_keep_their_members_and_numbers_whatever_the_number_of_loops() {
     let mut rooms = Service::start("rooms", &[]);
-    let mut waiting = connect(rooms.address);
+    let waiting = connect(rooms.address);
     expect(&waiting, WELCOME);
     let names = ["red", "green", "blue", "gold"];
-    let mut pairs = names.map(|room| [1, 2].map(|guest| join(rooms.address, room, guest, "")));
-    pairs.iter().for_each(|[hearer, _]| expect(hearer, "* guest2 joined\n"));
-    for guest in 3..3 + RESTARTS {
-        pairs.iter_mut().for_each(|[_, speaker]| speaker.write_all(b"di").unwrap());
+    let mut pairs = names.map(|room| pair(rooms.address, room));
+    for round in 1..=RESTARTS {
+        pairs.iter_mut().for_each(|(_, speaker, _)| speaker.write_all(b"di").unwrap());
         assert_eq!(rooms.restart(), (9, 0));
-        for (room, [hearer, speaker]) in names.iter().zip(&mut pairs) {
+        for (room, (hearer, speaker, number)) in names.iter().zip(&mut pairs) {
             speaker.write_all(b"ng\n").unwrap();
-            expect(&*hearer, "guest2: ding\n");
-            let visitor = join(rooms.address, room, guest, "hello\n");
+            expect(&*hearer, format!("guest{number}: ding\n"));
+            let (visitor, guest) = join(rooms.address, room, "hello\n");
+            assert_eq!(guest, *number + round);
             visitor.shutdown(Shutdown::Write).unwrap();
             let name = format!("guest{guest}");
             for member in [&*hearer, &*speaker] {
@@ -72,8 +94,7 @@ fn rooms_keep_their_members_and_numbers_whatever_the_number_of_loops() {
             }
         }
     }
-    waiting.write_all(b"JOIN late\n").unwrap();
-    expect(&waiting, "* you are guest1 in late\n");
+    enter(&waiting, "late", "");
 }
 
 #[test]
@@ -81,11 +102,10 @@ fn a_room_misses_no_line_that_is_said_during_restarts() {
     let mut rooms = Service::start("rooms", &[]);
     let address = rooms.address;
     rooms.restart_under(3, |client, load| {
-        let [hearer, mut speaker] = [1, 2].map(|it| join(address, &client.to_string(), it, ""));
-        expect(&hearer, "* guest2 joined\n");
+        let (hearer, mut speaker, guest) = pair(address, &client.to_string());
         while let Some(round) = load.next() {
             speaker.write_all(format!("{round}\n").as_bytes()).unwrap();
-            expect(&hearer, format!("guest2: {round}\n"));
+            expect(&hearer, format!("guest{guest}: {round}\n"));
         }
     });
 }

@@ -4,11 +4,32 @@ use std::fs;
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use suite::{PATIENCE, Process, connect, wait_until};
 use tempfile::TempDir;
 use tungstenite::WebSocket;
+
+/// Gives each page a `skip(ms)`, which at once runs the timers that are due within that time.
+const CLOCK: &str = "{
+  const set = setTimeout, clear = clearTimeout, timers = new Map();
+  let skipped = 0;
+  const now = () => performance.now() + skipped;
+  window.clearTimeout = id => { timers.delete(id); clear(id); };
+  window.setTimeout = (run, delay) => {
+    const fire = () => { clearTimeout(id); run(); }, id = set(fire, delay);
+    timers.set(id, { fire, due: now() + delay });
+    return id;
+  };
+  window.skip = ms => {
+    for (const end = now() + ms; ;) {
+      const [next] = [...timers.values()].filter(it => it.due <= end).sort((a, b) => a.due - b.due);
+      skipped += Math.max(0, (next?.due ?? end) - now());
+      if (!next) return;
+      next.fire();
+    }
+  };
+}";
 
 pub struct Browser {
     tab: WebSocket<TcpStream>,
@@ -59,6 +80,12 @@ impl Browser {
         let created = call(&mut attach(path), "Target.createTarget", r#"{"url":"about:blank"}"#);
         let mut tab = attach(&format!("/devtools/page/{}", field(&created, "targetId").unwrap()));
         call(&mut tab, "Emulation.setFocusEmulationEnabled", r#"{"enabled":true}"#);
+        call(&mut tab, "Page.enable", "{}");
+        call(
+            &mut tab,
+            "Page.addScriptToEvaluateOnNewDocument",
+            &format!(r#"{{"source":{CLOCK:?}}}"#),
+        );
         Some(Self { tab, process, _profile: profile })
     }
 
@@ -84,6 +111,25 @@ impl Browser {
             assert!(got == wanted || start.elapsed() < PATIENCE, "{expression} is still {got}");
             got == wanted
         });
+    }
+
+    /// Moves the page's timers on. No message reaches the page meanwhile.
+    pub fn skip(&mut self, time: Duration) {
+        assert_eq!(self.evaluate(&format!("skip({})", time.as_millis())), "undefined");
+    }
+
+    /// Presses and releases the pointer on the first element that `selector` finds.
+    pub fn click(&mut self, selector: &str) {
+        let [x, y] = ["it.x + it.width / 2", "it.y + it.height / 2"].map(|middle| {
+            self.evaluate(&format!(
+                "(it => {middle})(document.querySelector({selector:?}).getBoundingClientRect())"
+            ))
+        });
+        for kind in ["mousePressed", "mouseReleased"] {
+            let event =
+                format!(r#"{{"type":"{kind}","x":{x},"y":{y},"button":"left","clickCount":1}}"#);
+            call(&mut self.tab, "Input.dispatchMouseEvent", &event);
+        }
     }
 
     /// Types into whatever has the focus.

@@ -19,6 +19,11 @@ impl Member {
         member
     }
 
+    /// The name of the guest who joins this many places after this one.
+    pub fn later_guest(&self, places: u64) -> String {
+        format!("guest{}", self.name["guest".len()..].parse::<u64>().unwrap() + places)
+    }
+
     pub fn stream(&self) -> &TcpStream {
         self.reader.get_ref()
     }

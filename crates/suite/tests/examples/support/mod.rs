@@ -2,6 +2,7 @@
 
 mod browser;
 mod member;
+mod network;
 mod redis;
 mod servers;
 mod web_chat;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 pub use browser::Browser;
 pub use member::{Member, frame};
+pub use network::Network;
 pub use redis::{Redis, array};
 pub use servers::{Server, each_server};
 use socket2::{Domain, SockRef, Socket, Type};

@@ -49,7 +49,7 @@ pub fn each_server(check: impl Fn(&Server) + Sync) {
     let servers = [
         ("echo", None, "ring", "ring"),
         ("echo", Some("--async".into()), "ring", "ring"),
-        ("chat", None, "/ring\n", "no such command: the commands are /nick NAME, /who and /quit\n"),
+        ("chat", None, "/ring\n", "type /say /ring\n"),
         ("http", None, "GET / HTTP/1.1\r\nHost: test\r\n\r\n", "Hello, World!"),
         ("kv", None, "PING\r\n", "+PONG\r\n"),
         ("proxy", Some(format!("--upstream={upstream}")), "ring", "ring"),

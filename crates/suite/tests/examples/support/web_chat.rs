@@ -12,7 +12,8 @@ pub struct WebChat {
     pub web: SocketAddr,
     /// The page's URL, as the server prints it.
     pub url: String,
-    flags: Vec<String>,
+    /// The next process gets these too. The caller's own come first.
+    pub flags: Vec<String>,
     _dir: TempDir,
 }
 

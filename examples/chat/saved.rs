@@ -1,0 +1,68 @@
+//! What a restart carries besides the members.
+//!
+//! That is up to three big-endian `u64`s: the number of the latest guest and, if there is a link,
+//! its tag and whether the members take it to be down. Older servers save only the first two.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use handbell::Restart;
+use handbell::prelude::*;
+
+use crate::health::{Health, REMOVED};
+use crate::link::SharedLink;
+use crate::room::Room;
+use crate::roster::Roster;
+
+#[derive(Clone)]
+pub struct ServerState {
+    pub rooms: LoopState<Room>,
+    pub roster: Arc<Roster>,
+    pub link: Option<Arc<SharedLink>>,
+}
+
+impl ServerState {
+    pub fn keep_in(self, restart: Restart) -> Restart {
+        let old = self.clone();
+        restart.state(move |_| old.save(), move |saved, cx| self.restore(saved, cx))
+    }
+
+    fn save(&self) -> Vec<u8> {
+        let mut numbers = vec![self.roster.last_guest()];
+        if let Some(link) = &self.link {
+            numbers.push(link.tag.load(SeqCst));
+            match link.health().told() {
+                Health::Up => numbers.push(0),
+                Health::Down => numbers.push(1),
+                Health::Unknown => {}
+            }
+        }
+        numbers.into_iter().flat_map(u64::to_be_bytes).collect()
+    }
+
+    pub fn restore(self, saved: &[u8], cx: &mut Context) -> io::Result<()> {
+        let mut numbers = saved.as_chunks().0.iter().copied().map(u64::from_be_bytes);
+        self.roster.set_last_guest(numbers.next().ok_or(io::ErrorKind::InvalidData)?);
+        let tag = numbers.next();
+        if let Some(link) = &self.link {
+            if let Some(tag) = tag {
+                link.tag.store(tag, SeqCst);
+            }
+            link.health().pause(match (tag, numbers.next()) {
+                (None, _) | (_, Some(0)) => Health::Up,
+                (_, Some(_)) => Health::Down,
+                (_, None) => Health::Unknown,
+            });
+        }
+        // This loop first runs once the server has started, and so has all the members.
+        cx.defer(move |_| {
+            let Self { rooms, link, .. } = self;
+            let _ = rooms.queue_in_loop(&rooms.loops()[0], move |room, _| match link {
+                Some(link) => link.health().resume(room),
+                None if tag.is_some() => room.notify(REMOVED),
+                None => {}
+            });
+        });
+        Ok(())
+    }
+}
