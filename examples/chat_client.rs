@@ -142,8 +142,8 @@ impl Handler for Screen {
     fn on_close(&mut self, conn: &mut TcpConnection, _: &mut (), reason: &CloseReason) {
         let mut session = self.0.borrow_mut();
         let _ = session.listen(conn.context(), false);
-        // An error of ours means that the server speaks another protocol, so trying again is no use.
-        if let Some(error) = reason.error().filter(|_| reason.kind() == CloseKind::Handler) {
+        // Trying again is no use if the server speaks another protocol.
+        if let Some(error) = reason.error().filter(|_| reason.kind() == CloseKind::Protocol) {
             let error = explain("the server seems to use another --framing")(error);
             session.end(conn.context(), Err(error));
         } else if session.finished {

@@ -219,7 +219,8 @@ impl Handler<Room> for Session {
             _ => reason.to_string(),
         };
         // One line covers an outage, unless Redis comes back and refuses us.
-        let is_refusal = matches!(reason.kind(), CloseKind::Handler | CloseKind::Tls);
+        let is_refusal =
+            matches!(reason.kind(), CloseKind::Handler | CloseKind::Protocol | CloseKind::Tls);
         if !self.link.health().is_down() || (is_refusal && *self.logged.borrow() != cause) {
             log::warn!("no link to Redis, and trying again: {cause}");
             self.logged.replace(cause);

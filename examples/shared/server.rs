@@ -108,8 +108,9 @@ impl Server {
         Self { limits, ..self }
     }
 
-    /// Sets the budget for all the connections' buffers.
+    /// Lowers the budget for all the connections' buffers. In a small container it is lower already.
     pub fn buffer_budget(self, bytes: usize) -> Self {
+        let bytes = bytes.min(ServerBuilder::default_buffer_budget());
         Self { builder: self.builder.buffer_budget(bytes), ..self }
     }
 

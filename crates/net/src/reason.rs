@@ -41,24 +41,25 @@ close_kinds! {
     Idle: "idle", "idle for too long";
     /// After `close`, the peer took all the output but did not close in time.
     LingerExpired: "linger_expired", "the peer did not close in time";
-    /// This side called `abort`.
+    /// This side called `abort`, or the other side of its relay ended early.
     Aborted: "aborted", "aborted by this side";
     /// The peer reset the connection.
     Reset: "reset", "reset by the peer";
     /// The socket failed, or a file that was being sent did.
     Io: "io", "the transfer failed";
-    /// A callback returned an error.
+    /// A callback returned an error of its own.
     Handler: "handler", "the handler failed";
     /// A callback panicked.
     Panicked: "panicked", "the handler panicked";
-    /// No address could be found or reached in time.
+    /// No address could be found or reached in time, or the server did not accept a WebSocket.
     ConnectFailed: "connect_failed", "cannot connect";
     /// The TLS handshake failed, or a record was bad.
     Tls: "tls", "TLS failed";
     /// The TLS handshake took too long.
     HandshakeTimeout: "handshake_timeout", "the TLS handshake took too long";
-    /// A TLS stream ended without `close_notify`, so its end may be missing.
-    Truncated: "truncated", "the TLS stream ended without close_notify";
+    /// The peer ended its output too soon: inside a message or a request, without TLS's
+    /// `close_notify`, or without a WebSocket's Close frame.
+    Truncated: "truncated", "the input was cut short";
     /// The peer took no output for too long.
     WriteStalled: "write_stalled", "the peer stopped reading";
     /// After `close`, a [`Hold`](crate::Hold) was kept for too long.
@@ -71,6 +72,10 @@ close_kinds! {
     BufferBudget: "buffer_budget", "it held the most when the server's buffers were full";
     /// The handler moved the connection to another loop or process. The connection itself goes on.
     Moved: "moved", "moved to another loop or process";
+    /// The peer sent a malformed or oversized line, frame, request or message.
+    Protocol: "protocol", "the peer broke the protocol";
+    /// The peer did not finish a request in time, or did not answer a ping or a Close frame.
+    PeerTimeout: "peer_timeout", "timed out waiting for the peer";
 }
 
 /// Why a connection ended.
@@ -95,8 +100,16 @@ impl CloseReason {
         Self { kind, error: None }
     }
 
-    pub(crate) fn because(kind: CloseKind, error: io::Error) -> Self {
-        Self { kind, error: Some(Arc::new(error)) }
+    pub(crate) fn because(kind: CloseKind, error: impl Into<Option<io::Error>>) -> Self {
+        Self { kind, error: error.into().map(Arc::new) }
+    }
+
+    /// The reason for an error that a callback has returned.
+    pub(crate) fn of_callback(error: io::Error) -> Self {
+        match error.downcast() {
+            Ok(PeerFault { kind, cause }) => Self::because(kind, cause),
+            Err(error) => Self::because(CloseKind::Handler, error),
+        }
     }
 
     pub(crate) fn of_socket(error: io::Error) -> Self {
@@ -153,5 +166,41 @@ impl Error for CloseReason {
 impl From<CloseReason> for io::Error {
     fn from(reason: CloseReason) -> Self {
         Self::new(reason.error().map_or(io::ErrorKind::BrokenPipe, io::Error::kind), reason)
+    }
+}
+
+/// An error that is the peer's doing. A callback that returns it, as an `io::Error`, closes the
+/// connection with its kind in place of [`CloseKind::Handler`].
+#[derive(Debug)]
+pub struct PeerFault {
+    kind: CloseKind,
+    cause: io::Error,
+}
+
+impl PeerFault {
+    /// The `io::Error` that is made of this has the text and the `ErrorKind` of `cause`.
+    #[must_use]
+    pub fn new(kind: CloseKind, cause: io::Error) -> Self {
+        Self { kind, cause }
+    }
+
+    /// The error alone, which blames nobody.
+    #[must_use]
+    pub fn into_cause(self) -> io::Error {
+        self.cause
+    }
+}
+
+impl fmt::Display for PeerFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.fmt(f)
+    }
+}
+
+impl Error for PeerFault {}
+
+impl From<PeerFault> for io::Error {
+    fn from(fault: PeerFault) -> Self {
+        Self::new(fault.cause.kind(), fault)
     }
 }

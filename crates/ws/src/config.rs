@@ -14,7 +14,7 @@ pub enum Compression {
     /// Each message is compressed by itself, so an idle connection holds no context.
     PerMessage,
     /// Messages may refer to earlier ones, which suits small, similar messages. Each connection
-    /// keeps up to 450 KB of context, and does not survive a restart.
+    /// keeps up to 480 KiB of context, and does not survive a restart.
     ContextTakeover,
 }
 

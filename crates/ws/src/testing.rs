@@ -127,7 +127,12 @@ impl WsTestClient {
     pub fn take(&self) -> Vec<Received> {
         let Reader { unread, decoder, scratch } = &mut *self.reader.borrow_mut();
         unread.extend(self.client.take_bytes());
-        let rules = Rules { role: Role::Client, deflate: None, max_message: usize::MAX };
+        let rules = Rules {
+            role: Role::Client,
+            deflate: None,
+            max_message: usize::MAX,
+            skips_messages: false,
+        };
         let (mut input, mut all) = (Input::new(unread), Vec::new());
         while let Some(event) = decoder.next(&mut input, rules, scratch).expect("frames are valid")
         {

@@ -2,11 +2,11 @@
 
 use std::any::Any;
 use std::cell::Cell;
-use std::{fmt, io};
+use std::{fmt, io, mem};
 
 use handbell_net::{CloseReason, Handler, Input, TcpConnection, TimerKey, layer};
 
-use crate::codec::{Event, Role, Scratch, Violation};
+use crate::codec::{Decoder, Event, Role, Scratch, Violation};
 use crate::handle::CloseRequest;
 use crate::handshake::Agreement;
 use crate::session::{Phase, Session};
@@ -93,12 +93,44 @@ fn open(handler: &mut impl WsHandler, ws: &mut WsConnection) -> io::Result<()> {
     handler.on_open(ws, &mut ())
 }
 
-/// Acts on the frames in `input`, until it has to wait.
+/// Does one callback's share of the work in `input`, and has the rest come again.
+#[inline]
+fn read_input(
+    handler: &mut impl WsHandler,
+    ws: &mut WsConnection,
+    input: &mut Input,
+) -> io::Result<()> {
+    let (mut decoder, mut scratch) =
+        (ws.session.take_decoder(), SCRATCH.take().unwrap_or_default());
+    let memory = decoder.memory();
+    // Otherwise many large messages could all reach their handlers in one turn.
+    let must_wait =
+        decoder.has_large_partial() && ws.is_open() && layer::is_turn_spent(&mut ws.conn);
+    let outcome = if must_wait {
+        Ok(())
+    } else {
+        read_frames(handler, ws, input, &mut decoder, &mut scratch)
+    };
+    let work = mem::take(&mut scratch.work);
+    scratch.trim();
+    SCRATCH.set(Some(scratch));
+    ws.session.keep_decoder(&mut ws.conn, decoder, memory);
+    if work.bytes() > 0 {
+        layer::note_work(&mut ws.conn, work.bytes());
+    }
+    if (must_wait || work.is_enough()) && !input.is_empty() {
+        layer::yield_turn(&mut ws.conn);
+    }
+    outcome
+}
+
+/// Acts on the frames in `input`, until it has to wait or has done enough.
 #[inline]
 fn read_frames(
     handler: &mut impl WsHandler,
     ws: &mut WsConnection,
     input: &mut Input,
+    decoder: &mut Decoder,
     scratch: &mut Scratch,
 ) -> io::Result<()> {
     while !input.is_empty() {
@@ -109,7 +141,7 @@ fn read_frames(
             break;
         }
         let is_open = ws.session.phase() == Phase::Open;
-        match ws.session.decode(input, scratch) {
+        match decoder.next(input, ws.session.rules(), scratch) {
             Ok(None) => break,
             Ok(Some(Event::Close(code, why))) => ws.session.peer_closed(&mut ws.conn, code, why),
             Ok(Some(_)) if !is_open => {}
@@ -145,12 +177,7 @@ impl<H: WsHandler> Handler for WebSocket<H> {
                 open(handler, ws)?;
             }
             ws.session.note_input(&mut ws.conn);
-            let (memory, mut scratch) = (ws.session.memory(), SCRATCH.take().unwrap_or_default());
-            let outcome = read_frames(handler, ws, input, &mut scratch);
-            scratch.trim();
-            SCRATCH.set(Some(scratch));
-            ws.session.report_memory(&mut ws.conn, memory);
-            outcome
+            read_input(handler, ws, input)
         })
     }
 

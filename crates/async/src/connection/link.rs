@@ -26,6 +26,16 @@ pub(super) struct Link {
     pub server: Cell<Option<Waker>>,
 }
 
+impl Link {
+    /// Whether a task serves the connection, and so closes it by returning an error.
+    pub fn is_served(&self) -> bool {
+        let server = self.server.take();
+        let is_served = server.is_some();
+        self.server.set(server);
+        is_served
+    }
+}
+
 /// The tasks that wait for one kind of event.
 #[derive(Default)]
 pub(super) struct Waiters {

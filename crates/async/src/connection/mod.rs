@@ -79,7 +79,9 @@ impl Drop for AsyncConnection {
         let (id, link, has_panicked) = (self.id, self.link.clone(), thread::panicking());
         let end = move |cx: &mut Context| match cx.connection(id) {
             Some(_) if link.ended.get().is_some() => {}
-            Some(mut conn) if has_panicked => layer::fail_as_panicked(&mut conn),
+            Some(mut conn) if has_panicked => {
+                layer::abort_with(&mut conn, CloseKind::Panicked, None)
+            }
             Some(mut conn) if !layer::is_handing_over(&conn) => conn.close(),
             _ => {}
         };

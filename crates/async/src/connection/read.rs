@@ -5,7 +5,8 @@ use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll};
 
-use handbell_net::{CloseReason, Input, TcpConnection, layer};
+use handbell_net::layer::{self, PeerFault};
+use handbell_net::{CloseKind, CloseReason, Input, TcpConnection};
 
 use super::AsyncConnection;
 use super::shutdown::{Reader, Transfer};
@@ -64,7 +65,14 @@ impl AsyncConnection {
                 }
             }
         });
-        polled.unwrap_or_else(|reason| Poll::Ready(end_for(reason).map(|()| None)))
+        let polled = polled.unwrap_or_else(|reason| Poll::Ready(end_for(reason).map(|()| None)));
+        // The error of a connection that a task has dialled may go on to close the task's own,
+        // whose peer is not to blame.
+        polled.map_err(|error| match error.downcast::<PeerFault>() {
+            Ok(fault) if self.link.is_served() => fault.into(),
+            Ok(fault) => fault.into_cause(),
+            Err(error) => error,
+        })
     }
 
     /// Is ready if no more input will come, and otherwise asks for more.
@@ -105,7 +113,8 @@ fn check_complete(conn: &TcpConnection) -> io::Result<()> {
         0 => Ok(()),
         left => {
             let message = format!("the peer ended its output {left} bytes into a message");
-            Err(io::Error::new(io::ErrorKind::UnexpectedEof, message))
+            let cause = io::Error::new(io::ErrorKind::UnexpectedEof, message);
+            Err(PeerFault::new(CloseKind::Truncated, cause).into())
         }
     }
 }

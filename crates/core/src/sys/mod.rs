@@ -49,7 +49,8 @@ pub use os::{
 };
 pub use os::{Blocking, FileError, FileRoot, prefetch, read_file};
 pub use os::{Pipe, Splicer};
-pub use os::{bind_private, check_abstract_names, is_listener, release_freed_memory, share_port};
+pub use os::{bind_private, check_abstract_names, is_listener, share_port};
+pub use os::{memory_limit, release_freed_memory};
 pub use posix::is_out_of_descriptors;
 pub use posix::{
     DESCRIPTORS_PER_MESSAGE, receive_descriptors, reserve_descriptors, send_descriptors,

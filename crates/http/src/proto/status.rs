@@ -94,6 +94,9 @@ impl fmt::Display for Status {
 pub(crate) struct Refusal(pub Status, pub &'static str);
 
 impl Refusal {
+    /// The client has ended its output inside a request.
+    pub const ENDED_EARLY: Self = Self::bad("the request ended early");
+
     /// A refusal with status 400.
     pub const fn bad(why: &'static str) -> Self {
         Self(Status::BAD_REQUEST, why)

@@ -218,7 +218,9 @@ impl AccessLog {
     /// Logs all that is left.
     pub fn close(&mut self, conn: &mut TcpConnection, reason: &CloseReason) {
         self.flush(conn);
-        self.log_first(conn, self.unwritten.len(), reason.is_clean());
+        // A refusal is no clean end, and yet the client has all that was sent.
+        let is_complete = !layer::was_reset(conn) && reason.kind() != CloseKind::Tls;
+        self.log_first(conn, self.unwritten.len(), is_complete);
         let Some(current) = self.current.take() else { return };
         // A request that moves in a restart is logged by the process that answers it.
         if reason.kind() != CloseKind::Moved {

@@ -273,7 +273,7 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
 
     fn on_eof(&mut self, conn: &mut TcpConnection, _: &mut S, _: &mut Input) -> io::Result<()> {
         if self.session.is_mid_request() {
-            self.refuse(conn, Refusal::bad("the request ended early"));
+            self.refuse(conn, Refusal::ENDED_EARLY);
         } else {
             self.session.exchange.close_after_reply();
             self.finish_exchange(conn);

@@ -5,11 +5,14 @@ use std::{fmt, io};
 
 use super::Fifo;
 use super::pool::Reusable;
+use crate::CloseKind;
+use crate::reason::PeerFault;
 
 /// The bytes that have arrived and are not yet consumed. Bytes that a handler leaves here are still
 /// there in its next call, followed by the new ones.
 ///
-/// The `take` methods consume what they return, and consume nothing when they give `None`.
+/// The `take` methods consume what they return, and consume nothing when they give `None`. A
+/// callback that returns one of their errors closes its connection with [`CloseKind::Protocol`].
 ///
 /// ```
 /// let mut input = handbell::Input::new(b"one\r\ntwo\nthr");
@@ -190,7 +193,7 @@ integers! {
 
 #[cold]
 fn invalid(message: String) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, message)
+    PeerFault::new(CloseKind::Protocol, io::Error::new(io::ErrorKind::InvalidData, message)).into()
 }
 
 impl fmt::Debug for Input<'_> {

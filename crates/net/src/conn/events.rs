@@ -1,5 +1,7 @@
 //! What a `Connection` has to tell its handler after a flush, and in which order.
 
+use std::io;
+
 use super::inbound::{InputEnd, Redelivery};
 use super::outbound::Stage;
 use super::{Connection, Facts, Pause, Phase, Sender};
@@ -141,7 +143,9 @@ impl Connection {
             return None;
         }
         if self.facts.contains(Facts::TRUNCATED) {
-            let reason = CloseReason::new(CloseKind::Truncated);
+            let cause = "the TLS stream ended without close_notify";
+            let cause = io::Error::new(io::ErrorKind::UnexpectedEof, cause);
+            let reason = CloseReason::because(CloseKind::Truncated, cause);
             if self.is_relayed() && self.accepts(Sender::Ordinary) {
                 // The other side's stream is cut short too, so it must not look complete.
                 self.close_with_reset(reason);

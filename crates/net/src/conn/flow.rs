@@ -35,6 +35,12 @@ impl Connection {
         }
     }
 
+    /// Holds back the input that the handler is leaving, which it is owed again after the pause.
+    pub fn yield_turn(&mut self) {
+        self.inbound.pause(Pause::WORK_QUEUE);
+        self.inbound.deliver_again();
+    }
+
     /// Whether a read needs no permission from the handshake queue or a throttle, and is no splice.
     #[inline(always)]
     pub fn reads_freely(&self) -> bool {
@@ -109,11 +115,11 @@ impl Connection {
 
     /// Keeps what the handler has just left unread.
     pub fn keep_input(&mut self, unread: Box<Unread>, pool: &mut Pool<Unread>) {
-        // Input that is pulled is judged once its reader has seen it. A relay leaves input only
-        // while it is paused.
+        // Input that is pulled is judged once its reader has seen it. A relay, or a protocol that
+        // has yielded, leaves input only while it is paused.
         if unread.bytes().len() > self.limits.max_input
             && self.is_open()
-            && !(self.is_pulled() || self.is_relayed())
+            && !(self.is_pulled() || self.is_relayed() || self.is_paused(Pause::WORK_QUEUE))
         {
             self.close(CloseReason::new(CloseKind::InputLimit));
         }

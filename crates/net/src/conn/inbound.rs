@@ -6,7 +6,7 @@ bitflags::bitflags! {
     /// The reasons for which a connection is not read. Each has one owner, which alone sets and
     /// clears it.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub(crate) struct Pause: u8 {
+    pub(crate) struct Pause: u16 {
         /// The user called `pause_read`.
         const USER = 1;
         /// A relay, or a protocol such as HTTP, which runs as the handler, cannot take more yet.
@@ -23,6 +23,8 @@ bitflags::bitflags! {
         const BUDGET = 1 << 6;
         /// A throttle allows no more for now.
         const RATE = 1 << 7;
+        /// The protocol has yielded, and its input waits for its share of the loop's time.
+        const WORK_QUEUE = 1 << 8;
     }
 }
 
@@ -79,7 +81,7 @@ impl Inbound {
     /// Whether there is no pause, no end, and no input to show again.
     #[inline(always)]
     pub fn is_steady(&self) -> bool {
-        self.pauses.bits() | self.end as u8 | self.redelivery as u8 == 0
+        self.pauses.bits() | self.end as u16 | self.redelivery as u16 == 0
     }
 
     pub fn pause(&mut self, reason: Pause) {
@@ -160,7 +162,7 @@ impl Inbound {
 
     /// Forgets the old handler's pauses. The new one is shown the unread input, and then any end.
     pub fn change_handler(&mut self) {
-        self.pauses -= Pause::OF_HANDLER;
+        self.pauses -= Pause::OF_HANDLER | Pause::WORK_QUEUE;
         self.deliver_again();
     }
 

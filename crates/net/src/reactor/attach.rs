@@ -206,8 +206,9 @@ pub(super) fn close(cx: &mut Context, key: Key) {
     let after_preamble = closed.extra.as_mut().and_then(|extra| extra.after_preamble.take());
     reactor.counters.closes[reason.kind() as usize].add(after_preamble.is_none().into());
     let undelivered = closed.mailbox().map(|mailbox| mailbox.close(&reason));
+    super::release::note_level(cx, key);
 
-    if let Some(handler) = closed.handler.take() {
+    if let Some(handler) = entry(cx, key).handler.take() {
         call::run_on_close(cx, key, handler, &reason);
     }
     while let Some(next) = entry(cx, key).extra.as_mut().and_then(|it| it.successors.pop_front()) {

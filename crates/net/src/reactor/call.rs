@@ -83,7 +83,7 @@ fn after_unusual_call(
     }
     match outcome {
         Some(Ok(())) => {}
-        Some(Err(error)) => conn.state_mut().close(CloseReason::because(CloseKind::Handler, error)),
+        Some(Err(error)) => conn.state_mut().close(CloseReason::of_callback(error)),
         None => conn.state_mut().fail(CloseReason::new(CloseKind::Panicked)),
     }
 }

@@ -9,6 +9,7 @@ use handbell_core::driver::{PostMeter, SocketId};
 
 use super::connect::OnAttempt;
 use super::hand_over::Successor;
+use super::memory::ProtocolMemory;
 use super::preamble::AfterPreamble;
 use super::timers::Timer;
 use super::{Follower, Handler, Membership};
@@ -59,8 +60,7 @@ pub(super) struct Extra {
     pub is_moving: bool,
     /// The `on_close` of a handler that has handed over is running.
     pub is_changing_handler: bool,
-    /// The bytes that the protocol holds in buffers of its own, which the budget counts too.
-    pub protocol_memory: usize,
+    pub protocol_memory: Option<Box<ProtocolMemory>>,
 }
 
 /// What few connections have, and take along when they move to another loop.
@@ -91,7 +91,7 @@ impl Extra {
                 successors,
                 is_moving: false,
                 is_changing_handler: false,
-                protocol_memory: 0,
+                protocol_memory: None,
             } if successors.is_empty()
         )
     }

@@ -150,7 +150,7 @@ fn release_handler(cx: &mut Context, key: Key, kind: CloseKind) {
     let mut conn = TcpConnection { cx, key };
     let entry = conn.entry_mut();
     entry.extra().is_changing_handler = false;
-    entry.extra().protocol_memory = 0;
+    entry.extra().protocol_memory = None;
     entry.state.change_handler();
     resume_unless_more_follow(&mut conn);
 }

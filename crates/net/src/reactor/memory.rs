@@ -1,9 +1,11 @@
 //! Reports a connection's output and memory to its mailbox, and meets the budget's demands.
 
+use std::sync::Weak;
+
 use handbell_core::Context;
 use handbell_core::driver::Key;
 
-use super::{Entry, Membership, Reactor, commands, entry, mark_dirty};
+use super::{Entry, Membership, Reactor, commands, entry, mark_dirty, release};
 use crate::conn::Sender;
 use crate::remote::{Demand, MailboxReceiver, Report, Threshold};
 use crate::{CloseKind, CloseReason};
@@ -14,6 +16,24 @@ const HEAVY_TURN: usize = 2 << 20;
 /// Under pressure, this much slack is trimmed at once. An allocator keeps freed blocks resident, so
 /// blocks that were left to fill the budget would come on top of the copies that replace them.
 const LARGE_SLACK: usize = 1 << 20;
+
+/// The buffers that a protocol keeps for one connection, outside that connection's own.
+pub trait Buffers {
+    /// Frees them, because the budget has reset the connection and no longer counts them. This can
+    /// be called from inside any callback on the loop, including one of the same connection.
+    fn free(&self);
+}
+
+/// What the budget counts for a connection's protocol.
+pub(super) struct ProtocolMemory {
+    bytes: usize,
+    buffers: Weak<dyn Buffers>,
+}
+
+fn protocol_bytes(entry: &Entry) -> usize {
+    let memory = entry.extra.as_ref().and_then(|extra| extra.protocol_memory.as_ref());
+    memory.map_or(0, |memory| memory.bytes)
+}
 
 /// Counts `bytes` that are being queued or stored, and returns whether to charge them now.
 #[inline]
@@ -30,9 +50,18 @@ pub(super) fn note_allocated(cx: &mut Context, key: Key, bytes: usize) {
 }
 
 /// Records how much the protocol holds in buffers of its own.
-pub(super) fn set_protocol_memory(cx: &mut Context, key: Key, bytes: usize) {
+pub(super) fn set_protocol_memory(
+    cx: &mut Context,
+    key: Key,
+    bytes: usize,
+    buffers: Weak<dyn Buffers>,
+) {
     let Some(entry) = mark_dirty(cx, key) else { return };
-    let before = std::mem::replace(&mut entry.extra().protocol_memory, bytes);
+    let (before, memory) = (protocol_bytes(entry), ProtocolMemory { bytes, buffers });
+    match &mut entry.extra().protocol_memory {
+        Some(earlier) => **earlier = memory,
+        none => *none = Some(Box::new(memory)),
+    }
     // The flush reports the memory of every connection that has a mailbox.
     mailbox(cx, key);
     note_allocated(cx, key, bytes.saturating_sub(before));
@@ -74,9 +103,8 @@ pub(super) fn charge_after_flush(cx: &mut Context, key: Key) {
         return;
     }
     // Output that was charged before the flush has not grown, but now meets the lower threshold.
-    let holds_memory = entry.state.holds_buffers()
-        || entry.transport.memory() > 0
-        || entry.extra.as_ref().is_some_and(|extra| extra.protocol_memory > 0);
+    let holds_memory =
+        entry.state.holds_buffers() || entry.transport.memory() > 0 || protocol_bytes(entry) > 0;
     let has_grown = publish(cx, key, 0, None);
     if holds_memory && enforce(cx, key, Threshold::Flushed) && has_grown {
         // Until some other loop has met its demands, more input could only add to the excess.
@@ -105,7 +133,7 @@ fn publish(cx: &mut Context, key: Key, coming: usize, answered: Option<Demand>) 
         entry.extra().mailbox = Some(mailbox);
     }
     let entry = entry(cx, key);
-    let protocol_memory = entry.extra().protocol_memory;
+    let protocol_memory = protocol_bytes(entry);
     let state = &entry.state;
     let mut report = Report {
         backlog: state.backlog(),
@@ -117,7 +145,11 @@ fn publish(cx: &mut Context, key: Key, coming: usize, answered: Option<Demand>) 
     if !state.is_closed() {
         report.usage.own += entry.transport.memory() + protocol_memory + coming;
     }
-    entry.mailbox().expect("made above").publish(report, answered)
+    let change = entry.mailbox().expect("made above").publish(report, answered);
+    if change.is_ne() {
+        release::note_level(cx, key);
+    }
+    change.is_gt()
 }
 
 /// Enforces the budget of `key`, and meets the demands on this loop at once. Returns whether the
@@ -142,9 +174,19 @@ fn meet_demand(cx: &mut Context, key: Key) {
     let Some(demand) = entry.mailbox().and_then(|mailbox| mailbox.demand()) else { return };
     match demand {
         Demand::Trim => entry.state.trim(),
-        Demand::Evict => entry.state.fail(CloseReason::new(CloseKind::BufferBudget)),
+        Demand::Evict => evict(entry),
     }
     publish(cx, key, 0, Some(demand));
+}
+
+/// Resets a connection, and frees its buffers now. Its handler lives until the flush, by when the
+/// other connections may have filled the budget many times over.
+fn evict(entry: &mut Entry) {
+    entry.state.fail(CloseReason::new(CloseKind::BufferBudget));
+    if let Some(buffers) = entry.extra().protocol_memory.take().and_then(|it| it.buffers.upgrade())
+    {
+        buffers.free();
+    }
 }
 
 /// Meets a demand that came by post. It may free less than the budget expected, as when others

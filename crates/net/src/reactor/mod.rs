@@ -21,11 +21,13 @@ mod memory;
 mod preamble;
 mod receive;
 mod relay;
+mod release;
 mod settle;
 #[cfg(feature = "restart")]
 mod snapshot;
 mod throttle;
 mod timers;
+mod work;
 mod wrappers;
 mod write;
 
@@ -53,8 +55,10 @@ pub use handler::Handler;
 pub(crate) use preamble::read_preamble;
 use relay::Relays;
 pub(crate) use relay::release_pipe;
+use release::Release;
 #[cfg(feature = "restart")]
 pub(crate) use snapshot::WhyStay;
+use work::WorkQueue;
 pub use wrappers::WithState;
 
 /// Only `settle` removes a connection, and no callback can run that.
@@ -96,9 +100,11 @@ struct Reactor {
     scratch: Scratch,
     /// The connections whose handshake has input waiting, in the order in which it came.
     handshakes: VecDeque<Key>,
+    work: WorkQueue,
     relays: Relays,
     /// The bytes that connections have queued or stored since the last flush.
     allocated: usize,
+    release: Release,
     counters: Arc<Counters>,
     refusals: LogLimit,
 }
@@ -136,8 +142,10 @@ impl Driver for Reactor {
             outputs: Pool::default(),
             scratch: Scratch::default(),
             handshakes: VecDeque::new(),
+            work: WorkQueue::default(),
             relays: Relays::default(),
             allocated: 0,
+            release: Release::default(),
             counters: driver::published(handle),
             refusals: LogLimit::default(),
         }
@@ -148,7 +156,7 @@ impl Driver for Reactor {
     }
 
     fn has_work(&self) -> bool {
-        !self.table.dirty.is_empty() || !self.handshakes.is_empty()
+        !self.table.dirty.is_empty() || !self.handshakes.is_empty() || !self.work.is_empty()
     }
 
     /// What the callbacks of `settle` send waits for the next turn, so that none can starve it.
@@ -158,6 +166,11 @@ impl Driver for Reactor {
             handshake::serve_queue(cx);
             (reactor, io) = Self::with_io(cx);
         }
+        if !reactor.work.is_empty() {
+            work::serve_queue(cx);
+            (reactor, io) = Self::with_io(cx);
+        }
+        reactor.work.restart();
         reactor.allocated = 0;
         write::write_all(reactor, io);
         let (written, mut flushed_at) = (reactor.table.dirty.len(), None);

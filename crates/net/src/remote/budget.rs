@@ -17,6 +17,11 @@ use super::Demand;
 use super::mailbox::Mailbox;
 use crate::buffer::{Ledger, Usage};
 
+/// The default limit where memory is plentiful.
+const LARGEST_DEFAULT: u64 = 1 << 30;
+/// The default limit is at most this fraction of the memory that the process may use. A full budget
+/// can take half as much again, and in a restart two processes share that memory.
+const MEMORY_DIVISOR: u64 = 4;
 /// A scan frees this fraction of the limit beyond the excess. That keeps scans rare, so evicting
 /// many holders takes linear time.
 const HEADROOM_DIVISOR: usize = 32;
@@ -61,6 +66,11 @@ impl Budget {
     pub fn new(limit: usize) -> Self {
         let (ledger, expected, last_total, growth) = Default::default();
         Self { limit, ledger, expected, holders: Mutex::default(), last_total, growth }
+    }
+
+    /// The default limit for a process that may use `memory` bytes.
+    pub fn default_limit(memory: Option<u64>) -> usize {
+        (memory.unwrap_or(u64::MAX) / MEMORY_DIVISOR).min(LARGEST_DEFAULT) as usize
     }
 
     #[cfg(feature = "restart")]
@@ -197,4 +207,10 @@ impl Holder {
         drop(state);
         (usage != Usage::default()).then_some(Self { mailbox, usage, slack, demand })
     }
+}
+
+#[test]
+fn the_default_is_a_share_of_a_small_limit_on_memory() {
+    let defaults = [Some(512 << 20), Some(64 << 30), None].map(Budget::default_limit);
+    assert_eq!(defaults, [128 << 20, 1 << 30, 1 << 30]);
 }

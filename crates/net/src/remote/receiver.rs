@@ -1,5 +1,6 @@
 //! `MailboxReceiver`: the connection's own end of its mailbox.
 
+use std::cmp::Ordering;
 use std::mem;
 use std::sync::Arc;
 
@@ -73,11 +74,11 @@ impl MailboxReceiver {
         }
     }
 
-    /// Shows `report` to other threads and the budget, and returns whether the memory has grown.
+    /// Shows `report` to other threads and the budget, and returns how the memory has changed.
     /// `answered` is the demand, if any, that the report already reflects.
-    pub fn publish(&mut self, report: Report, answered: Option<Demand>) -> bool {
+    pub fn publish(&mut self, report: Report, answered: Option<Demand>) -> Ordering {
         if self.published.replace(report) == Some(report) && answered.is_none() {
-            return false;
+            return Ordering::Equal;
         }
         let mut state = self.mailbox.state.lock();
         let before = mem::replace(&mut state.report, report).usage;
@@ -89,7 +90,8 @@ impl MailboxReceiver {
         if report.drained {
             self.mailbox.changed.notify_all();
         }
-        report.usage.own > before.own || report.usage.shared > before.shared
+        let changes = [report.usage.own.cmp(&before.own), report.usage.shared.cmp(&before.shared)];
+        changes.into_iter().filter(|change| change.is_ne()).max().unwrap_or(Ordering::Equal)
     }
 
     /// Refuses every later command, and returns the bytes of the sends that are waiting. If

@@ -72,7 +72,7 @@ impl TcpServer {
             loops: Loops::Threads(0),
             acceptors: Vec::new(),
             limits: Limits::default(),
-            buffer_budget: 1 << 30,
+            buffer_budget: ServerBuilder::default_buffer_budget(),
             max_connections: usize::MAX,
             when_full: WhenFull::Refuse(Payload::default()),
             assignment: Assignment::default(),
@@ -142,12 +142,19 @@ impl ServerBuilder {
     }
 
     /// When the memory that all connections keep for output and input passes `bytes`, those that
-    /// hold the most are reset. The default is 1 GiB.
+    /// hold the most are reset. See [`default_buffer_budget`](Self::default_buffer_budget).
     ///
     /// A shared [`Payload`] of 16 KiB or more counts once, and its holders share that cost. A
     /// smaller one counts for each connection that has it queued.
     pub fn buffer_budget(self, bytes: usize) -> Self {
         Self { buffer_budget: bytes, ..self }
+    }
+
+    /// The [budget](Self::buffer_budget) that a server has by default: 1 GiB, or a quarter of the
+    /// memory limit of the process's cgroup, as in a container, if that is less.
+    #[must_use]
+    pub fn default_buffer_budget() -> usize {
+        crate::remote::Budget::default_limit(handbell_core::driver::memory_limit())
     }
 
     /// The most connections at once, including those that are closing. By default only the

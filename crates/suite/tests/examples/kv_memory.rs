@@ -17,6 +17,7 @@ suite::on_every_backend!(
     a_request_of_many_words_leaves_no_scratch_space,
     writes_remove_dead_keys_as_fast_as_they_add_them,
     a_flood_of_brief_keys_takes_little_memory_and_leaves_none_behind,
+    the_memory_of_a_burst_of_half_requests_goes_back_to_the_system,
 );
 
 const MAX_WORDS: usize = 1 << 20;
@@ -110,4 +111,23 @@ fn a_flood_of_brief_keys_takes_little_memory_and_leaves_none_behind(backend: Bac
     set_all(&client, 0..10_000, &["v", "PX", "500"]);
     wait_until("only the lasting key is left", || key_count(&client) == 1);
     wait_until_asleep(&kv, Duration::from_millis(300));
+}
+
+fn the_memory_of_a_burst_of_half_requests_goes_back_to_the_system(backend: Backend) {
+    suite::needs!(Proc);
+    const CLIENTS: usize = 300;
+    let (kv, address, before) = started(backend);
+    let half = format!("*2\r\n$4\r\nECHO\r\n$200000\r\n{}", "x".repeat(120_000));
+    let (mut clients, lasting) = (Vec::new(), connect(address));
+    for number in 0..CLIENTS {
+        clients.push(connect(address));
+        clients[number].write_all(half.as_bytes()).unwrap();
+        // Values that stay between the buffers keep the allocator from shrinking its heap by itself.
+        set_all(&lasting, number..number + 1, &[&"v".repeat(2000)]);
+    }
+    clients.iter().for_each(|mut client| client.write_all(b"x").unwrap());
+    wait_until("the requests are held", || kv.usage().resident > before + CLIENTS * 100_000);
+    drop(clients);
+    wait_until("the memory is back", || kv.usage().resident < before + 12 * MIB);
+    wait_until_asleep(&kv, Duration::from_millis(1500));
 }

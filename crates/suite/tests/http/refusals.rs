@@ -121,3 +121,21 @@ fn a_refused_head_request_gets_no_body_however_it_is_cut() {
         assert!(reply.starts_with("HTTP/1.1 400 ") && reply.ends_with("\r\n\r\n"), "{reply}");
     }
 }
+
+#[test]
+fn the_connections_reason_names_the_refusal() {
+    for (request, seconds, expected) in [
+        (head("POST /", "Expect: wonders\r\n"), 0, "the peer broke the protocol: "),
+        ("GET".into(), 0, "the input was cut short: the request ended early"),
+        ("GET".into(), 10, "timed out waiting for the peer: the head came too slowly"),
+        (post("/", 2), 30, "timed out waiting for the peer: the body came too slowly"),
+    ] {
+        let test = handbell::testing::TestLoop::new();
+        let client = test.connect(Http::new(mirror));
+        client.send(request);
+        test.advance(std::time::Duration::from_secs(seconds));
+        client.half_close();
+        let reason = client.close_reason().unwrap().to_string();
+        assert!(reason.starts_with(expected), "{reason}");
+    }
+}

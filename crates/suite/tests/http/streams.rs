@@ -164,7 +164,7 @@ fn a_bad_upload_cuts_off_a_reply_that_has_begun() {
     assert!(client.take_text().ends_with("1\r\na\r\n"));
     client.send("nonsense\r\n");
     assert_eq!(client.take_text(), "");
-    assert_eq!(client.close_reason().unwrap().kind(), CloseKind::Aborted);
+    assert_eq!(client.close_reason().unwrap().kind(), CloseKind::Protocol);
 }
 
 #[test]

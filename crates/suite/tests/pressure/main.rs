@@ -8,6 +8,7 @@
 #[allow(dead_code, reason = "these tests need only part of it")]
 #[path = "../faults/child.rs"]
 mod child;
+mod compressed;
 mod input;
 mod measure;
 mod output;

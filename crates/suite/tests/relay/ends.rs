@@ -52,6 +52,11 @@ fn what_arrived_ahead_of_a_reset_is_passed_on(sides: Sides) {
         assert!(receiver.read_to_reset() == bytes);
         assert_eq!(close_kind(&sender.handle), CloseKind::Reset);
         assert_eq!(close_kind(&receiver.handle), CloseKind::Aborted);
+        let reason = receiver.handle.close_reason().unwrap().to_string();
+        assert!(
+            reason.ends_with("the other side of its relay ended: reset by the peer"),
+            "{reason}"
+        );
     });
 }
 

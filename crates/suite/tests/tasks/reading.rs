@@ -49,13 +49,16 @@ fn a_cancelled_read_loses_no_input() {
 #[test]
 fn a_long_line_or_an_end_inside_one_closes_with_the_error() {
     use io::ErrorKind::{InvalidData, UnexpectedEof};
-    for (input, kind) in [("too long", InvalidData), ("cut", UnexpectedEof)] {
+    for (input, kinds) in [
+        ("too long", (CloseKind::Protocol, InvalidData)),
+        ("cut", (CloseKind::Truncated, UnexpectedEof)),
+    ] {
         let test = TestLoop::new();
         let client = test.connect(task::serve(async |conn| conn.read_line(4).await.map(drop)));
         client.send(input);
         client.half_close();
         let reason = client.close_reason().unwrap();
-        assert_eq!((reason.kind(), reason.error().unwrap().kind()), (CloseKind::Handler, kind));
+        assert_eq!((reason.kind(), reason.error().unwrap().kind()), kinds);
     }
 }
 
@@ -139,4 +142,18 @@ fn one_task_reads_while_another_sends() {
     test.advance(2 * SECOND);
     client.send("stop\n");
     assert!(client.take_text() == "..." && client.saw_eof());
+}
+
+#[test]
+fn a_long_line_from_an_upstream_is_not_blamed_on_the_client() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, test) = (listener.local_addr().unwrap(), TestLoop::new());
+    let client = test.connect(task::serve(async move |conn| {
+        conn.connect(address).await?.read_line(4).await.map(drop)
+    }));
+    let mut upstream = listener.accept().unwrap().0;
+    io::Write::write_all(&mut upstream, b"too long").unwrap();
+    test.wait_until(|| client.saw_eof());
+    client.half_close();
+    assert_eq!(client.close_reason().unwrap().kind(), CloseKind::Handler);
 }

@@ -113,7 +113,7 @@ fn a_wrong_answer_gives_only_on_close() {
         test.advance(20 * SECOND);
         assert_eq!(
             (log.take(), server.take_bytes()),
-            (vec![format!("close 1006 unclean {kind}")], vec![])
+            (vec![format!("close 1006 unclean connect_failed {kind}")], vec![])
         );
     }
 }

@@ -60,13 +60,13 @@ fn chatter_does_not_put_off_the_closing_deadline() {
     }
     assert!(client.client().saw_eof());
     client.client().half_close();
-    assert_eq!(log.take(), ["open", "closing we 1000", "close 1000 unclean TimedOut"]);
+    assert_eq!(log.take(), ["open", "closing we 1000", "close 1000 unclean peer_timeout TimedOut"]);
 }
 
 #[test]
 fn an_end_without_a_close_frame_is_1006() {
     for (resets, last) in
-        [(false, "close 1006 unclean UnexpectedEof"), (true, "close 1006 unclean reset")]
+        [(false, "close 1006 unclean truncated UnexpectedEof"), (true, "close 1006 unclean reset")]
     {
         let (handler, log) = silent();
         let client = WsTestClient::connect(&TestLoop::new(), handler);
@@ -76,6 +76,45 @@ fn an_end_without_a_close_frame_is_1006() {
             client.client().half_close()
         }
         assert_eq!(log.take(), ["open", "closing we 1006", last]);
+    }
+}
+
+#[test]
+fn the_reason_names_what_the_peer_did_and_blames_the_handler_only_for_its_own_error() {
+    type Act = fn(&TestLoop, &WsTestClient);
+    let cases: [(Act, _); 5] = [
+        (|_, _| {}, "the input was cut short: the peer left without a Close frame"),
+        (
+            |_, client| client.client().send(frame(FIN | TEXT, b"\xff")),
+            "the peer broke the protocol: the text is not UTF-8 (close code 1007)",
+        ),
+        (
+            |test, _| test.advance(20 * SECOND),
+            "timed out waiting for the peer: it did not answer a ping",
+        ),
+        (
+            |test, client| {
+                client.send("close");
+                test.advance(5 * SECOND);
+            },
+            "timed out waiting for the peer: it did not answer the Close frame",
+        ),
+        (|_, client| client.send("fail"), "the handler failed: its own"),
+    ];
+    for (act, expected) in cases {
+        let (handler, _) = scripted(|ws, line| {
+            match line {
+                "close" => ws.close(NORMAL, ""),
+                "fail" => return Err(io::Error::new(io::ErrorKind::InvalidData, "its own")),
+                _ => {}
+            }
+            Ok(())
+        });
+        let test = TestLoop::new();
+        let client = connect(&test, WsConfig::new().heartbeat(10 * SECOND), handler);
+        act(&test, &client);
+        client.client().half_close();
+        assert_eq!(client.client().close_reason().unwrap().to_string(), expected);
     }
 }
 
@@ -161,7 +200,10 @@ fn the_heartbeat_resets_only_a_peer_that_stays_silent() {
     test.advance(SECOND);
     assert_eq!(
         log.take(),
-        ["closing we 1006 \"the peer did not answer a ping\"", "close 1006 unclean aborted"]
+        [
+            "closing we 1006 \"the peer did not answer a ping\"",
+            "close 1006 unclean peer_timeout TimedOut"
+        ]
     );
 }
 

@@ -59,6 +59,42 @@ fn each_form_of_hello_in_the_rfc_is_read() {
     }
 }
 
+/// `message` as a stream that ends in a final block, and that may refer to `earlier`.
+fn final_block(earlier: &[u8], message: &[u8]) -> Vec<u8> {
+    let mut payload = Vec::with_capacity(message.len() * 2 + 64);
+    let mut stream = flate2::Compress::new(flate2::Compression::best(), false);
+    stream.set_dictionary(earlier).unwrap();
+    stream.compress_vec(message, &mut payload, flate2::FlushCompress::Finish).unwrap();
+    payload
+}
+
+#[test]
+fn a_final_block_does_not_end_the_context() {
+    // With this window the server does not compress its answers.
+    let offered = format!("{NAME}; server_max_window_bits=8");
+    let first = pattern(1, 50_000);
+    let (far, near) = (&first[18_500..19_500], &first[49_000..]);
+    let payloads = [(&[][..], &first[..]), (&first, far), (&[&first, far].concat(), near)]
+        .map(|(earlier, message)| final_block(earlier, message));
+    assert!(payloads[1].len() + payloads[2].len() < 200, "they refer back");
+
+    let (client, _) = offer(ContextTakeover, &offered);
+    for (payload, message) in payloads.iter().zip([&first, far, near]) {
+        client.send(frame(FIN | DEFLATED | BINARY, [payload, &[0][..]].concat()));
+        assert!(parse(&client.take_bytes()) == [(FIN | BINARY, message.to_vec())]);
+    }
+
+    // Without a kept context, blocks can still refer back within one message, and no further.
+    let (client, _) = offer(PerMessage, &offered);
+    client.send(frame(FIN | DEFLATED | BINARY, payloads.concat()));
+    assert!(parse(&client.take_bytes()) == [(FIN | BINARY, [&first, far, near].concat())]);
+    client.send(frame(
+        FIN | DEFLATED | BINARY,
+        [final_block(b"", b""), final_block(near, near)].concat(),
+    ));
+    assert_eq!(close_code(&client), 1007);
+}
+
 #[test]
 fn only_a_kept_context_refers_to_earlier_messages() {
     let message = pattern(1, 500).repeat(2);

@@ -62,5 +62,5 @@ fn the_handler_learns_of_a_violation_after_the_messages_before_it() {
     client.client().send(["one", "four", "two"].map(|it| frame(FIN | TEXT, it)).concat());
     client.client().half_close();
     let closing = "closing we 1009 \"the message is too large\"";
-    assert_eq!(log.take(), ["open", "one", closing, "close 1009 unclean InvalidData"]);
+    assert_eq!(log.take(), ["open", "one", closing, "close 1009 unclean protocol InvalidData"]);
 }

@@ -25,6 +25,16 @@ fn the_example_of_the_rfc_is_accepted_in_any_letter_case() {
     }
 }
 
+/// This key is the example in section 4.1 of RFC 6455.
+#[test]
+fn a_key_whose_spare_bits_are_not_zero_is_hashed_as_it_was_sent() {
+    let key = "AQIDBAUGBwgJCgsMDQ4PEC==";
+    let answer = answer_to(&REQUEST.replace("dGhlIHNhbXBsZSBub25jZQ==", key));
+    assert!(answer.starts_with("HTTP/1.1 101 "), "{answer}");
+    let expected = tungstenite::handshake::derive_accept_key(key.as_bytes());
+    assert_eq!(value(&answer, "Sec-WebSocket-Accept"), Some(&*expected));
+}
+
 #[test]
 fn frames_may_follow_in_the_same_packet() {
     let client = TestLoop::new().connect(route(WsConfig::new(), Echo));

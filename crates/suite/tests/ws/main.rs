@@ -14,3 +14,4 @@ mod rig;
 mod support;
 mod tasks;
 mod topics;
+mod turns;

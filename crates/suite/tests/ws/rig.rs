@@ -119,22 +119,35 @@ impl Rig {
         peer(self.address, self.transport)
     }
 
+    /// A peer that may write compressed frames with [`write_raw`].
+    pub fn compressing_peer(&self) -> Peer {
+        let request = tungstenite::ClientRequestBuilder::new("ws://localhost/".parse().unwrap())
+            .with_header("Sec-WebSocket-Extensions", "permessage-deflate");
+        tungstenite::client(request, stream(self.address, self.transport))
+            .unwrap_or_else(|e| panic!("{e}"))
+            .0
+    }
+
     pub fn connector(&self) -> Connector {
         let plain = Connector::new(self.address);
         if self.transport == Transport::Tls { plain.tls(&TRUST.ours, "localhost") } else { plain }
     }
 }
 
-pub fn peer(address: SocketAddr, transport: Transport) -> Peer {
+fn stream(address: SocketAddr, transport: Transport) -> Box<dyn Stream> {
     let socket = suite::connect(address);
-    let stream: Box<dyn Stream> = match transport {
+    match transport {
         Transport::Plain => Box::new(socket),
         Transport::Tls => {
             let name = "localhost".try_into().unwrap();
             let tls = rustls::ClientConnection::new(TRUST.theirs.clone(), name).unwrap();
             Box::new(rustls::StreamOwned::new(tls, socket))
         }
-    };
+    }
+}
+
+pub fn peer(address: SocketAddr, transport: Transport) -> Peer {
+    let stream = stream(address, transport);
     tungstenite::client("ws://localhost/any/path", stream).unwrap_or_else(|e| panic!("{e}")).0
 }
 

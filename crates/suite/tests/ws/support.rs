@@ -192,8 +192,9 @@ impl WsHandler for Scripted {
         reason: &CloseReason,
     ) {
         let how = if status.is_clean() { "clean" } else { "unclean" };
-        let error = reason.error().filter(|_| reason.kind() == CloseKind::Handler);
-        let kind = error.map_or(reason.kind().name().into(), |error| format!("{:?}", error.kind()));
+        let error = reason.error().filter(|_| reason.kind() != CloseKind::Reset);
+        let error = error.map(|error| format!(" {:?}", error.kind())).unwrap_or_default();
+        let kind = format!("{}{error}", reason.kind().name());
         self.run(ws, &format!("close {} {how} {kind}", status.code())).unwrap();
     }
 }

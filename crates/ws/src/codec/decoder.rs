@@ -9,11 +9,13 @@ use super::frame::MessageKind;
 use super::frame::{Header, Opcode, ShortMessage};
 use super::mask::Mask;
 use super::partial::{FrameRest, Partial};
-use super::{KEPT_CAPACITY, Role, Violation};
+use super::{KEPT_CAPACITY, Role, Violation, Work};
 use crate::{CloseCode, Message};
 
 /// How many finished [`Partial`]s a thread keeps, so that messages in pieces allocate nothing.
 const SPARE_PARTIALS: usize = 16;
+/// This is as much as four reads can bring.
+const LARGE_MESSAGE: usize = 256 << 10;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Event<'a> {
@@ -30,6 +32,8 @@ pub(crate) struct Rules {
     pub role: Role,
     pub deflate: Option<Deflate>,
     pub max_message: usize,
+    /// Nobody is going to get its messages, so they are not put together or inflated.
+    pub skips_messages: bool,
 }
 
 /// The buffers that all the decoders of a thread share.
@@ -40,6 +44,8 @@ pub(crate) struct Scratch {
     #[expect(clippy::vec_box, reason = "the boxes themselves are what is used again")]
     partials: Vec<Box<Partial>>,
     inflater: Option<Box<Inflater>>,
+    /// What the running callback has done.
+    pub work: Work,
 }
 
 impl Scratch {
@@ -79,6 +85,12 @@ impl Decoder {
         self.partial.as_deref()
     }
 
+    /// Whether more input may complete a message that is far larger than that input.
+    #[inline]
+    pub fn has_large_partial(&self) -> bool {
+        self.partial().is_some_and(|partial| partial.bytes.len() > LARGE_MESSAGE)
+    }
+
     pub fn has_context(&self) -> bool {
         self.inflater.is_some()
     }
@@ -90,8 +102,9 @@ impl Decoder {
             + self.inflater.as_ref().map_or(0, |_| Inflater::MEMORY)
     }
 
-    /// The next event, or `None` if that needs more input. All that it then leaves in `input` is
-    /// part of a header or of a control frame. After an error it must not be called again.
+    /// The next event, or `None` if that needs more input or `scratch` has counted enough work. In
+    /// the first case, all that it leaves in `input` is part of a header or of a control frame. After
+    /// an error it must not be called again.
     #[inline]
     pub fn next<'a, 'i: 'a>(
         &mut self,
@@ -106,7 +119,7 @@ impl Decoder {
             input.consume(ShortMessage::HEADER + payload.len());
             return event(opcode, scratch.unmask(payload, Some(mask))).map(Some);
         }
-        loop {
+        while !scratch.work.is_enough() {
             if self.partial.as_ref().is_none_or(|partial| partial.frame.len == 0) {
                 let Some((header, rest)) = Header::parse(input.peek())? else { return Ok(None) };
                 self.check(header, rules)?;
@@ -124,12 +137,14 @@ impl Decoder {
                 input.consume(header_len);
                 self.begin_frame(header, scratch);
             }
-            match self.take_payload(input, rules.max_message)? {
-                FrameRest { len: 1.., .. } => return Ok(None),
+            match self.take_payload(input, rules, &mut scratch.work)? {
+                FrameRest { len: 1.., .. } => break,
+                FrameRest { is_final: true, .. } if rules.skips_messages => self.partial = None,
                 FrameRest { is_final: true, .. } => return self.finish(rules, scratch).map(Some),
                 FrameRest { is_final: false, .. } => {}
             }
         }
+        Ok(None)
     }
 
     #[inline]
@@ -173,25 +188,35 @@ impl Decoder {
         }
     }
 
-    /// Takes what has arrived of the present frame, and returns what is left of it.
-    fn take_payload(&mut self, input: &mut Input, max: usize) -> Result<FrameRest, Violation> {
+    /// Takes what has arrived of the present frame, as far as `work` allows, and returns what is left
+    /// of it.
+    fn take_payload(
+        &mut self,
+        input: &mut Input,
+        rules: Rules,
+        work: &mut Work,
+    ) -> Result<FrameRest, Violation> {
         let partial = self.partial.as_mut().expect("a frame has begun");
         let FrameRest { len, mask, is_final } = partial.frame;
         let piece = &input.peek()[..len.min(input.len() as u64) as usize];
-        input.consume(piece.len());
-        partial.frame =
-            FrameRest { len: len - piece.len() as u64, mask: mask.after(piece.len()), is_final };
-        if let Some(inflater) = self.inflater.as_mut().filter(|_| partial.is_compressed) {
-            // The length is a multiple of the mask's, so every chunk has the same mask.
-            let mut unmasked = [0; 2048];
-            for chunk in piece.chunks(unmasked.len()) {
-                let unmasked = &mut unmasked[..chunk.len()];
-                mask.copy(chunk, unmasked);
-                inflater.inflate(unmasked, |plain| partial.push(plain, Mask::default(), max))?;
+        let (mut taken, max) = (piece.len(), rules.max_message);
+        match &mut self.inflater {
+            _ if rules.skips_messages => {}
+            Some(inflater) if partial.is_compressed => {
+                let (mut rest, mut unmasked) = (piece, [0; 2048]);
+                while !rest.is_empty() && !work.is_enough() {
+                    let chunk = &rest[..rest.len().min(unmasked.len())];
+                    let unmasked = &mut unmasked[..chunk.len()];
+                    mask.after(piece.len() - rest.len()).copy(chunk, unmasked);
+                    let push = |plain: &[u8]| partial.push(plain, Mask::default(), max);
+                    rest = &rest[inflater.inflate(unmasked, work, push)?..];
+                }
+                taken -= rest.len();
             }
-        } else {
-            partial.push(piece, mask, max)?;
+            _ => partial.push(piece, mask, max)?,
         }
+        input.consume(taken);
+        partial.frame = FrameRest { len: len - taken as u64, mask: mask.after(taken), is_final };
         Ok(partial.frame)
     }
 
@@ -212,6 +237,7 @@ impl Decoder {
             }
         }
         let opcode = if partial.kind == MessageKind::Text { Opcode::Text } else { Opcode::Binary };
+        scratch.work.add_assembled(partial.bytes.len());
         scratch.trim();
         let mut bytes = mem::replace(&mut scratch.payload, mem::take(&mut partial.bytes));
         if scratch.partials.len() < SPARE_PARTIALS {

@@ -1,8 +1,10 @@
 //! The payloads of permessage-deflate, as in section 7.2 of RFC 7692.
 
+use std::collections::VecDeque;
+
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
 
-use super::Violation;
+use super::{Violation, Work};
 use crate::CloseCode;
 
 /// What a flush ends in. The sender leaves it out, and the receiver puts it back.
@@ -11,6 +13,8 @@ const FLUSH_MARKER: [u8; 4] = [0, 0, 0xff, 0xff];
 const LEVEL: Compression = Compression::new(3);
 /// How much room the output is given at a time.
 const STEP: usize = 8 << 10;
+/// How far back compressed data can refer.
+const WINDOW: usize = 32 << 10;
 const CORRUPT: Violation = Violation(CloseCode::INVALID_DATA, "the compressed data is corrupt");
 
 /// Whether one direction's messages may refer to earlier ones.
@@ -92,43 +96,70 @@ pub(super) struct Inflater {
     stream: Decompress,
     /// Bytes have come since the last message or final block, so the flush marker is due.
     is_mid_stream: bool,
+    /// A copy of the stream's window, which zlib forgets at a final block.
+    window: VecDeque<u8>,
     /// Output passes through here, so that a message's buffer grows only by what it gets.
     output: [u8; STEP],
 }
 
 impl Inflater {
     /// About how much memory one holds.
-    pub const MEMORY: usize = 56 << 10;
+    pub const MEMORY: usize = 88 << 10;
 
     pub fn new() -> Box<Self> {
-        Box::new(Self { stream: Decompress::new(false), is_mid_stream: false, output: [0; STEP] })
+        let (stream, window) = (Decompress::new(false), VecDeque::with_capacity(WINDOW));
+        Box::new(Self { stream, is_mid_stream: false, window, output: [0; STEP] })
     }
 
+    /// Forgets the context.
     pub fn reset(&mut self) {
+        self.window.clear();
+        self.begin_stream();
+    }
+
+    /// Begins a stream that can refer to what the earlier ones gave.
+    fn begin_stream(&mut self) {
         self.stream.reset(false);
         self.is_mid_stream = false;
+        if !self.window.is_empty() {
+            let window = self.window.make_contiguous();
+            self.stream.set_dictionary(window).expect("a raw stream takes any dictionary");
+        }
     }
 
-    /// Inflates a piece of a payload, and passes the result to `take` bit by bit.
+    /// Inflates a piece of a payload, and passes the result to `take` bit by bit. Returns how many
+    /// bytes it has read, which is all of them unless it has done enough `work`.
     pub fn inflate(
         &mut self,
-        mut bytes: &[u8],
+        bytes: &[u8],
+        work: &mut Work,
         mut take: impl FnMut(&[u8]) -> Result<(), Violation>,
-    ) -> Result<(), Violation> {
+    ) -> Result<usize, Violation> {
+        let mut rest = bytes;
         loop {
             let (read, written) = (self.stream.total_in(), self.stream.total_out());
-            let status = self.stream.decompress(bytes, &mut self.output, FlushDecompress::None);
+            let status = self.stream.decompress(rest, &mut self.output, FlushDecompress::None);
             let read = (self.stream.total_in() - read) as usize;
             let written = (self.stream.total_out() - written) as usize;
             take(&self.output[..written])?;
-            bytes = &bytes[read..];
+            self.window.drain(..(self.window.len() + written).saturating_sub(WINDOW));
+            self.window.extend(&self.output[..written]);
+            work.add_inflated(written);
+            rest = &rest[read..];
             self.is_mid_stream |= read > 0;
             match status.map_err(|_| CORRUPT)? {
                 // A sender may flush with a final block, after which a new stream begins.
-                Status::StreamEnd => self.reset(),
-                _ if bytes.is_empty() && written < STEP => return Ok(()),
+                Status::StreamEnd => {
+                    work.add_inflated(self.window.len());
+                    self.begin_stream();
+                }
+                _ if rest.is_empty() && written < STEP => return Ok(bytes.len()),
                 _ if read == 0 && written == 0 => return Err(CORRUPT),
                 _ => {}
+            }
+            // With no input left there would be no next call for the output that zlib still holds.
+            if work.is_enough() && !rest.is_empty() {
+                return Ok(bytes.len() - rest.len());
             }
         }
     }
@@ -136,10 +167,11 @@ impl Inflater {
     /// Ends a message.
     pub fn finish(
         &mut self,
-        take: impl FnMut(&[u8]) -> Result<(), Violation>,
+        mut take: impl FnMut(&[u8]) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
-        if self.is_mid_stream {
-            self.inflate(&FLUSH_MARKER, take)?;
+        let mut marker = if self.is_mid_stream { &FLUSH_MARKER[..] } else { &[] };
+        while !marker.is_empty() {
+            marker = &marker[self.inflate(marker, &mut Work::default(), &mut take)?..];
         }
         self.is_mid_stream = false;
         Ok(())

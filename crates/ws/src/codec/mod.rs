@@ -2,7 +2,7 @@
 //!
 //! `frame` reads and writes headers, and `mask` the payloads of a client. `decoder` makes events of
 //! frames, with `partial` for a message that does not arrive whole. `encoder` makes frames, and
-//! `deflate` compresses for both.
+//! `deflate` compresses for both. `work` bounds how much one callback inflates.
 
 mod decoder;
 mod deflate;
@@ -10,14 +10,19 @@ mod encoder;
 mod frame;
 mod mask;
 mod partial;
+mod work;
 
 use std::io;
+
+use handbell_net::CloseKind;
+use handbell_net::layer::PeerFault;
 
 pub(crate) use decoder::{Decoder, Event, Rules, Scratch};
 pub(crate) use deflate::{Context, Deflate, Deflater, WindowBits};
 pub(crate) use encoder::{Sink, close_frame, encode, encode_compressed, encode_to_vec};
 pub(crate) use frame::{MAX_CONTROL, Opcode};
 pub(crate) use partial::Partial;
+use work::Work;
 
 use crate::CloseCode;
 
@@ -46,6 +51,7 @@ impl Violation {
 
 impl From<Violation> for io::Error {
     fn from(Violation(code, why): Violation) -> Self {
-        Self::new(io::ErrorKind::InvalidData, format!("closed the WebSocket with {code}: {why}"))
+        let cause = Self::new(io::ErrorKind::InvalidData, format!("{why} (close code {code})"));
+        PeerFault::new(CloseKind::Protocol, cause).into()
     }
 }

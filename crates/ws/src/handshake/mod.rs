@@ -7,7 +7,7 @@ mod origin;
 mod server;
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
+use base64::engine::general_purpose::{GeneralPurpose, PAD};
 pub(crate) use client::ClientHandshake;
 pub use client::WsRequest;
 pub use server::{accept, offered_protocols};
@@ -15,6 +15,9 @@ pub use server::{accept, offered_protocols};
 use crate::codec::Deflate;
 use crate::config::ProtocolIndex;
 
+/// The last character of a key has four spare bits, which some clients do not leave zero.
+const BASE64: GeneralPurpose =
+    GeneralPurpose::new(&base64::alphabet::STANDARD, PAD.with_decode_allow_trailing_bits(true));
 const VERSION: &str = "13";
 /// The length of `Sec-WebSocket-Key`, before it is encoded.
 const KEY_BYTES: usize = 16;

@@ -2,10 +2,12 @@
 
 use std::io;
 
-use handbell_net::{TcpConnection, layer};
+use handbell_net::layer::{self, PeerFault};
+use handbell_net::{CloseKind, TcpConnection};
 
+use super::held::Contents;
 use super::{Notified, Phase, Session};
-use crate::codec::{self, Decoder, Opcode, Role};
+use crate::codec::{self, Opcode, Role};
 use crate::{CloseCode, CloseStatus};
 
 impl Session {
@@ -58,7 +60,7 @@ impl Session {
         self.stop(conn);
         // A client waits for the server to end the TCP connection, as RFC 6455 asks.
         match self.role {
-            Role::Server if peer_began => layer::close_for_peer(conn),
+            Role::Server if peer_began => layer::close_with(conn, CloseKind::PeerClosed, None),
             Role::Server => conn.close(),
             Role::Client => {}
         }
@@ -66,31 +68,38 @@ impl Session {
 
     /// Reads and sends no more frames, and frees what that needed.
     pub fn stop(&mut self, conn: &mut TcpConnection) {
-        let before = self.memory();
-        (self.phase, self.decoder) = (Phase::Closed, Decoder::default());
-        self.extra.iter_mut().for_each(|extra| extra.deflater = None);
-        self.report_memory(conn, before);
+        self.phase = Phase::Closed;
+        self.held.with(|held| *held = Contents::default());
+        self.held.report(conn);
     }
 
     /// Acts on the end of the peer's output.
     pub fn input_ended(&mut self, conn: &mut TcpConnection) -> io::Result<()> {
-        let why = match self.phase {
-            Phase::Opening => "cannot open the WebSocket: the server closed the connection",
-            Phase::Open | Phase::Closing => "the peer left without a Close frame",
+        let (kind, why) = match self.phase {
+            Phase::Opening => (
+                CloseKind::ConnectFailed,
+                "cannot open the WebSocket: the server closed the connection",
+            ),
+            Phase::Open | Phase::Closing => {
+                (CloseKind::Truncated, "the peer left without a Close frame")
+            }
             Phase::Closed => {
                 conn.close();
                 return Ok(());
             }
         };
         self.stop(conn);
-        Err(io::Error::new(io::ErrorKind::UnexpectedEof, why))
+        Err(PeerFault::new(kind, io::Error::new(io::ErrorKind::UnexpectedEof, why)).into())
     }
 
     /// Acts on the deadline of the present phase.
     pub fn deadline_passed(&mut self, conn: &mut TcpConnection) -> io::Result<()> {
-        let why = match self.phase {
-            Phase::Opening => "cannot open the WebSocket: the server did not answer in time",
-            Phase::Closing => "the peer did not answer the Close frame in time",
+        let (kind, why) = match self.phase {
+            Phase::Opening => (
+                CloseKind::ConnectFailed,
+                "cannot open the WebSocket: the server did not answer in time",
+            ),
+            Phase::Closing => (CloseKind::PeerTimeout, "it did not answer the Close frame"),
             Phase::Open => {
                 self.beat(conn);
                 return Ok(());
@@ -101,7 +110,7 @@ impl Session {
             }
         };
         self.stop(conn);
-        Err(io::Error::new(io::ErrorKind::TimedOut, why))
+        Err(PeerFault::new(kind, io::Error::new(io::ErrorKind::TimedOut, why)).into())
     }
 
     /// Pings a silent peer, or gives up on one that has been pinged.
@@ -109,7 +118,8 @@ impl Session {
         if self.extra().awaits_pong {
             self.extra().status = Some(CloseStatus::abnormal("the peer did not answer a ping"));
             self.stop(conn);
-            conn.abort();
+            let cause = io::Error::new(io::ErrorKind::TimedOut, "it did not answer a ping");
+            layer::abort_with(conn, CloseKind::PeerTimeout, Some(cause));
         } else {
             self.extra().awaits_pong = true;
             self.send_frame(conn, Opcode::Ping, &[]);

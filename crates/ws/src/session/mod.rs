@@ -1,21 +1,23 @@
 //! `Session`: the protocol's state for one connection, apart from the user's handler.
 //!
 //! This file has the opening and the sending. `closing` has the closing handshake and the
-//! deadlines, `transfer` passes a session to the next handler, and `saved` to the next process.
+//! deadlines, and `held` the memory that the budget counts. `transfer` passes a session to the next
+//! handler, and `saved` to the next process.
 
 mod closing;
+mod held;
 mod saved;
 mod transfer;
 
-use std::io;
 use std::sync::Arc;
+use std::{io, mem};
 
-use handbell_net::layer::{self, Awaited};
-use handbell_net::{Input, TcpConnection};
+use handbell_net::layer::{self, Awaited, PeerFault};
+use handbell_net::{CloseKind, Input, TcpConnection};
+use held::Held;
 use transfer::Transfer;
 
-use crate::codec::{self, Context, Decoder, Deflate, Deflater, Event, Opcode};
-use crate::codec::{Role, Rules, Scratch, Sink, Violation};
+use crate::codec::{self, Context, Decoder, Deflate, Deflater, Opcode, Role, Rules, Sink};
 use crate::config::Settings;
 use crate::handshake::{Agreement, ClientHandshake};
 use crate::{CloseStatus, Message, WsConfig, WsRequest};
@@ -46,7 +48,7 @@ enum Notified {
 /// It is kept small, since every idle WebSocket costs one. It is `Send`, so that it can move.
 pub(crate) struct Session {
     settings: Arc<Settings>,
-    decoder: Decoder,
+    held: Held,
     extra: Option<Box<Extra>>,
     agreement: Agreement,
     role: Role,
@@ -60,7 +62,6 @@ pub(crate) struct Session {
 #[derive(Default)]
 struct Extra {
     handshake: Option<ClientHandshake>,
-    deflater: Option<Deflater>,
     /// The payload of the latest ping that came while the output was full.
     owed_pong: Option<Vec<u8>>,
     /// The heartbeat has sent a ping, and nothing has arrived since.
@@ -73,7 +74,7 @@ impl Session {
     pub fn new(config: &WsConfig, role: Role, agreement: Agreement) -> Self {
         Self {
             settings: config.0.clone(),
-            decoder: Decoder::default(),
+            held: Held::default(),
             extra: None,
             agreement,
             role,
@@ -101,7 +102,6 @@ impl Session {
                 **extra,
                 Extra {
                     handshake: None,
-                    deflater: None,
                     owed_pong: None,
                     awaits_pong: false,
                     status: None,
@@ -143,7 +143,7 @@ impl Session {
         if self.phase == Phase::Opening {
             conn.send(self.handshake().head()?);
         }
-        self.report_memory(conn, 0);
+        self.held.report(conn);
         self.restart_deadline(conn);
         Ok(())
     }
@@ -155,9 +155,9 @@ impl Session {
 
     /// Reads the server's answer, and returns whether the WebSocket has opened.
     pub fn read_answer(&mut self, conn: &mut TcpConnection, input: &mut Input) -> io::Result<bool> {
-        let Some(agreement) = self.handshake().read_answer(input, &self.settings)? else {
-            return Ok(false);
-        };
+        let answer = self.handshake().read_answer(input, &self.settings);
+        let answer = answer.map_err(|cause| PeerFault::new(CloseKind::ConnectFailed, cause));
+        let Some(agreement) = answer? else { return Ok(false) };
         (self.agreement, self.phase) = (agreement, Phase::Open);
         self.extra().handshake = None;
         self.release_extra_if_empty();
@@ -188,30 +188,29 @@ impl Session {
         }
     }
 
-    /// See [`Decoder::next`].
+    /// What the peer may send now.
     #[inline]
-    pub fn decode<'a, 'i: 'a>(
-        &mut self,
-        input: &mut Input<'i>,
-        scratch: &'a mut Scratch,
-    ) -> Result<Option<Event<'a>>, Violation> {
-        let (deflate, max_message) = (self.agreement.deflate, self.settings.max_message);
-        self.decoder.next(input, Rules { role: self.role, deflate, max_message }, scratch)
+    pub fn rules(&self) -> Rules {
+        Rules {
+            role: self.role,
+            deflate: self.agreement.deflate,
+            max_message: self.settings.max_message,
+            skips_messages: self.phase != Phase::Open,
+        }
     }
 
-    /// The memory of an incomplete message and of the compression contexts.
+    /// Takes the decoder for one callback, which must then [keep](Self::keep_decoder) it.
     #[inline]
-    pub fn memory(&self) -> usize {
-        let deflater = self.extra.as_ref().and_then(|extra| extra.deflater.as_ref());
-        self.decoder.memory() + deflater.map_or(0, |_| Deflater::MEMORY)
+    pub fn take_decoder(&mut self) -> Decoder {
+        self.held.with(|held| mem::take(&mut held.decoder)).unwrap_or_default()
     }
 
-    /// Tells the server's budget of the [memory](Self::memory), unless there is none now and was
-    /// none `before`.
+    /// Keeps a decoder that held `before` bytes when it was taken.
     #[inline]
-    pub fn report_memory(&self, conn: &mut TcpConnection, before: usize) {
-        if self.memory() > 0 || before > 0 {
-            layer::set_memory(conn, self.memory());
+    pub fn keep_decoder(&mut self, conn: &mut TcpConnection, decoder: Decoder, before: usize) {
+        if (decoder.memory() > 0 || before > 0) && self.phase != Phase::Closed {
+            self.held.store(conn, |held| held.decoder = decoder);
+            self.held.report(conn);
         }
     }
 
@@ -234,16 +233,23 @@ impl Session {
     fn send_compressed(&mut self, conn: &mut TcpConnection, message: Message, deflate: Deflate) {
         let (opcode, bytes) = (Opcode::of(message), message.as_bytes());
         let keeps_context = deflate.sending == Context::Kept;
+        let is_open = self.phase == Phase::Open && conn.is_open();
         let shortest = if keeps_context { 1 } else { WORTH_COMPRESSING };
-        if bytes.len() < shortest || !deflate.window.can_compress() || self.phase != Phase::Open {
+        if bytes.len() < shortest || !deflate.window.can_compress() || !is_open {
             return self.send_frame(conn, opcode, bytes);
         }
-        if keeps_context && self.extra().deflater.is_none() {
-            self.extra().deflater = Some(Deflater::new(deflate.window));
-            layer::set_memory(conn, self.memory());
+        let sender = (self.role, deflate.window);
+        if !keeps_context {
+            return codec::encode_compressed(sender, None, opcode, bytes, conn);
         }
-        let context = self.extra.as_mut().and_then(|extra| extra.deflater.as_mut());
-        codec::encode_compressed((self.role, deflate.window), context, opcode, bytes, conn);
+        let kept = self.held.with(|held| held.deflater.take()).flatten();
+        let is_new = kept.is_none();
+        let mut deflater = kept.unwrap_or_else(|| Box::new(Deflater::new(deflate.window)));
+        codec::encode_compressed(sender, Some(&mut deflater), opcode, bytes, conn);
+        self.held.store(conn, |held| held.deflater = Some(deflater));
+        if is_new {
+            self.held.report(conn);
+        }
     }
 
     /// While the output is full, only the latest ping is answered, as RFC 6455 allows. So a peer
@@ -276,6 +282,6 @@ impl Sink for TcpConnection<'_> {
 }
 
 #[test]
-fn an_idle_session_is_five_words() {
-    assert!(size_of::<Session>() <= 40, "{}", size_of::<Session>());
+fn an_idle_session_is_four_words() {
+    assert!(size_of::<Session>() <= 32, "{}", size_of::<Session>());
 }

@@ -7,6 +7,7 @@ use std::io;
 
 use handbell_net::Input;
 
+use super::held::{Contents, Held};
 use super::{Phase, Session};
 use crate::codec::{Context, Decoder, Deflate, Partial, Role, WindowBits};
 
@@ -22,12 +23,16 @@ impl Session {
         if self.phase != Phase::Open
             || self.role != Role::Server
             || keeps_context
-            || self.decoder.has_context()
+            || self.held.with(|held| held.decoder.has_context()) == Some(true)
         {
             return None;
         }
         let (handler, mut partial) = (handler()?, Vec::new());
-        self.decoder.partial().into_iter().for_each(|it| it.save(&mut partial));
+        self.held.with(|held| {
+            if let Some(incomplete) = held.decoder.partial() {
+                incomplete.save(&mut partial);
+            }
+        });
         let mut saved = TAG.to_vec();
         saved.push(deflate.map_or(0, |deflate| deflate.window.get()));
         for field in [self.protocol().unwrap_or_default().as_bytes(), &partial, &handler] {
@@ -58,7 +63,8 @@ impl Session {
             self.agreement.protocol = Some(index.ok_or_else(|| invalid(&why))?);
         }
         if !partial.is_empty() {
-            self.decoder = Decoder::resuming(Partial::restore(partial).ok_or_else(unknown)?);
+            let decoder = Decoder::resuming(Partial::restore(partial).ok_or_else(unknown)?);
+            self.held = Held::new(Contents { decoder, deflater: None });
         }
         self.is_restored = true;
         Ok(handler)

@@ -40,6 +40,11 @@ pub fn peer_user(socket: &Socket) -> io::Result<Uid> {
 /// Does nothing, and leaves freed pages to the system's allocator.
 pub fn release_freed_memory() {}
 
+/// Gives none, because neither system has control groups.
+pub fn memory_limit() -> Option<u64> {
+    None
+}
+
 /// Sends up to `len` bytes of `file` from `offset`. It fails with `Unsupported` for a file that
 /// must be copied instead. Neither kernel raises `SIGPIPE` here.
 pub fn send_file(

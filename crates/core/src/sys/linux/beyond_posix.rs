@@ -3,6 +3,7 @@
 
 mod affinity;
 mod allocator;
+mod cgroup;
 #[allow(dead_code, reason = "`portable` has its own way to bind")]
 mod credentials;
 mod epoll;
@@ -17,6 +18,7 @@ use std::os::fd::BorrowedFd;
 
 pub use affinity::pin_thread;
 pub use allocator::release_freed_memory;
+pub use cgroup::memory_limit;
 pub use credentials::peer_user;
 /// libkqueue's descriptor is not readable when it has events, so it cannot be nested.
 pub(super) use epoll::EpollSelector as NestedSelector;

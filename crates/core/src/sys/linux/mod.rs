@@ -3,6 +3,7 @@
 mod affinity;
 mod allocator;
 mod batch;
+mod cgroup;
 mod credentials;
 mod epoll;
 mod files;
@@ -16,6 +17,7 @@ mod socket;
 pub use affinity::pin_thread;
 pub use allocator::release_freed_memory;
 pub use batch::Batch;
+pub use cgroup::memory_limit;
 pub use credentials::{bind_private, peer_user};
 /// A set of descriptors that is itself readable when one of them is ready.
 pub(super) use epoll::EpollSelector as NestedSelector;

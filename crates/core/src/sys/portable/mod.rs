@@ -25,7 +25,7 @@ pub use super::posix::files::{Blocking, FileError, FileRoot, prefetch, read_file
 pub use super::posix::pipe::{Pipe, Splicer};
 pub(super) use super::system::{IPV4_OPTION_ON_IPV6, NestedSelector, ipv4_info};
 pub use super::system::{
-    check_abstract_names, is_failed_connection, is_listener, peer_user, pin_thread,
+    check_abstract_names, is_failed_connection, is_listener, memory_limit, peer_user, pin_thread,
     release_freed_memory, share_port, unsent_bytes,
 };
 use crate::Backend;

@@ -1,6 +1,8 @@
 //! How a session ends an exchange, with a reply of its own if need be, and ends its connection.
 
-use handbell_net::TcpConnection;
+use std::io;
+
+use handbell_net::{CloseKind, TcpConnection, layer};
 
 use super::Session;
 use crate::proto::head_buffer::HeadBuffer;
@@ -28,16 +30,19 @@ impl Session {
         &mut self,
         conn: &mut TcpConnection,
         buffer: &mut HeadBuffer,
-        Refusal(status, why): Refusal,
+        refusal @ Refusal(status, why): Refusal,
     ) {
+        let (kind, error_kind) = kinds_of(refusal);
+        let cause = || Some(io::Error::new(error_kind, why));
         if self.exchange.progress() == Progress::Streaming {
-            conn.abort();
+            layer::abort_with(conn, kind, cause());
         } else if !self.exchange.has_replied_early() {
             self.exchange.close_after_reply();
             // If the user's hook panics, the refusal goes without its headers.
             let _ = extras::begin_exchange(conn, &mut self.exchange, buffer, None);
             Reply::new(conn, &mut self.exchange, buffer).send_error(status, Some(why));
         }
+        layer::close_with(conn, kind, cause());
         self.close(conn);
     }
 
@@ -45,7 +50,9 @@ impl Session {
     /// connection would look complete after an orderly close, so an unfinished stream is reset.
     pub fn close_as_idle(&mut self, conn: &mut TcpConnection) {
         if self.exchange.progress() == Progress::Streaming {
-            conn.abort();
+            let why = "the client had ended its output, and the reply sent nothing more";
+            let cause = io::Error::new(io::ErrorKind::TimedOut, why);
+            layer::abort_with(conn, CloseKind::Idle, Some(cause));
         } else {
             conn.close_as_idle();
         }
@@ -56,5 +63,15 @@ impl Session {
         self.exchange.close();
         self.exchange.interrupts.report_closed();
         conn.close();
+    }
+}
+
+/// What the connection's reason says of a refusal.
+fn kinds_of(refusal: Refusal) -> (CloseKind, io::ErrorKind) {
+    match refusal {
+        Refusal::ENDED_EARLY => (CloseKind::Truncated, io::ErrorKind::UnexpectedEof),
+        Refusal(Status::REQUEST_TIMEOUT, _) => (CloseKind::PeerTimeout, io::ErrorKind::TimedOut),
+        Refusal(Status::INTERNAL_SERVER_ERROR, _) => (CloseKind::Panicked, io::ErrorKind::Other),
+        _ => (CloseKind::Protocol, io::ErrorKind::InvalidData),
     }
 }

@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use handbell_core::Context;
@@ -14,9 +14,12 @@ use handbell_core::Context;
 use super::TcpConnection;
 pub use super::pull::*;
 pub use crate::conn::Awaited;
-use crate::conn::{Pause, Sender};
-use crate::reactor::{call, memory};
+use crate::conn::{Exit, Pause, Sender};
+pub use crate::reactor::memory::Buffers;
+use crate::reactor::{Reactor, call, memory, work};
+pub use crate::reason::PeerFault;
 pub use crate::remote::EndWatch;
+use crate::{CloseKind, CloseReason};
 
 /// What a protocol is told through `on_notify`. It comes that way so that it passes through every
 /// wrapper around the protocol's handler.
@@ -108,10 +111,29 @@ pub fn idle_timeout(conn: &TcpConnection) -> Option<Duration> {
     conn.state().limits().idle_timeout
 }
 
-/// Counts `bytes` that the protocol holds in buffers of its own against the server's budget, in
-/// place of any earlier figure. It ends with the handler.
-pub fn set_memory(conn: &mut TcpConnection, bytes: usize) {
-    memory::set_protocol_memory(conn.cx, conn.key, bytes);
+/// Counts `bytes` that the protocol holds in `buffers` against the server's budget, in place of any
+/// earlier figure. It ends with the handler.
+pub fn set_memory(conn: &mut TcpConnection, bytes: usize, buffers: Weak<dyn Buffers>) {
+    memory::set_protocol_memory(conn.cx, conn.key, bytes, buffers);
+}
+
+/// Counts work that is out of proportion to the input of one read, as so many bytes: those that
+/// were inflated, or those of a message that took many reads.
+pub fn note_work(conn: &mut TcpConnection, bytes: usize) {
+    Reactor::of(conn.cx).work.add(bytes);
+}
+
+/// Whether this turn has done enough of such work, so that a large piece of it should
+/// [wait](yield_turn).
+#[must_use]
+pub fn is_turn_spent(conn: &mut TcpConnection) -> bool {
+    Reactor::of(conn.cx).work.is_spent()
+}
+
+/// Has the input that this callback leaves come again once the connections that yielded earlier have
+/// had their share of the loop. The socket is not read meanwhile.
+pub fn yield_turn(conn: &mut TcpConnection) {
+    work::enqueue(Reactor::of(conn.cx), conn.key);
 }
 
 /// Whether a protocol should stop parsing: because the connection is closing, is paused or has been
@@ -152,9 +174,20 @@ pub fn send_last(conn: &mut TcpConnection, bytes: &[u8]) {
     conn.state_mut().end_sends();
 }
 
-/// Closes the connection because the peer has said, in its protocol, that it is done.
-pub fn close_for_peer(conn: &mut TcpConnection) {
-    conn.state_mut().close(crate::CloseReason::new(crate::CloseKind::PeerClosed));
+/// As [`TcpConnection::close`], with this kind and cause as the reason.
+pub fn close_with(conn: &mut TcpConnection, kind: CloseKind, cause: Option<io::Error>) {
+    conn.state_mut().close(CloseReason::because(kind, cause));
+}
+
+/// As [`TcpConnection::abort`], with this kind and cause as the reason.
+pub fn abort_with(conn: &mut TcpConnection, kind: CloseKind, cause: Option<io::Error>) {
+    conn.state_mut().fail(CloseReason::because(kind, cause));
+}
+
+/// Whether the connection has ended in a reset, and so may have dropped output.
+#[must_use]
+pub fn was_reset(conn: &TcpConnection) -> bool {
+    conn.state().exit() == Exit::Reset
 }
 
 /// Runs `work` as if it were one of the connection's callbacks: its posts are counted, its error

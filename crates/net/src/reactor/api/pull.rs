@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::TcpConnection;
 use crate::conn::{Pause, Sender};
 use crate::reactor::{PRESENT, Reactor};
-use crate::{CloseKind, CloseReason, Input};
+use crate::{CloseReason, Input};
 
 /// Says that the present handler leaves its input for [`pull_input`]. It must then bound that input
 /// by pausing, and must close the connection itself.
@@ -79,9 +79,4 @@ pub fn shutdown_deadline(conn: &TcpConnection) -> Option<Instant> {
 #[must_use]
 pub fn close_reason<'a>(conn: &'a TcpConnection) -> Option<&'a CloseReason> {
     conn.state().reason()
-}
-
-/// Resets the connection, because the task that used it has panicked.
-pub fn fail_as_panicked(conn: &mut TcpConnection) {
-    conn.state_mut().fail(CloseReason::new(CloseKind::Panicked));
 }

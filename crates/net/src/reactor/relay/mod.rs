@@ -191,6 +191,8 @@ pub(super) fn end(cx: &mut Context, key: Key, reason: &CloseReason) {
     let has_plans =
         |entry: &mut Entry| entry.state.reason().is_some() || is_changing_handler(entry);
     if !is_complete && !mark_dirty(cx, other).is_none_or(has_plans) {
-        TcpConnection { cx, key: other }.abort_after_drain();
+        let cause = io::Error::other(format!("the other side of its relay ended: {reason}"));
+        let reason = CloseReason::because(CloseKind::Aborted, cause);
+        TcpConnection { cx, key: other }.state_mut().close_with_reset(reason);
     }
 }
