@@ -5,7 +5,8 @@ use std::time::Duration;
 const MIB: usize = 1 << 20;
 
 /// The bounds on one connection. Give them to a server or a [`Connector`](crate::Connector), or
-/// change them with [`TcpConnection::set_limits`](crate::TcpConnection::set_limits).
+/// change them with [`TcpConnection::set_limits`](crate::TcpConnection::set_limits). Each timeout
+/// takes a `Duration`, or `None` for no limit.
 ///
 /// ```
 /// use std::time::Duration;
@@ -84,19 +85,19 @@ impl Limits {
 
     /// Resets the connection when the peer has taken none of the waiting output for this long.
     /// The default is 60 s.
-    pub fn write_stall_timeout(self, timeout: Duration) -> Self {
-        Self { write_stall_timeout: timeout, ..self }
+    pub fn write_stall_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
+        Self { write_stall_timeout: timeout.into().unwrap_or(Duration::MAX), ..self }
     }
 
     /// How long a closed connection, with all its output delivered, waits for the peer to close
     /// too. The default is 5 s.
-    pub fn linger_timeout(self, timeout: Duration) -> Self {
-        Self { linger_timeout: timeout, ..self }
+    pub fn linger_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
+        Self { linger_timeout: timeout.into().unwrap_or(Duration::MAX), ..self }
     }
 
     /// After `close`, how long a [`Hold`](crate::Hold) may send nothing before the connection is
     /// reset. The default is 60 s.
-    pub fn hold_timeout(self, timeout: Duration) -> Self {
-        Self { hold_timeout: timeout, ..self }
+    pub fn hold_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
+        Self { hold_timeout: timeout.into().unwrap_or(Duration::MAX), ..self }
     }
 }

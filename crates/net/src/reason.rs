@@ -35,7 +35,7 @@ close_kinds! {
     Closed: "closed", "closed by this side";
     /// The handler gave the connection to another. The connection itself goes on.
     HandedOver: "handed_over", "handed to another handler";
-    /// The server or the loop stopped. If that dropped output, the reason has an error.
+    /// The server or the loop stopped. If that dropped input or output, the reason has an error.
     Shutdown: "shutdown", "closed to shut down";
     /// The idle deadline passed.
     Idle: "idle", "idle for too long";

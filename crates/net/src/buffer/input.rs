@@ -14,6 +14,9 @@ use crate::reason::PeerFault;
 /// The `take` methods consume what they return, and consume nothing when they give `None`. A
 /// callback that returns one of their errors closes its connection with [`CloseKind::Protocol`].
 ///
+/// Once a callback has started TLS, a hand-over, a move or a relay, the rest of its input belongs to
+/// what comes next. The input then looks empty, so a loop that parses it ends.
+///
 /// ```
 /// let mut input = handbell::Input::new(b"one\r\ntwo\nthr");
 /// assert_eq!(input.take_line(80)?, Some(&b"one"[..]));
@@ -25,6 +28,14 @@ use crate::reason::PeerFault;
 pub struct Input<'a> {
     bytes: &'a [u8],
     searched: Cell<Searched>,
+    /// A connection has lent these bytes to a callback, and can withhold them.
+    is_lent: bool,
+}
+
+thread_local! {
+    /// Whether the running callback may see no more of the input that it was lent. A connection
+    /// cannot reach that `Input`, which the callback has borrowed, and callbacks never nest.
+    static WITHHELD: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The last search that failed, so that the next need not cover the same bytes. Without it, a
@@ -53,28 +64,46 @@ impl<'a> Input<'a> {
     #[inline]
     #[must_use]
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, searched: Cell::default() }
+        Self { bytes, searched: Cell::default(), is_lent: false }
+    }
+
+    /// A connection's input, for the callback that is about to run.
+    #[inline]
+    pub(crate) fn lent(bytes: &'a [u8]) -> Self {
+        WITHHELD.set(false);
+        Self { is_lent: true, ..Self::new(bytes) }
+    }
+
+    /// Hides the rest of the input that the running callback was lent.
+    pub(crate) fn withhold_lent() {
+        WITHHELD.set(true);
+    }
+
+    /// How many bytes have not been consumed, even if they are withheld.
+    #[inline]
+    pub(crate) fn unconsumed(&self) -> usize {
+        self.bytes.len()
     }
 
     /// How many bytes there are.
     #[inline]
     #[must_use]
     pub fn len(&self) -> usize {
-        self.bytes.len()
+        self.peek().len()
     }
 
     /// Whether there are none.
     #[inline]
     #[must_use]
     pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+        self.peek().is_empty()
     }
 
     /// All the bytes, without consuming them.
     #[inline]
     #[must_use]
     pub fn peek(&self) -> &'a [u8] {
-        self.bytes
+        if self.is_lent && WITHHELD.get() { &[] } else { self.bytes }
     }
 
     /// Discards this many bytes from the front.
@@ -83,7 +112,9 @@ impl<'a> Input<'a> {
     /// If the input has fewer than `bytes` bytes.
     #[inline]
     pub fn consume(&mut self, bytes: usize) {
-        assert!(bytes <= self.len(), "cannot consume {bytes} bytes of {}", self.len());
+        // A callback can still consume what it had seen before the input was withheld.
+        let len = self.unconsumed();
+        assert!(bytes <= len, "cannot consume {bytes} bytes of {len}");
         self.bytes = &self.bytes[bytes..];
         let searched = self.searched.get_mut();
         searched.clear = searched.clear.saturating_sub(bytes);
@@ -92,7 +123,7 @@ impl<'a> Input<'a> {
     /// Takes this many bytes from the front, or returns `None` if they have not all arrived.
     #[inline]
     pub fn take(&mut self, bytes: usize) -> Option<&'a [u8]> {
-        let taken = self.bytes.get(..bytes)?;
+        let taken = self.peek().get(..bytes)?;
         self.consume(bytes);
         Some(taken)
     }
@@ -100,7 +131,7 @@ impl<'a> Input<'a> {
     /// Takes all the bytes. Sending a large part of them on costs no copy.
     #[inline]
     pub fn take_all(&mut self) -> &'a [u8] {
-        let all = self.bytes;
+        let all = self.peek();
         self.consume(all.len());
         all
     }
@@ -109,18 +140,18 @@ impl<'a> Input<'a> {
     /// same delimiter, and it is at most 15 bytes long, only the new input is scanned.
     #[must_use]
     pub fn find(&self, delimiter: impl AsRef<[u8]>) -> Option<usize> {
-        let delimiter = delimiter.as_ref();
+        let (bytes, delimiter) = (self.peek(), delimiter.as_ref());
         let last = self.searched.get();
         let repeated = last.clear > 0
             && last.delimiter.is_some()
             && last.delimiter == Delimiter::new(delimiter);
-        let from = if repeated { last.clear } else { 0 };
+        let from = if repeated { last.clear.min(bytes.len()) } else { 0 };
         let found = match delimiter {
-            [byte] => memchr::memchr(*byte, &self.bytes[from..]),
-            _ => memchr::memmem::find(&self.bytes[from..], delimiter),
+            [byte] => memchr::memchr(*byte, &bytes[from..]),
+            _ => memchr::memmem::find(&bytes[from..], delimiter),
         };
         if found.is_none() {
-            let clear = (self.len() + 1).saturating_sub(delimiter.len());
+            let clear = (bytes.len() + 1).saturating_sub(delimiter.len());
             self.searched.set(Searched { delimiter: Delimiter::new(delimiter), clear });
         }
         found.map(|at| from + at)
@@ -131,8 +162,8 @@ impl<'a> Input<'a> {
     /// # Errors
     /// As soon as the line is known to be longer than `max` bytes.
     pub fn take_line(&mut self, max: usize) -> io::Result<Option<&'a [u8]>> {
-        let end = self.find(b"\n");
-        let line = &self.bytes[..end.unwrap_or(self.len())];
+        let (bytes, end) = (self.peek(), self.find(b"\n"));
+        let line = &bytes[..end.unwrap_or(bytes.len())];
         let line = line.strip_suffix(b"\r").unwrap_or(line);
         if line.len() > max {
             return Err(invalid(format!("a line is longer than {max} bytes")));
@@ -150,7 +181,7 @@ impl<'a> Input<'a> {
     /// As soon as the length has arrived, if it is more than `max`.
     #[inline]
     pub fn take_frame(&mut self, max: usize) -> io::Result<Option<&'a [u8]>> {
-        let Some((length, rest)) = self.bytes.split_first_chunk() else { return Ok(None) };
+        let Some((length, rest)) = self.peek().split_first_chunk() else { return Ok(None) };
         let length = u32::from_be_bytes(*length) as usize;
         if length > max {
             return Err(invalid(format!("a frame of {length} bytes is longer than {max}")));
@@ -172,7 +203,7 @@ macro_rules! integers {
             #[inline]
             #[must_use]
             pub fn $peek(&self) -> Option<$int> {
-                self.bytes.first_chunk().copied().map(<$int>::from_be_bytes)
+                self.peek().first_chunk().copied().map(<$int>::from_be_bytes)
             }
 
             #[doc = concat!("The big-endian `", stringify!($int), "` at the front.")]
@@ -207,6 +238,10 @@ impl fmt::Debug for Input<'_> {
 pub(crate) struct Unread {
     bytes: Fifo,
     searched: Searched,
+    /// How many bytes the handler left when it was last shown them.
+    left: usize,
+    /// It had seen all of them before that too, and consumed none.
+    was_left_twice: bool,
 }
 
 impl Unread {
@@ -223,15 +258,24 @@ impl Unread {
     pub fn keep(&mut self, left: &Input<'_>) {
         self.bytes.append(left.bytes);
         self.searched = left.searched.get();
+        self.left = self.bytes.len();
+    }
+
+    /// Whether the handler has been shown just these bytes again, and has consumed none of them.
+    pub fn is_declined(&self) -> bool {
+        self.was_left_twice && self.left == self.bytes.len()
     }
 
     /// Shows the bytes to `handler`, and drops those that it consumes.
     pub fn lend(&mut self, handler: impl FnOnce(&mut Input<'_>)) {
-        let mut input = Input { bytes: &self.bytes, searched: self.searched.into() };
+        let mut input = Input { searched: self.searched.into(), ..Input::lent(&self.bytes) };
         handler(&mut input);
         self.searched = input.searched.get();
         // This saturates because a handler can replace its input with a longer one.
-        self.bytes.consume(self.bytes.len().saturating_sub(input.len()));
+        let consumed = self.bytes.len().saturating_sub(input.unconsumed());
+        self.was_left_twice = consumed == 0 && self.left == self.bytes.len();
+        self.bytes.consume(consumed);
+        self.left = self.bytes.len();
     }
 
     pub fn trim(&mut self) {
@@ -242,7 +286,7 @@ impl Unread {
 impl Reusable for Unread {
     fn reset(&mut self) -> usize {
         self.bytes.clear();
-        self.searched = Searched::default();
+        (self.searched, self.left, self.was_left_twice) = (Searched::default(), 0, false);
         self.bytes.memory()
     }
 }

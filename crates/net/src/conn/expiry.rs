@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::deadlines::{Awaiting, OwnDeadline, PeerDeadline};
 use super::outbound::Stage;
-use super::{Connection, Exit, Facts, Pause, Phase, TimerKey};
+use super::{Connection, Direction, Exit, Facts, Pause, Phase, TimerKey};
 use crate::{CloseKind, CloseReason};
 
 /// A buffer that is mostly empty gives its memory back after this long.
@@ -21,7 +21,7 @@ const SHUTDOWN_LINGER: Duration = Duration::from_secs(1);
 /// What a protocol's deadline waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Awaited {
-    /// The peer's input. The deadline does not run while we do not read, or are still sending.
+    /// The peer's input. The deadline does not run while we do not read, or output is backed up.
     Input,
     /// Our own output. The deadline starts again whenever some is written.
     Output,
@@ -75,6 +75,7 @@ impl Connection {
 
     pub fn pause_for_budget(&mut self, now: Instant) {
         self.pause(Pause::BUDGET);
+        self.deadlines.stop_peers(now);
         self.deadlines.set_own(OwnDeadline::BudgetRetry, now + BUDGET_PAUSE);
     }
 
@@ -101,7 +102,10 @@ impl Connection {
     /// the next deadline may have come sooner.
     #[inline]
     pub fn start_deadlines(&mut self, now: Instant) -> bool {
-        self.deadlines.start_pending(now);
+        self.deadlines.start_idle(now);
+        if !self.is_paused(Pause::SOCKET_ONLY) {
+            self.deadlines.start_peers(now);
+        }
         self.deadlines.set_drain(self.awaiting(), now);
         self.deadlines.take_sooner()
     }
@@ -112,6 +116,9 @@ impl Connection {
             (Phase::Open | Phase::Closing, _) if self.backlog() > 0 => Some(Awaiting::Room),
             (Phase::Closing, Stage::Held) => Some(Awaiting::Hold),
             (Phase::Open, _) if self.is_holding_last_bytes() => Some(Awaiting::Hold),
+            (Phase::Open, Stage::Ended) if self.interest().is_none() => {
+                Some(Awaiting::Acknowledgement)
+            }
             (Phase::Closing, Stage::Ended) => Some(Awaiting::PeerClose(self.linger())),
             _ => None,
         }
@@ -158,10 +165,10 @@ impl Connection {
         if self.deadlines.take_own(OwnDeadline::BudgetRetry, now) {
             self.resume(Pause::BUDGET);
         }
-        self.end_due_waits_for_rate(now);
-        if self.deadlines.take_own(OwnDeadline::ShutdownNotice, now) {
-            self.stop_serving();
+        if self.deadlines.take_own(OwnDeadline::ShutdownReview, now) {
+            self.review_serving(now);
         }
+        self.end_due_waits_for_rate(now);
         if self.deadlines.take_own(OwnDeadline::ShutdownLimit, now) {
             self.cut_short();
         }
@@ -181,6 +188,9 @@ impl Connection {
         if is_due(self.deadlines.drain_due(&self.limits)) {
             self.judge_drain(now, kernel);
         }
+        if self.is_input_waiting_for_share(kernel) {
+            self.deadlines.stop_peers(now);
+        }
         if is_due(self.deadlines.peer_due(PeerDeadline::Grace)) {
             self.end_grace();
         }
@@ -197,12 +207,18 @@ impl Connection {
         }
     }
 
+    /// Whether the peer's own bytes wait for the handshake queue or for a throttle.
+    fn is_input_waiting_for_share(&self, kernel: KernelQueues) -> bool {
+        let is_read_slowly = self.is_throttled(Direction::Read) && self.wants_read();
+        self.is_paused(Pause::SOCKET_ONLY) || (is_read_slowly && kernel.unread > 0)
+    }
+
     fn judge_drain(&mut self, now: Instant, kernel: KernelQueues) {
         // What it waited for may have come since the last flush.
         let has_moved_on = match self.awaiting() {
             Some(Awaiting::Hold) => self.output().is_some(),
             Some(Awaiting::PeerClose(linger)) => self.has_peer_ended() && !linger.is_zero(),
-            Some(Awaiting::Room) => false,
+            Some(Awaiting::Room | Awaiting::Acknowledgement) => false,
             None => true,
         };
         if has_moved_on {
@@ -213,13 +229,15 @@ impl Connection {
                 self.end(Exit::Orderly, CloseReason::new(kind))
             }
             Some(kind) => self.fail(CloseReason::new(kind)),
+            // The next flush tries to write, and `advance` acts on the outcome.
+            None if self.deadlines.is_drain_overdue() => self.outbound.writable(),
             None => {}
         }
     }
 
     /// Returns whether an attempt to connect has timed out.
     fn judge_setup(&mut self) -> bool {
-        if self.is_handshake_held_back() {
+        if self.is_handshake_waiting_to_write() {
             self.deadlines.restart_peer(PeerDeadline::Setup);
             return false;
         }
@@ -232,12 +250,15 @@ impl Connection {
 
     fn judge_protocol(&mut self, kernel: KernelQueues) -> bool {
         let slot = PeerDeadline::Protocol;
-        let unheard = !self.facts.contains(Facts::AWAITS_OUTPUT) && !self.wants_read();
-        if self.deadlines.is_kernel_draining(Some(slot), kernel.unsent)
-            || self.output().is_some()
-            || unheard
-            || self.is_holding_last_bytes()
-        {
+        let draining = self.deadlines.is_kernel_draining(Some(slot), kernel.unsent)
+            && !self.deadlines.is_only_in_flight(kernel.unsent);
+        let is_delay_ours = if self.facts.contains(Facts::AWAITS_OUTPUT) {
+            self.output().is_some()
+        } else {
+            // What this turn has queued is no backlog yet.
+            self.backlog() > 0 || !self.wants_read()
+        };
+        if draining || is_delay_ours || self.is_holding_last_bytes() {
             self.deadlines.restart_peer(slot);
             return false;
         }

@@ -28,9 +28,11 @@ impl Connection {
     pub fn resume(&mut self, reason: Pause) {
         if self.is_paused(reason) {
             self.inbound.resume(reason);
-            // The peer could not be heard during the pause, so that time is not held against it.
-            self.restart_input_deadline();
-            // Keyed timers are left out of the next deadline while a hand-over waits.
+            if !Pause::SOCKET_ONLY.contains(reason) {
+                // The peer could not be heard during the pause, so that time is not held against it.
+                self.restart_input_deadline();
+            }
+            // Some pauses keep timers or deadlines from running.
             self.deadlines.recompute();
         }
     }
@@ -39,6 +41,12 @@ impl Connection {
     pub fn yield_turn(&mut self) {
         self.inbound.pause(Pause::WORK_QUEUE);
         self.inbound.deliver_again();
+    }
+
+    /// Ends the user's pause, if there is one, and has any unread input shown again.
+    pub fn resume_for_user(&mut self) {
+        self.resume(Pause::USER);
+        self.inbound.request_delivery();
     }
 
     /// Whether a read needs no permission from the handshake queue or a throttle, and is no splice.
@@ -76,7 +84,10 @@ impl Connection {
         let mut unread = self.inbound.take().unwrap_or_else(|| pool.take());
         let before = unread.bytes().len();
         let result = unread.append_with(produce);
-        if unread.bytes().is_empty() || self.phase() > Phase::Open {
+        if unread.bytes().is_empty() {
+            pool.give(unread);
+        } else if self.phase() > Phase::Open {
+            self.note_dropped_input();
             pool.give(unread);
         } else if unread.bytes().len() > before {
             self.facts |= Facts::HAS_RECEIVED;
@@ -93,7 +104,7 @@ impl Connection {
         let due = match self.inbound.redelivery() {
             Redelivery::WithMoreInput => false,
             Redelivery::AfterDrain => !self.is_output_full(),
-            Redelivery::Now => true,
+            Redelivery::OnRequest | Redelivery::Now => true,
         };
         due && self.can_deliver()
     }

@@ -31,8 +31,9 @@ bitflags::bitflags! {
 impl Pause {
     /// The reasons that belong to the present handler, and end with it.
     pub const OF_HANDLER: Self = Self::USER.union(Self::PROTOCOL);
-    /// The reasons that stop only the socket. Input that was read already is still delivered.
-    const SOCKET_ONLY: Self = Self::HANDSHAKE_QUEUE.union(Self::BUDGET).union(Self::RATE);
+    /// The reasons that stop only the socket, while it waits for its share of something. Input that
+    /// was read already is still delivered, and the peer's deadlines stand still.
+    pub const SOCKET_ONLY: Self = Self::HANDSHAKE_QUEUE.union(Self::BUDGET).union(Self::RATE);
     /// The reasons for which even a handshake is not read.
     pub const OF_HANDSHAKE: Self = Self::HANDSHAKE_QUEUE.union(Self::RATE);
 }
@@ -54,6 +55,8 @@ pub(super) enum InputEnd {
 pub(super) enum Redelivery {
     WithMoreInput,
     AfterDrain,
+    /// As `Now`, unless the handler has declined the same bytes since they arrived.
+    OnRequest,
     Now,
 }
 
@@ -94,6 +97,23 @@ impl Inbound {
             self.redelivery = Redelivery::Now;
         }
         self.pauses -= reason;
+    }
+
+    /// Has the unread input shown again, unless that has been done and nothing has changed since.
+    pub fn request_delivery(&mut self) {
+        if self.redelivery == Redelivery::WithMoreInput {
+            self.redelivery = Redelivery::OnRequest;
+            self.drop_futile_request();
+        }
+    }
+
+    /// This keeps a handler that asks in every callback from spinning on part of a message.
+    fn drop_futile_request(&mut self) {
+        if self.redelivery == Redelivery::OnRequest
+            && self.unread().is_some_and(Unread::is_declined)
+        {
+            self.redelivery = Redelivery::WithMoreInput;
+        }
     }
 
     #[inline]
@@ -140,6 +160,7 @@ impl Inbound {
         if self.redelivery != Redelivery::Now && redelivery != Redelivery::WithMoreInput {
             self.redelivery = redelivery;
         }
+        self.drop_futile_request();
     }
 
     pub fn discard(&mut self) {

@@ -257,6 +257,9 @@ impl Connection {
 
     fn begin_closing(&mut self) {
         self.lifecycle.advance(Phase::Closing);
+        if self.inbound.unread().is_some() {
+            self.note_dropped_input();
+        }
         self.inbound.discard();
         self.deadlines.clear_handler();
     }
@@ -334,6 +337,9 @@ impl Connection {
     /// Ends a connection that has nothing left to do. Returns whether to send FIN now.
     #[inline]
     pub fn advance(&mut self) -> bool {
+        if self.outbound.is_kernel_full() && self.deadlines.is_drain_overdue() {
+            self.fail(CloseReason::new(CloseKind::WriteStalled));
+        }
         if self.is_handshaking() && self.inbound.end() >= InputEnd::Read {
             self.abandon_handshake();
         }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::deadlines::{OwnDeadline, PeerDeadline};
+use super::deadlines::OwnDeadline;
 use super::{Connection, Facts, Pause, Phase};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,10 +37,13 @@ impl Connection {
         self.end_wait_for_rate(direction);
     }
 
-    /// Stops reading or writing until `due`.
-    pub fn wait_for_rate(&mut self, direction: Direction, due: Instant) {
+    /// Stops reading or writing from `now` until `due`.
+    pub fn wait_for_rate(&mut self, direction: Direction, now: Instant, due: Instant) {
         match direction {
-            Direction::Read => self.pause(Pause::RATE),
+            Direction::Read => {
+                self.pause(Pause::RATE);
+                self.deadlines.stop_peers(now);
+            }
             Direction::Write => self.outbound.set_waiting_for_rate(true),
         }
         self.deadlines.set_own(direction.deadline(), due);
@@ -59,17 +62,12 @@ impl Connection {
             Direction::Read => self.resume(Pause::RATE),
             Direction::Write => self.outbound.set_waiting_for_rate(false),
         }
-        // The time that a handshake has waited for the throttle is not held against the peer.
-        if self.is_handshaking() {
-            self.deadlines.restart_peer(PeerDeadline::Setup);
-        }
     }
 
-    /// Whether a handshake is standing still for our sake, and not for the peer's.
-    pub(super) fn is_handshake_held_back(&self) -> bool {
-        let waits_to_write = self.outbound.is_throttled()
+    /// Whether our own step of a handshake waits for a throttle, so that the peer cannot answer.
+    pub(super) fn is_handshake_waiting_to_write(&self) -> bool {
+        self.outbound.is_throttled()
             && self.output().is_some_and(|output| !output.wire().is_empty())
-            && !self.outbound.is_kernel_full();
-        self.is_paused(Pause::OF_HANDSHAKE) || waits_to_write
+            && !self.outbound.is_kernel_full()
     }
 }

@@ -5,8 +5,12 @@ use std::time::{Duration, Instant};
 
 use super::deadlines::{OwnDeadline, PeerDeadline};
 use super::inbound::InputEnd;
+use super::outbound::Stage;
 use super::{Connection, Event, Exit, Facts, Pause, Phase, Role};
 use crate::{CloseKind, CloseReason};
+
+/// In a shutdown that has no deadline, how long input may stand still before the handler is told.
+const LONGEST_STANDSTILL: Duration = Duration::from_secs(60);
 
 /// The times of a server's shutdown.
 #[derive(Clone, Copy, Debug)]
@@ -20,8 +24,13 @@ pub(crate) struct ShutdownPlan {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Shutdown {
     NotBegun,
-    /// The handler is first given the input that had arrived, of which the kernel has this much.
-    Serving(u32),
+    /// The handler is first given the input that had arrived.
+    Serving {
+        /// How much of that input has yet to be read.
+        in_kernel: u32,
+        /// Some of it has been read since the last review.
+        has_moved: bool,
+    },
     /// The handler is to be told, whatever input is waiting.
     Due,
     Told,
@@ -30,8 +39,8 @@ pub(super) enum Shutdown {
 impl Shutdown {
     #[inline]
     pub fn note_received(&mut self, bytes: usize) {
-        if let Self::Serving(left) = self {
-            *left = left.saturating_sub(bytes as u32);
+        if let Self::Serving { in_kernel, has_moved } = self {
+            (*in_kernel, *has_moved) = (in_kernel.saturating_sub(bytes as u32), true);
         }
     }
 
@@ -56,25 +65,44 @@ impl Connection {
             self.cut_short();
         }
         if self.shutdown == Shutdown::NotBegun {
-            self.shutdown = Shutdown::Serving(unread.try_into().unwrap_or(u32::MAX));
+            let in_kernel = unread.try_into().unwrap_or(u32::MAX);
+            self.shutdown = Shutdown::Serving { in_kernel, has_moved: false };
             if self.role == Role::Accepted && !plan.grace.is_zero() {
                 self.deadlines.set_peer(PeerDeadline::Grace, plan.grace);
             }
         }
         if let Some(left) = left {
-            // The handler keeps at least half of the time, to finish in its own way.
-            self.deadlines.set_own(OwnDeadline::ShutdownNotice, now + left / 2);
             self.deadlines.set_own(OwnDeadline::ShutdownLimit, now + left);
             if left.is_zero() {
                 self.stop_serving();
             }
         }
+        self.schedule_review(now);
+    }
+
+    /// If the input stands still until then, the handler keeps half of the time to finish.
+    fn schedule_review(&mut self, now: Instant) {
+        let limit = self.deadlines.own_due(OwnDeadline::ShutdownLimit);
+        let wait = limit.map_or(LONGEST_STANDSTILL, |it| it.saturating_duration_since(now) / 2);
+        self.deadlines.set_own(OwnDeadline::ShutdownReview, now + wait);
+    }
+
+    /// Goes on serving the input that had arrived only if that is moving, or waits for its rate.
+    pub(super) fn review_serving(&mut self, now: Instant) {
+        if let Shutdown::Serving { in_kernel: in_kernel @ 1.., has_moved } = self.shutdown
+            && (has_moved || self.is_paused(Pause::RATE))
+        {
+            self.shutdown = Shutdown::Serving { in_kernel, has_moved: false };
+            self.schedule_review(now);
+        } else {
+            self.stop_serving();
+        }
     }
 
     /// Stops waiting for input. An accepted connection that is still in its handshake is closed.
-    pub(super) fn stop_serving(&mut self) {
+    fn stop_serving(&mut self) {
         self.deadlines.clear_peer(PeerDeadline::Grace);
-        if matches!(self.shutdown, Shutdown::Serving(_)) {
+        if matches!(self.shutdown, Shutdown::Serving { .. }) {
             self.shutdown = Shutdown::Due;
         }
         if self.phase() == Phase::Handshaking && self.role == Role::Accepted {
@@ -83,7 +111,7 @@ impl Connection {
     }
 
     pub(super) fn end_grace(&mut self) {
-        if self.is_handshake_held_back() {
+        if self.is_handshake_waiting_to_write() {
             self.deadlines.restart_peer(PeerDeadline::Grace);
         } else if self.phase() == Phase::Handshaking {
             self.stop_serving();
@@ -95,7 +123,7 @@ impl Connection {
     pub(super) fn poll_shutdown(&mut self) -> Option<Event> {
         let due = match self.shutdown {
             Shutdown::NotBegun | Shutdown::Told => false,
-            Shutdown::Serving(in_kernel) => !self.expects_input(in_kernel),
+            Shutdown::Serving { in_kernel, .. } => !self.expects_input(in_kernel),
             Shutdown::Due => true,
         };
         if !due || !self.is_open() || self.is_paused(Pause::HAND_OVER) {
@@ -108,16 +136,44 @@ impl Connection {
 
     /// Whether there is input that the handler should see before it hears of the shutdown.
     fn expects_input(&self, in_kernel: u32) -> bool {
-        // A task that pulls its input ends the protocol's pause by reading on.
-        if self.is_paused(if self.is_pulled() { Pause::USER } else { Pause::OF_HANDLER }) {
-            // Only the handler can end this pause, so it must hear now.
+        // A protocol pauses behind a reply that may end only once it has heard. A task that pulls
+        // its input ends that pause by reading on.
+        if self.is_paused(Pause::PROTOCOL) && !self.is_pulled() {
             return false;
+        }
+        if self.is_paused(Pause::USER) {
+            return in_kernel > 0 || self.inbound.unread().is_some();
         }
         let is_partial =
             !self.facts.contains(Facts::HAS_RECEIVED) || self.inbound.unread().is_some();
         let in_grace = is_partial && self.deadlines.peer_timeout(PeerDeadline::Grace).is_some();
         self.inbound.owes_input()
             || (self.inbound.end() < InputEnd::Read && (in_kernel > 0 || in_grace))
+    }
+
+    /// Whether it is closing for a shutdown, and its peer would take a FIN to mean that all of its
+    /// input was served. A protocol's last bytes tell the peer where the service ended.
+    fn would_hide_dropped_input(&self) -> bool {
+        self.phase() == Phase::Closing
+            && self.reason().is_some_and(|it| it.kind() == CloseKind::Shutdown && it.is_clean())
+            && self.outbound.stage() < Stage::Sealed
+            && !self.facts.contains(Facts::HAS_LAST_BYTES)
+    }
+
+    /// Whether the socket is to be read once more before the output ends, to find input that the
+    /// shutdown has cut off.
+    #[inline]
+    pub fn wants_last_read(&self) -> bool {
+        self.would_hide_dropped_input() && self.is_ready_to_seal()
+    }
+
+    /// Records that input was discarded. If a shutdown is the cause, the output ends in a reset.
+    pub(super) fn note_dropped_input(&mut self) {
+        if self.would_hide_dropped_input() {
+            let cause = io::Error::other("input was dropped");
+            self.lifecycle.record(CloseReason::because(CloseKind::Shutdown, cause));
+            self.facts |= Facts::RESETS_AT_END;
+        }
     }
 
     /// Ends the connection because its server or its loop can wait no longer.

@@ -10,7 +10,7 @@ use socket2::Socket;
 use super::entry::{Carried, Extra};
 use super::hand_over::Successor;
 use super::{ConnId, Entry, Follower, Handler, Membership, PRESENT, Reactor, TcpConnection};
-use super::{call, commands, entry, follower, relay, timers};
+use super::{call, commands, entry, follower, notices, relay, timers};
 use crate::conn::{Connection, Direction, Exit, Pause, Phase, Role};
 use crate::rate::SetBy;
 use crate::remote::{MailboxReceiver, Ticket};
@@ -219,6 +219,7 @@ pub(super) fn close(cx: &mut Context, key: Key) {
         }
     }
     timers::disarm(cx, key);
+    notices::discard(cx, key);
 
     let mut entry = Reactor::of(cx).table.entries.remove(key).expect(PRESENT);
     let owner = entry.extra.as_mut().and_then(|extra| extra.owner.take());

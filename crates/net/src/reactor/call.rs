@@ -6,7 +6,7 @@ use std::io;
 use handbell_core::Context;
 use handbell_core::driver::{self, DropGuard, Key, PostMeter};
 
-use super::{Entry, Handler, TcpConnection, entry, mark_dirty};
+use super::{Entry, Handler, Reactor, TcpConnection, entry, mark_dirty, notices};
 use crate::conn::Pause;
 use crate::{CloseKind, CloseReason};
 
@@ -20,13 +20,12 @@ pub(super) struct Call {
 }
 
 impl Call {
-    /// `None` if the connection is not open, and so has no ordinary callbacks.
+    /// `None` if the connection has no ordinary callbacks, because it is not open or its client has
+    /// been dropped and is about to close it.
     #[inline(always)]
     pub fn begin(entry: &mut Entry) -> Option<Self> {
-        if entry.owner().is_some() {
-            close_if_owner_is_gone(entry);
-        }
-        if entry.state.is_open() { Self::begin_in_any_phase(entry) } else { None }
+        let is_wanted = entry.owner().is_none_or(|owner| !owner.is_gone());
+        if is_wanted && entry.state.is_open() { Self::begin_in_any_phase(entry) } else { None }
     }
 
     #[inline]
@@ -55,13 +54,6 @@ impl Call {
     }
 }
 
-#[inline(never)]
-fn close_if_owner_is_gone(entry: &mut Entry) {
-    if entry.owner().is_some_and(|owner| owner.is_gone()) {
-        entry.state.close_normally();
-    }
-}
-
 /// `outcome` is `None` after a panic.
 #[cold]
 fn after_unusual_call(
@@ -83,7 +75,7 @@ fn after_unusual_call(
     }
     match outcome {
         Some(Ok(())) => {}
-        Some(Err(error)) => conn.state_mut().close(CloseReason::of_callback(error)),
+        Some(Err(error)) => conn.state_to_end().close(CloseReason::of_callback(error)),
         None => conn.state_mut().fail(CloseReason::new(CloseKind::Panicked)),
     }
 }
@@ -110,7 +102,11 @@ pub(super) fn run_as_callback(
 }
 
 pub(super) fn run_on_open(cx: &mut Context, key: Key) {
+    let earlier = Reactor::of(cx).notices.latest();
     call(cx, key, |handler, conn| handler.on_open(conn, &mut ()));
+    if let Some(earlier) = earlier {
+        notices::deliver(cx, key, earlier);
+    }
 }
 
 pub(super) fn run_on_notify(cx: &mut Context, key: Key, value: Box<dyn Any>) {

@@ -108,6 +108,11 @@ impl Entry {
     }
 
     #[inline]
+    pub fn has_follower(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| extra.follower.is_some())
+    }
+
+    #[inline]
     pub fn owner(&self) -> Option<&Rc<dyn Owner>> {
         self.extra.as_ref()?.owner.as_ref()
     }

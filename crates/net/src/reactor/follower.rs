@@ -13,6 +13,17 @@ pub(crate) trait Follower: Any + Send {
     fn depart(&mut self);
     /// The connection has been put on a loop, and its handler has yet to run there.
     fn arrive(&mut self, conn: &mut TcpConnection);
+    /// Queues the output that is on its way to the connection, and must come before something.
+    fn catch_up(&mut self, conn: &mut TcpConnection, before: Before);
+}
+
+/// What must not overtake a follower's output.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Before {
+    /// A direct send, which may be the middle of a message that takes several.
+    Send,
+    /// The end of the output, or of a subscription.
+    End,
 }
 
 pub(super) fn arrive(cx: &mut Context, key: Key, mut follower: Box<dyn Follower>) {
@@ -21,6 +32,16 @@ pub(super) fn arrive(cx: &mut Context, key: Key, mut follower: Box<dyn Follower>
 }
 
 impl TcpConnection<'_> {
+    /// See [`Follower::catch_up`].
+    #[inline(never)]
+    pub(crate) fn catch_up(&mut self, before: Before) {
+        let extra = entry(self.cx, self.key).extra.as_mut();
+        if let Some(mut follower) = extra.and_then(|extra| extra.follower.take()) {
+            follower.catch_up(self, before);
+            entry(self.cx, self.key).extra().follower = Some(follower);
+        }
+    }
+
     pub(crate) fn follower<F: Follower>(&self) -> Option<&F> {
         let follower: &dyn Any = self.entry().extra.as_ref()?.follower.as_deref()?;
         follower.downcast_ref()

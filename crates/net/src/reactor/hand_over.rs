@@ -6,7 +6,9 @@ use handbell_core::driver::{self, Key};
 use handbell_core::{Context, LoopHandle};
 
 use super::timers::{self, Timer};
-use super::{Detached, Entry, Handler, TcpConnection, attach, call, commands, entry, relay};
+use super::{
+    Detached, Entry, Handler, TcpConnection, attach, call, commands, entry, notices, relay,
+};
 use crate::conn::Pause;
 use crate::remote::Ticket;
 use crate::{CloseKind, CloseReason};
@@ -24,8 +26,8 @@ pub(super) enum Successor {
 impl TcpConnection<'_> {
     /// Replaces the connection's handler with `successor`. Unread input, queued output and handles
     /// are kept, timers are cancelled, and any pause ends. The present handler gets no more input,
-    /// and its `on_close` runs. The new one gets `on_open`. If TLS has just been started, both wait
-    /// for the handshake.
+    /// not even the rest of what its running callback was given, and its `on_close` runs. The new
+    /// one gets `on_open`. If TLS has just been started, both wait for the handshake.
     pub fn hand_over(&mut self, successor: impl Handler + 'static) {
         self.add_successor(Successor::Here(Box::new(successor)));
     }
@@ -81,6 +83,7 @@ impl TcpConnection<'_> {
     }
 
     pub(super) fn add_successor(&mut self, successor: Successor) {
+        self.withhold_input();
         let entry = self.entry_mut();
         entry.extra().successors.push_back(successor);
         entry.state.pause(Pause::HAND_OVER);
@@ -119,6 +122,11 @@ pub(super) fn run_if_staying(cx: &mut Context, key: Key) {
 
 /// Lets the next successor take over.
 pub(super) fn run(cx: &mut Context, key: Key) {
+    notices::deliver_last(cx, key);
+    // Those callbacks may have closed the connection, or started TLS.
+    if !entry(cx, key).state.is_ready_for_hand_over() {
+        return;
+    }
     match entry(cx, key).extra().successors.pop_front().expect("it is paused for one") {
         Successor::Here(handler) => {
             release_handler(cx, key, CloseKind::HandedOver);
@@ -128,7 +136,7 @@ pub(super) fn run(cx: &mut Context, key: Key) {
         }
         Successor::Elsewhere((target, make)) if driver::has_quit(&target) => {
             let reason = CloseReason::because(CloseKind::Shutdown, target_has_quit());
-            TcpConnection { cx, key }.state_mut().close(reason);
+            TcpConnection { cx, key }.state_to_end().close(reason);
             driver::contain(cx, "a handler", |_| drop(make));
         }
         Successor::Elsewhere((target, make)) => depart(cx, key, &target, make),

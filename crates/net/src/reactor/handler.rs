@@ -111,8 +111,10 @@ pub trait Handler<S = ()> {
     /// The server is shutting down. The default closes. A connection that is still there at the
     /// server's deadline is reset.
     ///
-    /// Unless you have paused reading, this comes after the input that had already arrived. A peer
-    /// that has sent nothing yet, or only part of a message, first gets one second to send more.
+    /// This comes after the input that had already arrived, unless that input stands still, as
+    /// behind a pause, for half of the time that is left. A peer that has sent nothing yet, or only
+    /// part of a message, first gets one second to send more. If the close drops any input, the peer
+    /// gets a reset after the output.
     fn on_shutdown(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
         conn.close();
         Ok(())

@@ -52,6 +52,7 @@ impl TcpConnection<'_> {
         } else if self.entry().extra.as_ref().is_some_and(|extra| extra.is_changing_handler) {
             "the connection has been handed over"
         } else {
+            self.withhold_input();
             self.start_transport(factory, self.queued_bytes());
             return Ok(());
         };

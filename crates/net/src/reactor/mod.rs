@@ -18,6 +18,7 @@ mod hand_over;
 mod handler;
 mod handshake;
 mod memory;
+mod notices;
 mod preamble;
 mod receive;
 mod relay;
@@ -49,9 +50,10 @@ pub(crate) use connect::{Attempt, start_connecting};
 use encode::Encoder;
 use entry::Entry;
 pub(crate) use entry::Owner;
-pub(crate) use follower::Follower;
+pub(crate) use follower::{Before, Follower};
 pub(crate) use group::{Group, GroupListener, Membership};
 pub use handler::Handler;
+use notices::Notices;
 pub(crate) use preamble::read_preamble;
 use relay::Relays;
 pub(crate) use relay::release_pipe;
@@ -102,6 +104,7 @@ struct Reactor {
     handshakes: VecDeque<Key>,
     work: WorkQueue,
     relays: Relays,
+    notices: Notices,
     /// The bytes that connections have queued or stored since the last flush.
     allocated: usize,
     release: Release,
@@ -144,6 +147,7 @@ impl Driver for Reactor {
             handshakes: VecDeque::new(),
             work: WorkQueue::default(),
             relays: Relays::default(),
+            notices: Notices::default(),
             allocated: 0,
             release: Release::default(),
             counters: driver::published(handle),

@@ -170,9 +170,9 @@ impl Delivery<'_> {
             Self::Nothing => {}
             Self::Stored(wire) => store_and_deliver(cx, key, wire),
             Self::InPlace(call, bytes) => {
-                let mut input = Input::new(bytes);
+                let mut input = Input::lent(bytes);
                 call.run(cx, key, |handler, conn| handler.on_message(conn, &mut (), &mut input));
-                if !input.is_empty() {
+                if input.unconsumed() > 0 {
                     keep_tail(cx, key, &input);
                 }
             }
@@ -202,7 +202,7 @@ fn keep_tail(cx: &mut Context, key: Key, input: &Input) {
     let mut unread = reactor.inputs.take();
     unread.keep(input);
     reactor.table.entries[key].state.keep_input(unread, &mut reactor.inputs);
-    memory::note_allocated(cx, key, input.len());
+    memory::note_allocated(cx, key, input.unconsumed());
 }
 
 /// Passes `wire` through the transport into the stored input, and delivers that.

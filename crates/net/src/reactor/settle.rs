@@ -57,6 +57,9 @@ fn settle_in_full(cx: &mut Context, key: Key, flushed_at: &mut Option<Instant>) 
         let Some(event) = entry.state.poll_event(&mut round) else { break };
         run_event(cx, key, event);
     }
+    if entry(cx, key).state.wants_last_read() {
+        receive::receive_now(cx, key);
+    }
 
     let (reactor, io) = Reactor::with_io(cx);
     let entry = reactor.table.entries.get_mut(key).expect(PRESENT);

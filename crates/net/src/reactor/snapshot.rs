@@ -37,7 +37,7 @@ impl fmt::Display for WhyStay {
             Self::Transport => "TLS, or a PROXY header that had yet to arrive",
             Self::Listener => "an address that the new process does not serve in plain",
             Self::Topics => "a subscription to topics that Restart::topics was not given",
-            Self::Busy => "a close, a hold, a job or a hand-over that was under way",
+            Self::Busy => "a close, a hold, a job, a notify or a hand-over that was under way",
             Self::Size => "too many buffered bytes",
             Self::File => "a file that was being sent",
             Self::Handler => "a handler whose save gave None",
@@ -53,13 +53,14 @@ impl TcpConnection<'_> {
     /// Fails if the connection must stay in this process. That includes one with more than `most`
     /// bytes in its buffers. This changes nothing.
     pub(crate) fn snapshot(&mut self, most: usize) -> Result<Snapshot, WhyStay> {
+        let has_notices = Reactor::of(self.cx).notices.count(self.key) > 0;
         let (key, entry_now) = (self.key, self.entry());
+        let has_jobs = entry_now.meter.as_ref().is_some_and(PostMeter::has_jobs);
         let state = &entry_now.state;
         let queued = state.output().map_or(0, Output::len);
         if !self.is_plain() {
             return Err(WhyStay::Transport);
-        } else if !state.can_restart() || entry_now.meter.as_ref().is_some_and(PostMeter::has_jobs)
-        {
+        } else if !state.can_restart() || has_jobs || has_notices {
             return Err(WhyStay::Busy);
         } else if queued + state.unread_input().len() as u64 > most as u64 {
             return Err(WhyStay::Size);

@@ -45,7 +45,10 @@ fn allowance(
     now: Instant,
 ) -> Option<usize> {
     let throttles = &mut entry.extra().carried.as_mut()?.throttles[direction as usize];
-    throttles.allowance(wanted, now).map_err(|due| entry.state.wait_for_rate(direction, due)).ok()
+    throttles
+        .allowance(wanted, now)
+        .map_err(|due| entry.state.wait_for_rate(direction, now, due))
+        .ok()
 }
 
 pub(super) fn spend(entry: &mut Entry, direction: Direction, bytes: usize) {

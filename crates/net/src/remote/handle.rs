@@ -5,9 +5,9 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::{error::Error, fmt, io};
 
-use super::Command;
 use super::hold::Release;
 use super::mailbox::Mailbox;
+use super::{Command, boxed};
 use crate::buffer::frame_length;
 use crate::conn::Sender;
 use crate::{CloseReason, Payload};
@@ -18,9 +18,9 @@ const LARGEST_COPY: usize = 16 << 10;
 /// Reaches one connection from any thread. Cheap to clone, and dropping it does nothing.
 ///
 /// One thread's calls take effect in order. They travel through the loop's queue, so they come
-/// after whatever the loop sends directly in the meantime. `Ok` means that the call was queued:
-/// the connection may still end before the peer has the bytes. For a reply that a close must wait
-/// for, use a [`Hold`](crate::Hold).
+/// after whatever the loop sends directly in the meantime, though before a close that it makes.
+/// `Ok` means that the call was queued: the connection may still end before the peer has the bytes.
+/// For a reply that a close must wait for, use a [`Hold`](crate::Hold).
 ///
 /// ```
 /// use handbell::TcpConnection;
@@ -108,10 +108,11 @@ impl ConnHandle {
         self.post(Command::Abort)
     }
 
-    /// Passes `value` to [`on_notify`](crate::Handler::on_notify), if the connection is open when
-    /// it arrives. No limit counts it on its way.
+    /// Passes `value` to [`on_notify`](crate::Handler::on_notify), unless the connection has begun
+    /// to close when it arrives. A `Box<dyn Any + Send>` arrives as it is. No limit counts it on its
+    /// way.
     pub fn notify(&self, value: impl Any + Send) -> Result<(), ConnClosed> {
-        self.post(Command::Notify(Box::new(value)))
+        self.post(Command::Notify(boxed::sendable(value)))
     }
 
     /// Why the connection ended, if it has.

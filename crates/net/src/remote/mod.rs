@@ -1,5 +1,6 @@
 //! What other threads can see of a connection and do to it. All of it goes through one `Mailbox`.
 
+pub(crate) mod boxed;
 mod budget;
 mod end_watch;
 mod handle;

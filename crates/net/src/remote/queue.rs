@@ -82,6 +82,10 @@ impl CommandQueue {
         self.weight
     }
 
+    pub fn latest(&self) -> Ticket {
+        self.last
+    }
+
     pub fn usage(&self) -> Usage {
         self.usage + Usage { own: self.copied.memory(), shared: 0 }
     }

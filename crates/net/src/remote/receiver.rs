@@ -18,13 +18,15 @@ pub(crate) struct MailboxReceiver {
     published: Option<Report>,
     /// What a protocol has asked to send once every hold is released.
     pub last_bytes: Option<Box<[u8]>>,
+    /// The loop is carrying out one of the commands.
+    pub is_running_command: bool,
 }
 
 impl MailboxReceiver {
     pub fn new(route: Route, budget: Option<Arc<Budget>>) -> Self {
         let mailbox = Arc::new(Mailbox::new(route, budget));
         let holder = mailbox.budget.as_ref().map(|budget| budget.add_holder(&mailbox));
-        Self { mailbox, holder, published: None, last_bytes: None }
+        Self { mailbox, holder, published: None, last_bytes: None, is_running_command: false }
     }
 
     pub fn handle(&self) -> ConnHandle {
@@ -38,6 +40,11 @@ impl MailboxReceiver {
     /// What the budget asks for. It stands until it is [answered](Self::publish).
     pub fn demand(&self) -> Option<Demand> {
         self.mailbox.state.lock().demand.map(|(demand, _)| demand)
+    }
+
+    /// The ticket of the latest command.
+    pub fn latest(&self) -> Ticket {
+        self.mailbox.state.lock().commands.latest()
     }
 
     /// Takes the next command, unless it is past `last`. A demand comes before any command, since

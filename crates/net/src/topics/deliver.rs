@@ -96,12 +96,12 @@ impl Joined {
         let mut wanted = 0..0;
         for (message, &end) in run.iter().zip(&self.ends) {
             if !message.is_for(Some(member.id), member.since) {
-                conn.send(&self.bytes[wanted.clone()]);
+                conn.copy_published(&self.bytes[wanted.clone()]);
                 wanted.start = end;
             }
             wanted.end = end;
         }
-        conn.send(&self.bytes[wanted]);
+        conn.copy_published(&self.bytes[wanted]);
     }
 }
 
@@ -128,7 +128,7 @@ fn send_run(cx: &mut Context, run: &[Arc<Message>], audience: &Audience, notices
             let skipped = Skipped { topic: run[0].topic.clone(), messages: missed.count() as u64 };
             notices.extend((skipped.messages > 0).then_some((member.id, skipped)));
         } else if member.since <= first && !is_sender(&member.id) {
-            conn.send_shared(&joined.bytes);
+            conn.send_published(&joined.bytes);
         } else {
             joined.send_part(&mut conn, run, member);
         }

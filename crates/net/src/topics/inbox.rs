@@ -1,6 +1,7 @@
 //! `Inbox`: the messages that wait for one loop, or for one connection that is between loops.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use handbell_core::driver::PostMeter;
@@ -9,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::members::Members;
 use super::message::{Message, Sequence, TopicName};
+use super::subscriptions::Subscriptions;
 use crate::reactor::MAX_POSTS;
 
 /// Publishers are held back once this much waits in an inbox, unless the limit is very low.
@@ -34,10 +36,19 @@ pub(super) struct Pending {
     pub messages: Vec<Arc<Message>>,
     pub gaps: BTreeMap<TopicName, Gap>,
     weight: usize,
+    index: Index,
     /// Holds back the threads that publish, until this is dropped.
     congestion: Option<Congestion>,
     /// Holds back the connections that publish, until this is dropped.
     receipts: Vec<PostMeter>,
+}
+
+/// Where each topic's messages are. Only a search builds it, so most inboxes never have one.
+#[derive(Default)]
+struct Index {
+    positions: BTreeMap<TopicName, Vec<usize>>,
+    /// How many messages it covers.
+    len: usize,
 }
 
 /// The messages of one topic for which an inbox had no room.
@@ -82,6 +93,33 @@ impl Pending {
     pub fn add(&mut self, message: Arc<Message>) {
         self.weight += message.weight();
         self.messages.push(message);
+    }
+
+    /// The number that follows the last message.
+    pub fn end(&self) -> Sequence {
+        self.messages.last().map_or_else(Sequence::default, |last| last.sequence.next())
+    }
+
+    /// The messages within `range` that belong to any of `topics`, in order. This goes through the
+    /// messages or through the topics, whichever are fewer.
+    pub fn select(&mut self, range: Range<Sequence>, topics: &Subscriptions) -> Vec<Arc<Message>> {
+        let position = |bound| self.messages.partition_point(|it| it.sequence < bound);
+        let (start, end) = (position(range.start), position(range.end));
+        if end <= start + topics.len() {
+            let within = self.messages[..end].iter().skip(start);
+            return within.filter(|it| topics.get(&it.topic).is_some()).cloned().collect();
+        }
+        for message in &self.messages[self.index.len..] {
+            self.index.positions.entry(message.topic.clone()).or_default().push(self.index.len);
+            self.index.len += 1;
+        }
+        let mut found = Vec::new();
+        for positions in topics.iter().filter_map(|it| self.index.positions.get(&it.topic)) {
+            let before = |bound| positions.partition_point(|&it| it < bound);
+            found.extend_from_slice(&positions[before(start)..before(end)]);
+        }
+        found.sort_unstable();
+        found.into_iter().map(|position: usize| self.messages[position].clone()).collect()
     }
 
     fn hold_back_publisher(&mut self, flow: &Arc<FlowControl>) {

@@ -10,7 +10,7 @@ use crate::ConnId;
 
 pub(super) struct Member {
     pub id: ConnId,
-    /// The first message that was published after it subscribed.
+    /// The first message that it is still to be sent.
     pub since: Sequence,
     pub when_slow: WhenSlow,
 }
@@ -42,6 +42,12 @@ impl Members {
             audiences.len() - 1
         });
         Slot(audiences[index].members.insert(member))
+    }
+
+    pub fn get_mut(&mut self, topic: &str, framing: Option<Framing>, slot: Slot) -> &mut Member {
+        let audiences = self.0.get_mut(topic).expect("a member's topic is listed");
+        let audience = audiences.iter_mut().find(|it| it.framing == framing);
+        &mut audience.expect("a member's framing is listed").members[slot.0]
     }
 
     pub fn remove(&mut self, topic: &str, framing: Option<Framing>, slot: Slot) {

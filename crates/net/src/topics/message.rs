@@ -1,6 +1,7 @@
 //! `Message`: what was published, stored once for every loop.
 
 use std::sync::Arc;
+use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
@@ -15,13 +16,20 @@ const USUAL_HEADER: usize = 16;
 pub(super) type TopicName = Arc<str>;
 
 /// Numbers the messages of one hub in order.
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Sequence(u64);
 
 impl Sequence {
+    /// Comes after every message.
+    pub const END: Self = Self(u64::MAX);
+
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
     /// Returns this number, and moves on to the next.
     pub fn take(&mut self) -> Self {
-        std::mem::replace(self, Self(self.0 + 1))
+        std::mem::replace(self, self.next())
     }
 }
 
@@ -29,6 +37,7 @@ pub(super) struct Message {
     pub topic: TopicName,
     pub sequence: Sequence,
     pub except: Option<ConnId>,
+    pub publisher: ThreadId,
     body: Payload,
     /// The first loop that needs a framing encodes it for the others.
     encodings: Mutex<Vec<(Framing, Payload)>>,
@@ -41,7 +50,8 @@ impl Message {
         except: Option<ConnId>,
         body: Payload,
     ) -> Self {
-        Self { topic, sequence, except, body, encodings: Mutex::default() }
+        let publisher = thread::current().id();
+        Self { topic, sequence, except, publisher, body, encodings: Mutex::default() }
     }
 
     /// What it counts for against an inbox's limit.

@@ -1,8 +1,8 @@
 //! Topics: connections subscribe by name, and any thread publishes.
 //!
 //! The `hub` gives each `message` to the `inbox` of every loop that has members of its topic. The
-//! loop then has `deliver` queue it for its `members`. A connection's own side is `subscriber`, and
-//! `restart` carries that to another process.
+//! loop then has `deliver` queue it for its `members`. A connection's own side is `subscriber`, with
+//! its `subscriptions`, and `restart` carries that to another process.
 
 mod deliver;
 mod hub;
@@ -14,6 +14,7 @@ mod options;
 #[cfg(feature = "restart")]
 mod restart;
 mod subscriber;
+mod subscriptions;
 
 use std::sync::Arc;
 use std::{error::Error, fmt, io};
@@ -77,8 +78,8 @@ impl Topics {
         Self(Arc::new(Hub::new(bytes)))
     }
 
-    /// Sends a copy of `message` to every present member of `topic`. Each member's loop delivers it
-    /// later, so it comes after anything that the running callback sends directly.
+    /// Sends a copy of `message` to every present member of `topic`. It comes before whatever this
+    /// thread then sends to a member, and before any later close.
     ///
     /// This does not wait for any loop or member, so a thread that publishes in bulk should pace
     /// itself with [`wait_until_drained`](Self::wait_until_drained). It blocks only during the last

@@ -34,9 +34,12 @@ impl RestartTopics {
     pub fn save(&self, conn: &TcpConnection) -> Option<Vec<(String, Subscription)>> {
         match (accounts(conn), &self.topics) {
             ([], _) => Some(Vec::new()),
-            ([account], Some(topics)) if account.is_with(topics) => Some(
-                account.topics.iter().map(|it| (it.topic.to_string(), it.subscription)).collect(),
-            ),
+            ([account], Some(topics)) if account.is_with(topics) => {
+                let saved = account.topics.iter().map(|it| (it.topic.to_string(), it.subscription));
+                let mut saved: Vec<_> = saved.collect();
+                saved.sort_by(|one, other| one.0.cmp(&other.0));
+                Some(saved)
+            }
             _ => None,
         }
     }
@@ -50,7 +53,7 @@ impl RestartTopics {
     pub fn late_output(conn: &mut TcpConnection, most: usize) -> Option<Vec<u8>> {
         let [account] = accounts(conn) else { return Some(Vec::new()) };
         let pending = Some(account.pending()).filter(|pending| pending.gaps.is_empty())?;
-        let framing = |topic: &str| account.get(topic)?.subscription.framing;
+        let framing = |topic: &str| account.topics.get(topic)?.subscription.framing;
         let framings: Vec<_> = pending.messages.iter().map(|it| framing(&it.topic)).collect();
         driver::contain(conn.context(), "a framing", |_| {
             let mut output = Vec::new();

@@ -4,8 +4,9 @@
 //! so each message is in exactly one of the two.
 
 use std::collections::BTreeMap;
-use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
+use std::{mem, thread};
 
 use handbell_core::{LoopHandle, driver};
 
@@ -13,10 +14,14 @@ use super::deliver::{deliver, fail_after_panic, miss, must_skip};
 use super::hub::{Hub, Routes};
 use super::inbox::{Home, Inbox, Pending};
 use super::members::{Member, Slot};
-use super::message::{Sequence, TopicName};
+use super::message::{Message, Sequence, TopicName};
+use super::subscriptions::{Subscribed, Subscriptions};
 use super::{Framing, Skipped, Subscription, Topics};
-use crate::reactor::Follower;
+use crate::conn::Sender;
+use crate::reactor::{Before, Follower};
 use crate::{ConnId, TcpConnection};
+
+const SELECTED: &str = "only messages of the connection's topics are selected";
 
 impl TcpConnection<'_> {
     /// Subscribes the connection to `topic`. Each message that is published from now on is sent to
@@ -43,12 +48,13 @@ impl TcpConnection<'_> {
         accounts[index].add(&mut routes, topic, subscription);
     }
 
-    /// Ends a subscription at once, even for messages that are on their way to the loop. Returns
-    /// whether there was one.
+    /// Ends a subscription, and returns whether there was one. What has been published until now is
+    /// queued first, so no message of the topic follows this call.
     pub fn unsubscribe(&mut self, topics: &Topics, topic: &str) -> bool {
         if self.follower::<Subscriber>().is_none() {
             return false;
         }
+        self.catch_up(Before::End);
         let Subscriber { accounts, .. } = self.follower_mut();
         let account = accounts.iter_mut().find(|it| it.is_with(topics));
         let removed = account.is_some_and(|account| account.remove(topic));
@@ -76,6 +82,12 @@ impl Follower for Subscriber {
     fn arrive(&mut self, conn: &mut TcpConnection) {
         self.accounts.iter_mut().for_each(|account| account.arrive(conn));
     }
+
+    fn catch_up(&mut self, conn: &mut TcpConnection, before: Before) {
+        if conn.state().accepts(Sender::Ordinary) {
+            self.accounts.iter_mut().for_each(|account| account.catch_up(conn, before));
+        }
+    }
 }
 
 /// A connection's subscriptions in one set of topics. Dropping it ends them.
@@ -84,80 +96,120 @@ pub(super) struct Account {
     inbox: Arc<Inbox>,
     /// The connection's id on its latest loop. One from another process has none until it arrives.
     id: Option<ConnId>,
-    /// In the order of their names.
-    pub topics: Vec<Subscribed>,
-}
-
-pub(super) struct Subscribed {
-    pub topic: TopicName,
-    pub subscription: Subscription,
-    since: Sequence,
-    /// This has no meaning between loops.
-    slot: Slot,
+    pub topics: Subscriptions,
+    /// No message before this one is still to be sent.
+    sent_until: Sequence,
+    /// No message before this one is still to be sent ahead of a direct send.
+    searched_until: Sequence,
 }
 
 impl Account {
     pub fn new(topics: &Topics, inbox: Arc<Inbox>, id: Option<ConnId>) -> Self {
-        Self { hub: topics.0.clone(), inbox, id, topics: Vec::new() }
+        let (hub, topics, start) =
+            (topics.0.clone(), Subscriptions::default(), Sequence::default());
+        Self { hub, inbox, id, topics, sent_until: start, searched_until: start }
     }
 
     pub fn is_with(&self, topics: &Topics) -> bool {
         Arc::ptr_eq(&self.hub, &topics.0)
     }
 
-    fn position(&self, topic: &str) -> Result<usize, usize> {
-        self.topics.binary_search_by(|it| (*it.topic).cmp(topic))
-    }
-
-    pub fn get(&self, topic: &str) -> Option<&Subscribed> {
-        self.position(topic).ok().map(|index| &self.topics[index])
-    }
-
     pub fn add(&mut self, routes: &mut Routes, topic: &str, subscription: Subscription) {
         let (name, slot) = (routes.add(topic, &self.inbox), Slot::default());
         let mut new = Subscribed { topic: name, subscription, since: routes.next, slot };
-        let index = self.position(topic).map_or_else(
-            |free| free,
-            |taken| {
-                let old = self.topics.remove(taken);
-                old.leave(routes, &self.inbox);
-                new.since = old.since;
-                taken
-            },
-        );
+        if let Some(old) = self.topics.remove(topic) {
+            old.leave(routes, &self.inbox);
+            new.since = old.since;
+        }
         new.enrol(&self.inbox, self.id);
-        // Most connections have one topic, and a vector would start with room for four.
-        self.topics.reserve_exact(usize::from(self.topics.is_empty()));
-        self.topics.insert(index, new);
+        self.topics.insert(new);
     }
 
     fn remove(&mut self, topic: &str) -> bool {
-        let Ok(index) = self.position(topic) else { return false };
-        self.topics.remove(index).leave(&mut self.hub.lock(), &self.inbox);
+        let Some(old) = self.topics.remove(topic) else { return false };
+        old.leave(&mut self.hub.lock(), &self.inbox);
         true
+    }
+
+    /// The messages within `range` of those in `all` that this connection is still to be sent.
+    fn messages(&self, all: &mut Pending, range: Range<Sequence>) -> Vec<Arc<Message>> {
+        let mut messages = all.select(range, &self.topics);
+        let since = |topic: &str| self.topics.get(topic).expect(SELECTED).since;
+        messages.retain(|message| message.is_for(self.id, since(&message.topic)));
+        messages
     }
 
     /// A copy of what waits for this connection in its inbox.
     pub fn pending(&self) -> Pending {
-        let (all, mut own) = (self.inbox.pending.lock(), Pending::default());
-        for message in &all.messages {
-            if self.get(&message.topic).is_some_and(|it| message.is_for(self.id, it.since)) {
-                own.add(message.clone());
-            }
+        self.copy_from(&mut self.inbox.pending.lock())
+    }
+
+    fn copy_from(&self, all: &mut Pending) -> Pending {
+        let mut own = Pending::default();
+        for message in self.messages(all, self.sent_until..Sequence::END) {
+            own.add(message);
         }
-        for (topic, gap) in &all.gaps {
-            if self.get(topic).is_some_and(|it| it.since <= gap.last) {
-                own.gaps.insert(topic.clone(), *gap);
-            }
-        }
+        let own_gap = |topic: &TopicName| {
+            let (gap, subscribed) = all.gaps.get(topic).zip(self.topics.get(topic))?;
+            (subscribed.since <= gap.last).then(|| (topic.clone(), *gap))
+        };
+        own.gaps = if all.gaps.len() <= self.topics.len() {
+            all.gaps.keys().filter_map(own_gap).collect()
+        } else {
+            self.topics.iter().filter_map(|it| own_gap(&it.topic)).collect()
+        };
         own
+    }
+
+    /// What must come before a direct send: all up to the last message that this thread has
+    /// published to the connection. Another thread's later message must wait, or it could land
+    /// between two sends that belong together.
+    fn due_before_send(&mut self, all: &mut Pending) -> Option<Pending> {
+        let unsearched = self.searched_until..all.end();
+        if unsearched.is_empty() {
+            return None;
+        }
+        self.searched_until = unsearched.end;
+        let here = thread::current().id();
+        let last = self.messages(all, unsearched).into_iter().rfind(|it| it.publisher == here)?;
+        let mut own = Pending::default();
+        for message in self.messages(all, self.sent_until..last.sequence.next()) {
+            own.add(message);
+        }
+        self.sent_until = last.sequence.next();
+        Some(own)
+    }
+
+    /// Sends messages ahead of the loop's delivery, which then leaves them out.
+    fn catch_up(&mut self, conn: &mut TcpConnection, before: Before) {
+        let inbox = self.inbox.clone();
+        let mut all = inbox.pending.lock();
+        let due = if before == Before::Send {
+            self.due_before_send(&mut all)
+        } else {
+            let own = self.copy_from(&mut all);
+            self.sent_until = self.sent_until.max(all.end());
+            Some(own)
+        };
+        drop(all);
+        let Some(due) = due else { return };
+        let mut members = inbox.members.lock();
+        let messages = due.messages.iter().map(|it| (&it.topic, it.sequence));
+        for (topic, last) in messages.chain(due.gaps.iter().map(|(topic, gap)| (topic, gap.last))) {
+            let Subscribed { subscription, since, slot, .. } =
+                self.topics.get_mut(topic).expect(SELECTED);
+            *since = last.next();
+            members.get_mut(topic, subscription.framing, *slot).since = *since;
+        }
+        drop(members);
+        self.send(conn, due);
     }
 
     /// Has later messages go to `inbox`, and returns the earlier ones that have yet to be sent.
     fn change_inbox(&mut self, routes: &mut Routes, inbox: Arc<Inbox>) -> Pending {
         let pending = self.pending();
         let old = mem::replace(&mut self.inbox, inbox);
-        for subscribed in &self.topics {
+        for subscribed in self.topics.iter() {
             routes.add(&subscribed.topic, &self.inbox);
             subscribed.leave(routes, &old);
         }
@@ -177,17 +229,17 @@ impl Account {
         let inbox = routes.inbox_of(home(conn.context().handle()));
         let pending = self.change_inbox(&mut routes, inbox);
         self.id = Some(conn.id());
-        for subscribed in &mut self.topics {
+        for subscribed in self.topics.iter_mut() {
             subscribed.since = routes.next;
             subscribed.enrol(&self.inbox, self.id);
         }
         drop(routes);
-        self.catch_up(conn, pending);
+        self.send(conn, pending);
     }
 
-    /// Sends what was published while the connection was on its way.
-    fn catch_up(&self, conn: &mut TcpConnection, pending: Pending) {
-        let settings = |topic: &str| self.get(topic).expect("it was filtered").subscription;
+    /// Sends messages that the loop's delivery will not.
+    fn send(&self, conn: &mut TcpConnection, pending: Pending) {
+        let settings = |topic: &str| self.topics.get(topic).expect(SELECTED).subscription;
         let mut skipped = BTreeMap::new();
         for message in &pending.messages {
             let Subscription { framing, when_slow, .. } = settings(&message.topic);
@@ -196,7 +248,7 @@ impl Account {
                 continue;
             }
             match driver::contain(conn.context(), "a framing", |_| message.encoded(framing)) {
-                Some(bytes) => conn.send_shared(&bytes),
+                Some(bytes) => conn.send_published(&bytes),
                 None => return fail_after_panic(conn),
             }
         }

@@ -62,6 +62,10 @@ impl Session {
     fn close(&mut self, conn: &mut TcpConnection) {
         self.exchange.close();
         self.exchange.interrupts.report_closed();
+        if layer::is_shutting_down(conn) {
+            // The client can see which of its requests have no reply, so it needs no reset.
+            layer::send_last(conn, &[]);
+        }
         conn.close();
     }
 }

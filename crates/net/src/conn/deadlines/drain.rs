@@ -13,6 +13,8 @@ const PROBES: u32 = 4;
 const FIRST_PROBE: Duration = Duration::from_millis(100);
 /// However short the linger is, the kernel is not probed more often than this.
 const SHORTEST_LINGER_PROBE: Duration = Duration::from_millis(10);
+/// How often a socket is probed for a reset that the poller cannot report.
+const RESET_PROBE: Duration = Duration::from_secs(1);
 
 /// What keeps a connection's output from being finished.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +25,9 @@ pub(in crate::conn) enum Awaiting {
     Hold,
     /// The kernel has all the output. Once the peer has it too, it gets this long to close.
     PeerClose(Duration),
+    /// Both sides have sent FIN, so the poller is silent. The peer can still reset until it has
+    /// acknowledged all the output, and only a probe would find that.
+    Acknowledgement,
 }
 
 #[derive(Clone, Copy)]
@@ -31,15 +36,23 @@ pub(super) struct Drain {
     last_progress: Instant,
     /// When the kernel was last probed, and how much it held.
     last_probe: Option<(Instant, usize)>,
+    is_overdue: bool,
 }
 
 impl Drain {
     pub fn new(awaiting: Awaiting, now: Instant) -> Self {
-        Self { awaiting, last_progress: now, last_probe: None }
+        Self { awaiting, last_progress: now, last_probe: None, is_overdue: false }
     }
 
     pub fn awaiting(&self) -> Awaiting {
         self.awaiting
+    }
+
+    /// Whether no write has gone through for the whole timeout, although the kernel says that it
+    /// holds nothing. macOS and FreeBSD always say that of a Unix socket. So the peer has stalled if
+    /// the kernel refuses the next write, and otherwise the delay was ours.
+    pub fn is_overdue(&self) -> bool {
+        self.is_overdue
     }
 
     pub fn next_probe(&self, limits: &Limits) -> Option<Instant> {
@@ -51,6 +64,10 @@ impl Drain {
             }
             (Awaiting::PeerClose(linger), _) => {
                 interval = interval.min(SHORTEST_LINGER_PROBE.max(linger / PROBES));
+            }
+            (Awaiting::Acknowledgement, None) => return Some(self.last_progress + FIRST_PROBE),
+            (Awaiting::Acknowledgement, Some((probed, unsent))) => {
+                return (unsent > 0).then(|| probed + RESET_PROBE);
             }
             (Awaiting::Room, _) => {}
         }
@@ -80,12 +97,13 @@ impl Drain {
             Awaiting::PeerClose(linger) if unsent == 0 => {
                 (waited >= linger).then_some(CloseKind::LingerExpired)
             }
-            // The peer has taken all that we gave the kernel, so the delay is ours.
+            Awaiting::Acknowledgement => None,
+            _ if waited < limits.write_stall_timeout => None,
             _ if unsent == 0 => {
-                self.last_progress = now;
+                (self.last_progress, self.is_overdue) = (now, true);
                 None
             }
-            _ => (waited >= limits.write_stall_timeout).then_some(CloseKind::WriteStalled),
+            _ => Some(CloseKind::WriteStalled),
         }
     }
 }

@@ -35,8 +35,8 @@ pub(super) enum OwnDeadline {
     /// Read, or write, again after a wait for a throttle.
     ReadRate,
     WriteRate,
-    /// Tell the handler of a shutdown, even if input is still waiting.
-    ShutdownNotice,
+    /// Tell the handler of a shutdown, if the input that is still waiting has stood still.
+    ShutdownReview,
     /// End the connection, because the shutdown can wait no longer.
     ShutdownLimit,
 }
@@ -50,6 +50,8 @@ struct Slots {
     /// What the kernel would hold if the peer had taken nothing since the idle deadline, and the
     /// protocol's, were last judged. It is zero if the kernel held nothing then.
     unsent_if_stalled: [usize; 2],
+    /// The bytes that have been written since the protocol's deadline became nearly due.
+    written_lately: usize,
 }
 
 /// Invariant: each kind of deadline has its own slot, and no user's key reaches any of them.
@@ -112,12 +114,20 @@ impl Deadlines {
         self.active = true;
     }
 
-    /// Starts, at `now`, whatever waits for the next flush to start.
+    /// Starts, at `now`, the peer's deadlines that wait for the next flush.
     #[inline]
-    pub fn start_pending(&mut self, now: Instant) {
-        self.start_idle(now);
+    pub fn start_peers(&mut self, now: Instant) {
+        let Some(slots) = &mut self.slots else { return };
+        if !slots.peer[PeerDeadline::Protocol as usize].is_some_and(|it| it.is_nearly_due(now)) {
+            slots.written_lately = 0;
+        }
+        slots.peer.iter_mut().flatten().for_each(|wait| wait.start(now));
+    }
+
+    /// Has the peer's deadlines stand still from `now` until they are next started.
+    pub fn stop_peers(&mut self, now: Instant) {
         if let Some(slots) = &mut self.slots {
-            slots.peer.iter_mut().flatten().for_each(|wait| wait.start(now));
+            slots.peer.iter_mut().flatten().for_each(|wait| wait.stop(now));
         }
     }
 
@@ -191,6 +201,7 @@ impl Deadlines {
         self.active = true;
         if let Some(slots) = &mut self.slots {
             slots.drain = None;
+            slots.written_lately = slots.written_lately.saturating_add(written);
             for unsent in slots.unsent_if_stalled.iter_mut().filter(|unsent| **unsent > 0) {
                 *unsent = unsent.saturating_add(written);
             }
@@ -209,6 +220,17 @@ impl Deadlines {
         limits: &Limits,
     ) -> Option<CloseKind> {
         self.slots_to_set().drain.as_mut()?.probe(now, unsent, limits)
+    }
+
+    /// See [`Drain::is_overdue`].
+    pub fn is_drain_overdue(&self) -> bool {
+        self.slots.as_ref().and_then(|slots| slots.drain).is_some_and(|drain| drain.is_overdue())
+    }
+
+    /// Whether the `unsent` bytes that the kernel holds were all written just before the protocol's
+    /// deadline. Those are only on their way, or wait for a delayed acknowledgement.
+    pub fn is_only_in_flight(&self, unsent: usize) -> bool {
+        self.slots.as_ref().is_some_and(|slots| unsent <= slots.written_lately)
     }
 
     /// Whether the peer is still taking bytes from the kernel's buffer, which now holds `unsent`.
@@ -274,7 +296,7 @@ mod tests {
         let now = Instant::now();
         let mut deadlines = Deadlines::new(now);
         deadlines.set_peer(PeerDeadline::Protocol, SECOND);
-        deadlines.start_pending(now);
+        deadlines.start_peers(now);
         deadlines.set_keyed(TimerKey(0), now + 9 * SECOND);
         deadlines.cancel_keyed(TimerKey(0));
         assert_eq!((deadlines.first_peer(), deadlines.keyed_due()), (Some(now + SECOND), None));
@@ -287,7 +309,7 @@ mod tests {
         for (timeout, sooner) in [(5, true), (5, false), (9, false), (2, true)] {
             deadlines.set_peer(PeerDeadline::Protocol, timeout * SECOND);
             assert_eq!((deadlines.first_peer(), deadlines.take_sooner()), (None, sooner));
-            deadlines.start_pending(now + SECOND);
+            deadlines.start_peers(now + SECOND);
             assert_eq!(deadlines.first_peer(), Some(now + SECOND + timeout * SECOND));
         }
     }

@@ -1,18 +1,30 @@
-//! `Wait`: a timeout that can start again at no cost.
+//! `Wait`: a timeout that can stand still, and can start again at no cost.
 
 use std::time::{Duration, Instant};
+
+/// Output that was written at most this long before a deadline may still be on its way.
+const LONGEST_FLIGHT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub(super) struct Wait {
     timeout: Duration,
-    /// `None` if it is to start at the next flush. A callback may run for long, and the peer
-    /// cannot answer until what that callback sent has been written.
-    since: Option<Instant>,
+    clock: Clock,
+}
+
+/// A clock starts only at a flush. A callback may run for long, and the peer cannot answer until
+/// what that callback sent has been written.
+#[derive(Clone, Copy)]
+enum Clock {
+    Unstarted,
+    /// It has counted the time since this instant.
+    Running(Instant),
+    /// It had counted this much when it was stopped.
+    Stopped(Duration),
 }
 
 impl Wait {
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout, since: None }
+        Self { timeout, clock: Clock::Unstarted }
     }
 
     #[inline]
@@ -22,16 +34,36 @@ impl Wait {
 
     #[inline]
     pub fn restart(&mut self) {
-        self.since = None;
+        self.clock = Clock::Unstarted;
     }
 
-    /// Starts it, unless it is running.
+    /// Starts it, or lets it go on from where it was stopped.
     #[inline]
     pub fn start(&mut self, now: Instant) {
-        self.since.get_or_insert(now);
+        match self.clock {
+            Clock::Unstarted => self.clock = Clock::Running(now),
+            Clock::Stopped(counted) => self.clock = Clock::Running(now - counted),
+            Clock::Running(_) => {}
+        }
+    }
+
+    /// Stops it until the next [`start`](Self::start).
+    pub fn stop(&mut self, now: Instant) {
+        if let Clock::Running(since) = self.clock {
+            self.clock = Clock::Stopped(now.saturating_duration_since(since));
+        }
     }
 
     pub fn due(&self) -> Option<Instant> {
-        self.since?.checked_add(self.timeout)
+        let Clock::Running(since) = self.clock else { return None };
+        since.checked_add(self.timeout)
+    }
+
+    /// Whether it is so nearly due that output written `now` may not be acknowledged by then.
+    #[inline]
+    pub fn is_nearly_due(&self, now: Instant) -> bool {
+        let Clock::Running(since) = self.clock else { return false };
+        let counted = now.saturating_duration_since(since);
+        self.timeout.saturating_sub(counted) < counted.min(LONGEST_FLIGHT)
     }
 }

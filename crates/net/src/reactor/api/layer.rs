@@ -159,14 +159,17 @@ pub fn send_joined(conn: &mut TcpConnection, head: &[u8], body: &[u8]) {
     conn.send_joined(head, body);
 }
 
-/// Sends `bytes`, which must not be empty, behind all that the present holds send, and drops every
-/// other send from now on. The output ends only when the connection closes, and the deadline from
-/// [`set_deadline`] waits for the holds. The caller must take no more holds.
+/// Sends `bytes` behind all that the present holds send, and drops every other send from now on.
+/// The output ends only when the connection closes, and the deadline from [`set_deadline`] waits for
+/// the holds. The caller must take no more holds.
+///
+/// The peer then knows where the service ended, so input that a shutdown drops causes no reset.
+/// `bytes` is empty if the protocol shows that already.
 pub fn send_last(conn: &mut TcpConnection, bytes: &[u8]) {
-    if !conn.state().accepts(Sender::Ordinary) {
+    if !conn.state_to_end().accepts(Sender::Ordinary) {
         return;
     }
-    if conn.state().holds() > 0 {
+    if conn.state().holds() > 0 && !bytes.is_empty() {
         memory::mailbox(conn.cx, conn.key).last_bytes = Some(bytes.into());
     } else {
         conn.send(bytes);

@@ -1,22 +1,22 @@
 //! `TcpConnection`: what a callback can ask of a connection. Each method only records the request,
 //! and the next flush acts on it. Other files add the methods for sending, socket options, timers,
-//! hand-overs and dialling.
+//! notices, hand-overs and dialling.
 
 pub mod layer;
 mod options;
 mod pull;
 mod send;
 
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
 use handbell_core::Context;
 use handbell_core::driver::{self, Io, Key, LoopId};
 
-use super::{Entry, Membership, PRESENT, Reactor, call, mark_dirty, memory};
-use crate::conn::{Connection, Pause};
-use crate::{Address, CloseKind, CloseReason, ConnHandle, Hold, Limits};
+use super::{Before, Entry, Membership, PRESENT, Reactor, commands, mark_dirty, memory};
+use crate::conn::{Connection, Pause, Sender};
+use crate::{Address, CloseKind, CloseReason, ConnHandle, Hold, Input, Limits};
+pub(super) use send::Source;
 
 /// A connection, lent to a callback on its loop. It may run over TCP or a Unix socket, with or
 /// without TLS.
@@ -119,6 +119,24 @@ impl TcpConnection<'_> {
         &mut self.entry_mut().state
     }
 
+    /// The state machine, to end the output in order. What its handles have sent, and what was
+    /// published to it, is queued first.
+    pub(super) fn state_to_end(&mut self) -> &mut Connection {
+        let entry = self.entry();
+        if entry.extra.is_some() && entry.state.accepts(Sender::Ordinary) {
+            commands::run_before_end(self);
+            self.catch_up(Before::End);
+        }
+        self.state_mut()
+    }
+
+    /// Hides the rest of the input from this connection's callback, if one is running.
+    pub(super) fn withhold_input(&self) {
+        if self.entry().handler.is_none() {
+            Input::withhold_lent();
+        }
+    }
+
     pub(crate) fn membership(&self) -> Option<&Membership> {
         self.entry().membership.as_ref()
     }
@@ -184,32 +202,32 @@ impl TcpConnection<'_> {
         self.state().is_paused(Pause::USER)
     }
 
-    /// Undoes [`pause_read`](Self::pause_read). Any unread input goes to `on_message` again, even
-    /// if no more arrives.
-    #[inline]
+    /// Undoes any [`pause_read`](Self::pause_read), and has unread input go to `on_message` again,
+    /// even if no more arrives. Without a pause, that happens only once until some input is consumed
+    /// or more arrives, so you can call this from every callback.
     pub fn resume_read(&mut self) {
-        if self.is_read_paused() {
-            self.state_mut().resume(Pause::USER);
-        }
+        self.state_mut().resume_for_user();
     }
 
     /// Half-closes the connection: writes what is queued, ends the output, and goes on reading.
     /// When the peer has ended its output too, the connection closes. Like `close`, this waits for
     /// any [`Hold`].
     pub fn shutdown(&mut self) {
-        self.state_mut().end_output();
+        self.state_to_end().end_output();
     }
 
     /// Closes the connection in order: writes what is queued, ends the output, and discards input
     /// until the peer closes too. A slow reader gets everything, for as long as it makes progress.
-    /// The end also waits for any [`Hold`].
+    ///
+    /// That includes what its handles have sent so far, and what has been published to it. The end
+    /// also waits for any [`Hold`].
     pub fn close(&mut self) {
-        self.state_mut().close_normally();
+        self.state_to_end().close_normally();
     }
 
     /// [`close`](Self::close), with [`CloseKind::Idle`] as the reason.
     pub fn close_as_idle(&mut self) {
-        self.state_mut().close(CloseReason::new(CloseKind::Idle));
+        self.state_to_end().close(CloseReason::new(CloseKind::Idle));
     }
 
     /// Drops what is queued, and resets the connection.
@@ -220,14 +238,7 @@ impl TcpConnection<'_> {
     /// As [`close`](Self::close), but once the peer has all the output, it gets a reset in place
     /// of an orderly end. A relay passes on a broken stream this way.
     pub fn abort_after_drain(&mut self) {
-        self.state_mut().close_with_reset(CloseReason::new(CloseKind::Aborted));
-    }
-
-    /// Passes `value` to [`on_notify`](crate::Handler::on_notify) later in this turn or the next.
-    /// It is dropped if the connection is not open then.
-    pub fn notify(&mut self, value: impl Any) {
-        let key = self.key;
-        self.cx.defer(move |cx| call::run_on_notify(cx, key, Box::new(value)));
+        self.state_to_end().close_with_reset(CloseReason::new(CloseKind::Aborted));
     }
 
     /// A handle that reaches this connection from any thread.

@@ -8,11 +8,20 @@ use std::sync::Arc;
 use super::TcpConnection;
 use crate::buffer::{FileRange, Ledger, Output, QueuedPayload, frame_length};
 use crate::conn::Sender;
-use crate::reactor::{Membership, PRESENT, Reactor, memory};
+use crate::reactor::{Before, Membership, PRESENT, Reactor, memory};
 use crate::{CloseKind, CloseReason, Payload};
 
 /// Input that is sent on is copied if it is smaller than this, and else written from where it is.
 const WORTH_LENDING: usize = 1024;
+
+/// Where a send comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::reactor) enum Source {
+    /// A call on the connection, which comes after what its thread has published to it.
+    Direct,
+    /// A handle or a topic. The send was made earlier, and has waited for its turn already.
+    Posted(Sender),
+}
 
 impl TcpConnection<'_> {
     /// Runs `push`, which must add something, unless the send is dropped. `bytes` is how much
@@ -20,7 +29,7 @@ impl TcpConnection<'_> {
     #[inline]
     pub(in crate::reactor) fn queue(
         &mut self,
-        sender: Sender,
+        source: Source,
         bytes: usize,
         push: impl FnOnce(&mut Output, Option<&Ledger>),
     ) {
@@ -29,7 +38,13 @@ impl TcpConnection<'_> {
             memory::charge_early(self.cx, self.key, bytes);
             reactor = Reactor::of(self.cx);
         }
-        let entry = reactor.table.mark_dirty(self.key).expect(PRESENT);
+        let mut entry = reactor.table.mark_dirty(self.key).expect(PRESENT);
+        if source == Source::Direct && entry.has_follower() {
+            self.catch_up(Before::Send);
+            reactor = Reactor::of(self.cx);
+            entry = &mut reactor.table.entries[self.key];
+        }
+        let sender = if let Source::Posted(sender) = source { sender } else { Sender::Ordinary };
         if let Some(output) = entry.state.queue(sender, &mut reactor.outputs) {
             push(output, entry.membership.as_ref().map(Membership::ledger));
             entry.mailbox().into_iter().for_each(|mailbox| mailbox.note_send());
@@ -47,7 +62,7 @@ impl TcpConnection<'_> {
 
     fn send_bytes(&mut self, bytes: &[u8]) {
         if (1..WORTH_LENDING).contains(&bytes.len()) {
-            self.queue(Sender::Ordinary, bytes.len(), |output, _| output.push_copy(bytes));
+            self.queue(Source::Direct, bytes.len(), |output, _| output.push_copy(bytes));
         } else {
             self.lend_or_copy(bytes);
         }
@@ -60,9 +75,9 @@ impl TcpConnection<'_> {
             // Behind a backlog it would have to be copied anyway.
             && self.state().backlog() == 0
         {
-            self.queue(Sender::Ordinary, 0, |output, _| output.push_lent(range));
+            self.queue(Source::Direct, 0, |output, _| output.push_lent(range));
         } else if !bytes.is_empty() {
-            self.queue(Sender::Ordinary, bytes.len(), |output, _| output.push_copy(bytes));
+            self.queue(Source::Direct, bytes.len(), |output, _| output.push_copy(bytes));
         }
     }
 
@@ -70,7 +85,7 @@ impl TcpConnection<'_> {
     pub fn send_owned(&mut self, bytes: impl Into<Payload>) {
         let payload = bytes.into();
         if !payload.is_empty() {
-            self.queue(Sender::Ordinary, payload.cost_to_queue(), |output, ledger| {
+            self.queue(Source::Direct, payload.cost_to_queue(), |output, ledger| {
                 output.push_payload(QueuedPayload::new(payload, ledger));
             });
         }
@@ -78,8 +93,26 @@ impl TcpConnection<'_> {
 
     /// Queues bytes that other connections may be queueing too, without a copy.
     pub fn send_shared(&mut self, payload: &Payload) {
+        self.queue_shared(Source::Direct, payload);
+    }
+
+    /// Queues messages of a topic, without a copy.
+    pub(crate) fn send_published(&mut self, payload: &Payload) {
+        self.queue_shared(Source::Posted(Sender::Ordinary), payload);
+    }
+
+    /// Queues a copy of messages of a topic.
+    pub(crate) fn copy_published(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            let source = Source::Posted(Sender::Ordinary);
+            self.queue(source, bytes.len(), |output, _| output.push_copy(bytes));
+        }
+    }
+
+    #[inline(always)]
+    fn queue_shared(&mut self, source: Source, payload: &Payload) {
         if !payload.is_empty() {
-            self.queue(Sender::Ordinary, payload.cost_to_queue(), |output, ledger| {
+            self.queue(source, payload.cost_to_queue(), |output, ledger| {
                 output.push_shared(payload, ledger);
             });
         }
@@ -103,7 +136,7 @@ impl TcpConnection<'_> {
             self.send_bytes(head);
             return self.send_bytes(body);
         }
-        self.queue(Sender::Ordinary, head.len() + body.len(), |output, _| {
+        self.queue(Source::Direct, head.len() + body.len(), |output, _| {
             output.push_copy(head);
             output.push_copy(body);
         });
@@ -124,9 +157,7 @@ impl TcpConnection<'_> {
             );
             self.state_mut().fail(CloseReason::because(CloseKind::Io, error));
         } else if !range.is_empty() {
-            self.queue(Sender::Ordinary, 0, |output, _| {
-                output.push_file(FileRange { file, range })
-            });
+            self.queue(Source::Direct, 0, |output, _| output.push_file(FileRange { file, range }));
         }
     }
 
