@@ -6,6 +6,7 @@ use handbell::tls::ClientTls;
 use handbell::{Connector, Endpoint};
 use percent_encoding::percent_decode_str;
 use shared::printable;
+use url::Url;
 
 const DEFAULT_PORT: u16 = 6379;
 
@@ -27,34 +28,30 @@ pub struct Login {
 impl Redis {
     /// Parses an address or a URL. No error quotes any of the text.
     pub fn parse(text: &str) -> io::Result<Self> {
-        let url = text.trim().split_once("://").filter(|(scheme, _)| !scheme.starts_with("unix"));
-        let Some((scheme, rest)) = url else {
+        if !text.contains("://") || text.trim_start().starts_with("unix") {
             return Ok(Self { endpoint: text.parse()?, tls_name: None, login: None });
-        };
-        let uses_tls = match scheme.to_ascii_lowercase().as_str() {
-            "redis" => false,
-            "rediss" => true,
-            _ => return Err(io::Error::other("a URL must start with redis:// or rediss://")),
-        };
-        if rest.contains(['?', '#']) {
-            let cause = "the URL cannot have options: in a password, write ? as %3F and # as %23";
-            return Err(io::Error::other(cause));
         }
-        let (login, rest) = match rest.rsplit_once('@') {
-            Some((login, rest)) => (Login::parse(login), rest),
-            None => (None, rest),
-        };
+        let url = Url::parse(text).map_err(|cause| bad_url(&cause.to_string()))?;
         // Redis's topics span its databases, so the number makes no difference.
-        let (address, database) = rest.split_once('/').unwrap_or((rest, ""));
-        if !database.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Err(io::Error::other("only a database's number can follow the host"));
+        let is_database = url.path().bytes().skip(1).all(|byte| byte.is_ascii_digit());
+        if !matches!(url.scheme(), "redis" | "rediss") {
+            return Err(io::Error::other("a URL must start with redis:// or rediss://"));
+        } else if !is_database || url.query().or(url.fragment()).is_some() {
+            return Err(bad_url("only a database's number can follow the host"));
         }
-        let (host, endpoint) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
-            Some((host, _)) => (host, address.parse()?),
-            None => (address, format!("{address}:{DEFAULT_PORT}").parse()?),
-        };
-        let tls_name = uses_tls.then(|| host.trim_matches(['[', ']']).into());
-        Ok(Self { endpoint, tls_name, login })
+        let host = url.host_str().unwrap_or_default();
+        // As in redis-cli, a login with no colon is a password.
+        let (user, password) =
+            url.password().map_or(("", url.username()), |it| (url.username(), it));
+        let decode = |part| percent_decode_str(part).collect();
+        Ok(Self {
+            endpoint: format!("{host}:{}", url.port().unwrap_or(DEFAULT_PORT)).parse()?,
+            tls_name: (url.scheme() == "rediss").then(|| host.trim_matches(['[', ']']).into()),
+            login: (!password.is_empty()).then(|| Login {
+                user: decode(if user.is_empty() { "default" } else { user }),
+                password: decode(password),
+            }),
+        })
     }
 
     /// Under TLS, this reads the system's trusted certificates.
@@ -65,16 +62,8 @@ impl Redis {
     }
 }
 
-impl Login {
-    /// As in redis-cli, text with no colon is a password.
-    fn parse(text: &str) -> Option<Self> {
-        let (user, password) = text.split_once(':').unwrap_or(("", text));
-        let decode = |part| percent_decode_str(part).collect();
-        (!user.is_empty() || !password.is_empty()).then(|| Self {
-            user: decode(if user.is_empty() { "default" } else { user }),
-            password: decode(password),
-        })
-    }
+fn bad_url(cause: &str) -> io::Error {
+    io::Error::other(format!("{cause}. In a password, write / as %2F, ? as %3F and # as %23"))
 }
 
 /// Explains an error reply. Redis quotes the arguments of a command that it does not know, and the
@@ -102,7 +91,7 @@ mod tests {
             (" Redis://cache/\n", "cache:6379", None, None),
             ("redis://:@cache", "cache:6379", None, None),
             ("redis://bell@cache", "cache:6379", Some(("default", "bell")), None),
-            ("redis://:a@b/c:%3f@cache:1/0", "cache:1", Some(("default", "a@b/c:?")), None),
+            ("redis://:a@b%2Fc:%3f@cache:1/0", "cache:1", Some(("default", "a@b/c:?")), None),
             ("REDISS://j%6F:%25@[::1]", "[::1]:6379", Some(("jo", "%")), Some("::1")),
             ("rediss://cache:1/15", "cache:1", None, Some("cache")),
         ] {

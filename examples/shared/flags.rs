@@ -94,8 +94,8 @@ pub fn endpoint(text: &str) -> io::Result<Endpoint> {
     text.parse()
 }
 
-/// The text of `error`, without any password in the argument that it quotes. An address can be given
-/// to the wrong flag, or to none, so this applies to every argument but a plain word or number.
+/// The text of `error`, without the argument that it quotes, unless that is a plain word or number.
+/// Any other could be an address with a password, even one given to the wrong flag or to none.
 pub(crate) fn redacted_message(error: &clap::Error) -> String {
     let quoted = match error.kind() {
         ErrorKind::UnknownArgument => error.get(ContextKind::InvalidArg),
@@ -105,11 +105,9 @@ pub(crate) fn redacted_message(error: &clap::Error) -> String {
         (error.to_string(), |c: char| c.is_alphanumeric() || "+-.".contains(c));
     match quoted {
         Some(ContextValue::String(argument)) if !argument.chars().all(is_plain) => {
-            // An endpoint prints only the parts of its text that cannot be secret.
-            let redacted = format!("'{}'", Endpoint::from(argument));
             // clap quotes the argument in one way, and a value's own error may do so in the other.
-            let message = message.replace(&format!("'{argument}'"), &redacted);
-            message.replace(&format!("{argument:?}"), &redacted)
+            let message = message.replace(&format!("'{argument}'"), "'***'");
+            message.replace(&format!("{argument:?}"), "'***'")
         }
         _ => message,
     }

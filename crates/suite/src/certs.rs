@@ -1,6 +1,7 @@
 //! A certificate authority that lives as long as one test.
 
 use std::fs;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
@@ -32,11 +33,19 @@ impl Certs {
 
     /// Writes a new certificate for `name` and 127.0.0.1, and its key, over any earlier ones.
     pub fn issue(&self, name: &str) -> (PathBuf, PathBuf) {
+        self.issue_for_years(name, name, 2000..4000)
+    }
+
+    /// As [`issue`](Self::issue), into files of their own, for a certificate that is valid in
+    /// `years`.
+    pub fn issue_for_years(&self, file: &str, name: &str, years: Range<i32>) -> (PathBuf, PathBuf) {
         let key = KeyPair::generate().unwrap();
         let mut params = CertificateParams::new([name.into(), "127.0.0.1".into()]).unwrap();
+        [params.not_before, params.not_after] =
+            [years.start, years.end].map(|year| rcgen::date_time_ymd(year, 1, 1));
         params.distinguished_name.push(DnType::CommonName, name);
         let [chain_path, key_path] =
-            ["pem", "key"].map(|kind| self.dir.path().join(format!("{name}.{kind}")));
+            ["pem", "key"].map(|kind| self.dir.path().join(format!("{file}.{kind}")));
         fs::write(&chain_path, params.signed_by(&key, &self.issuer).unwrap().pem()).unwrap();
         fs::write(&key_path, key.serialize_pem()).unwrap();
         (chain_path, key_path)

@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::{fmt, io, thread};
 
 use handbell_core::{Context, LoopHandle};
-use handbell_net::{CloseReason, ConnId, ContextExt, TcpConnection, layer};
+use handbell_net::{CloseKind, CloseReason, ConnId, ContextExt, TcpConnection, layer};
 
 use crate::current::Borrowed;
 use crate::executor::{Executor, TaskWaker};

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::time::Duration;
 use std::{fmt, io};
 
-use handbell_net::{CloseReason, Handler, Input, TcpConnection, layer};
+use handbell_net::{CloseReason, Handler, Input, Payload, TcpConnection, layer};
 
 use super::deadlines::{Awaiting, TimeoutAction};
 use super::exchange::Progress;
@@ -19,6 +19,9 @@ use crate::proto::{Refusal, Status};
 
 const MAX_HEAD: usize = 32 << 10;
 const MAX_BODY: usize = 8 << 20;
+/// What a client gets at a limit on connections. With no body, it is right for `HEAD` too.
+const FULL: &str = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\n\
+                    Connection: close\r\n\r\n";
 
 /// The [`Handler`] for one HTTP connection. It calls your route for each request, in order.
 ///
@@ -346,6 +349,10 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
         if let Some(extras) = &mut self.session.exchange.extras {
             extras.close(conn, reason);
         }
+    }
+
+    fn refusal(_: Payload) -> Payload {
+        FULL.into()
     }
 
     fn save(&self) -> Option<Vec<u8>> {

@@ -13,9 +13,6 @@ impl Reply<'_> {
     /// passes, and `answer` then does not run. A task that the future has spawned goes on. A
     /// shutdown waits for both. If the future panics, the client gets 500.
     ///
-    /// Call a library that needs tokio inside an `async` block. The route itself, which evaluates
-    /// this method's arguments, is outside the runtime.
-    ///
     /// ```
     /// use std::time::Duration;
     /// use handbell::http::Http;

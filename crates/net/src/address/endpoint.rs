@@ -14,7 +14,7 @@ use super::{Address, syntax, unmap_ipv4};
 /// `"unix:\0name"`, is an abstract Unix address. `unix:@name` is a file called `@name`.
 ///
 /// With `from`, text that is none of these is reported when the endpoint is used. With `parse`, it
-/// is reported at once. Any part of such text that could be a password is replaced by `***`.
+/// is reported at once. Such text could hold a password, so it is never printed.
 ///
 /// ```
 /// use handbell::Endpoint;
@@ -23,7 +23,7 @@ use super::{Address, syntax, unmap_ipv4};
 /// assert_eq!(by_path, Endpoint::from("unix:/run/chat.sock"));
 ///
 /// assert!(":8080".parse::<Endpoint>().unwrap_err().to_string().contains("the host is missing"));
-/// assert_eq!(Endpoint::from(":secret@cache:6379").to_string(), "***@cache:6379");
+/// assert_eq!(Endpoint::from(":secret@cache:6379").to_string(), "a malformed address");
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint(Target);
@@ -36,17 +36,8 @@ pub(super) enum Target {
         host: Arc<str>,
         port: u16,
     },
-    /// Text that is not an address. Only its redacted form is kept, so no secret can be printed.
-    Invalid {
-        redacted: Arc<str>,
-        cause: &'static str,
-    },
-}
-
-impl Target {
-    fn invalid(text: &str, cause: &'static str) -> Self {
-        Self::Invalid { redacted: syntax::redact(text).into(), cause }
-    }
+    /// Text that is not an address. Only the cause is kept, so no secret can be printed.
+    Invalid(&'static str),
 }
 
 impl Endpoint {
@@ -59,7 +50,7 @@ impl Endpoint {
     pub(crate) fn name(&self) -> io::Result<(&Arc<str>, u16)> {
         match &self.0 {
             Target::Named { host, port } => Ok((host, *port)),
-            Target::Invalid { cause, .. } => Err(invalid_input(cause)),
+            Target::Invalid(cause) => Err(invalid_input(cause)),
             Target::Known(_) => Err(invalid_input("the address has no name to look up")),
         }
     }
@@ -95,7 +86,7 @@ impl fmt::Display for Endpoint {
             Target::Known(address) => address.fmt(f),
             Target::Named { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
             Target::Named { host, port } => write!(f, "{host}:{port}"),
-            Target::Invalid { redacted, .. } => redacted.escape_debug().fmt(f),
+            Target::Invalid(_) => f.write_str("a malformed address"),
         }
     }
 }
@@ -112,7 +103,7 @@ impl FromStr for Endpoint {
 
 impl From<&str> for Endpoint {
     fn from(text: &str) -> Self {
-        Self(syntax::parse(text).unwrap_or_else(|cause| Target::invalid(text.trim(), cause)))
+        Self(syntax::parse(text).unwrap_or_else(Target::Invalid))
     }
 }
 
@@ -131,8 +122,7 @@ impl From<&String> for Endpoint {
 /// A host and a port. Use this for a host that a peer has named: it is never taken for `unix:PATH`.
 impl From<(&str, u16)> for Endpoint {
     fn from((host, port): (&str, u16)) -> Self {
-        let parsed = syntax::parse_host(host, port);
-        Self(parsed.unwrap_or_else(|cause| Target::invalid(&format!("{host}:{port}"), cause)))
+        Self(syntax::parse_host(host, port).unwrap_or_else(Target::Invalid))
     }
 }
 

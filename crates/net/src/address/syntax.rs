@@ -1,4 +1,4 @@
-//! Parses the text of an endpoint, names what is wrong with it, and hides any secret in it.
+//! Parses the text of an endpoint, and names what is wrong with it.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::path::Path;
@@ -21,9 +21,6 @@ const IPV4: &str = "an IPv4 address has four numbers, each up to 255";
 const WHITE_SPACE: &str = "there is white space inside the address";
 const NOT_ASCII: &str = "a host name must be ASCII: give an international name in its xn-- form";
 const HOST_NAME: &str = "a host name can have only letters, digits, hyphens, underscores and dots";
-
-/// What stands for the hidden part of an address.
-const HIDDEN: &str = "***";
 
 /// Parses `HOST:PORT` or `unix:PATH`. The error is the cause.
 pub(super) fn parse(text: &str) -> Result<Target, &'static str> {
@@ -85,44 +82,6 @@ pub(super) fn parse_host(host: &str, port: u16) -> Result<Target, &'static str> 
         _ if host.contains(':') => Err(EXPECTED),
         _ if !host.is_ascii() => Err(NOT_ASCII),
         _ => Err(HOST_NAME),
-    }
-}
-
-/// Returns what is safe to print of text that is not an address.
-///
-/// A secret can be in many places: before an `@`, in a URL's path or query, or among options after
-/// the port. So this keeps only what it recognises as a scheme, a host and a port.
-pub(super) fn redact(text: &str) -> String {
-    if is_path(text) && !text.contains(['@', '?', '=']) {
-        return text.into();
-    }
-    let scheme = text.split_once("://").filter(|(scheme, _)| is_name(scheme));
-    let (scheme, rest) = text.split_at(scheme.map_or(0, |(name, _)| name.len() + "://".len()));
-    match rest.rsplit_once('@') {
-        // This `@` may be inside the value of an option, where what follows it is secret too.
-        Some((before, _)) if before.contains(['?', '=', ',', ';', ' ']) => {
-            [scheme, HIDDEN].concat()
-        }
-        Some((_, host)) => [scheme, HIDDEN, "@", &redact_after_port(host)].concat(),
-        None => [scheme, &redact_after_port(rest)].concat(),
-    }
-}
-
-/// Keeps the host that `text` starts with, and its port if that is a number.
-fn redact_after_port(text: &str) -> String {
-    let is_kept = |c: char| is_name_char(c) || c.is_alphanumeric() || "*:[]%".contains(c);
-    let authority = &text[..text.find(|c| !is_kept(c)).unwrap_or(text.len())];
-    let host_len = match authority.find(']') {
-        Some(bracket) if authority.starts_with('[') => bracket + 1,
-        _ if is_ipv6(authority) => authority.len(),
-        _ => authority.find(':').unwrap_or(authority.len()),
-    };
-    let (host, port) = authority.split_at(host_len);
-    match port.strip_prefix(':') {
-        // This may be `user:password`.
-        Some(port) if !port.bytes().all(|byte| byte.is_ascii_digit()) => format!("{host}:{HIDDEN}"),
-        _ if authority.len() < text.len() => [authority, HIDDEN].concat(),
-        _ => authority.into(),
     }
 }
 

@@ -64,10 +64,6 @@ impl Detached {
         &self.peer
     }
 
-    pub fn socket(&self) -> Option<&Socket> {
-        self.socket.as_ref()
-    }
-
     pub fn proxy_header(&self) -> Option<&ProxyHeader> {
         self.carried.as_ref()?.proxy_header.as_ref()
     }

@@ -11,7 +11,7 @@ use socket2::Socket;
 
 use super::{ConnId, Detached, Handler, Membership, Owner, Reactor, TcpConnection};
 use super::{attach, call, entry};
-use crate::conn::{Pause, Phase, Role, Sender};
+use crate::conn::{Pause, Phase, Role};
 use crate::transport::CodecFactory;
 use crate::{Address, Limits};
 
@@ -90,7 +90,7 @@ impl TcpConnection<'_> {
 
     /// Queues `preamble`, before anything else is sent. The handler is not told when it is written.
     pub(crate) fn send_preamble(&mut self, preamble: &[u8]) {
-        self.queue(Sender::Ordinary, preamble.len(), |output, _| output.push_copy(preamble));
+        self.send(preamble);
         self.state_mut().forget_write_complete();
     }
 

@@ -6,7 +6,7 @@ use std::io;
 use handbell_core::LoopState;
 
 use super::{TcpConnection, WithState};
-use crate::{CloseReason, Input, TimerKey};
+use crate::{CloseReason, Input, Payload, TimerKey};
 
 /// The state of one connection, and what to do when something happens on it.
 ///
@@ -163,6 +163,15 @@ pub trait Handler<S = ()> {
             return Err(io::Error::new(io::ErrorKind::Unsupported, message));
         }
         Ok(())
+    }
+
+    /// What a server sends to a client that a limit on connections turns away. No handler is made
+    /// for that client. The default is `message`, from [`WhenFull::Refuse`](crate::WhenFull::Refuse).
+    fn refusal(message: Payload) -> Payload
+    where
+        Self: Sized,
+    {
+        message
     }
 
     /// Wraps the handler so that each callback gets this loop's value of `state`. The result is a

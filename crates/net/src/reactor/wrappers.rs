@@ -6,7 +6,7 @@ use std::io;
 use handbell_core::LoopState;
 
 use super::{Handler, TcpConnection};
-use crate::{CloseReason, Input, TimerKey};
+use crate::{CloseReason, Input, Payload, TimerKey};
 
 /// A handler and the key to its loop's state, made by [`Handler::with_state`].
 ///
@@ -95,6 +95,10 @@ macro_rules! forward {
 
 impl<H: Handler<S>, S: 'static> Handler for WithState<H, S> {
     forward!((), Self::lend);
+
+    fn refusal(message: Payload) -> Payload {
+        H::refusal(message)
+    }
 
     fn save(&self) -> Option<Vec<u8>> {
         self.handler.save()

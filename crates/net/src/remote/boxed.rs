@@ -17,7 +17,10 @@ pub(super) fn sendable(value: impl Any + Send) -> Box<dyn Any + Send> {
 }
 
 fn cast_sendable<T: Any>(value: T) -> Result<Box<dyn Any + Send>, T> {
-    cast(value).or_else(|value| Ok(cast::<Box<dyn Any + Send + Sync>, _>(value)?))
+    match cast::<Box<dyn Any + Send + Sync>, _>(value) {
+        Ok(boxed) => Ok(boxed),
+        Err(value) => cast(value),
+    }
 }
 
 /// Gives `value` as a `U` if that is its type, and otherwise gives it back.

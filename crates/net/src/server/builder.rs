@@ -96,8 +96,7 @@ impl ServerBuilder {
         factory: impl Fn(&Incoming) -> H + Send + Sync + 'static,
     ) -> Self {
         let make_factory: MakeFactory = Box::new(|_| boxed(factory));
-        self.acceptors
-            .push((address.into(), Handlers { make_factory, refusal: std::convert::identity }));
+        self.acceptors.push((address.into(), Handlers { make_factory, refusal: H::refusal }));
         self
     }
 
@@ -115,8 +114,7 @@ impl ServerBuilder {
             let state = LoopState::new(loops, make);
             boxed(move |incoming| factory(incoming, &state).with_state(&state))
         });
-        self.acceptors
-            .push((address.into(), Handlers { make_factory, refusal: std::convert::identity }));
+        self.acceptors.push((address.into(), Handlers { make_factory, refusal: H::refusal }));
         self
     }
 

@@ -5,44 +5,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
 use rustls::SignatureAlgorithm;
-use rustls::pki_types::CertificateDer;
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use super::pem;
-
-/// The paths of each chain and its key, and what was last read from them.
-#[derive(Debug)]
-pub(super) struct CertificateFiles {
-    pairs: Vec<(PathBuf, PathBuf)>,
-    loaded: RwLock<Arc<Certificates>>,
-    /// Held for a whole reload, so that a slow one cannot overwrite the result of a later one.
-    reloading: Mutex<()>,
-}
-
-impl CertificateFiles {
-    pub fn load(pairs: Vec<(PathBuf, PathBuf)>) -> io::Result<Self> {
-        let loaded = RwLock::new(Arc::new(Certificates::load(&pairs)?));
-        Ok(Self { pairs, loaded, reloading: Mutex::new(()) })
-    }
-
-    /// Replaces all the certificates, or none of them.
-    pub fn reload(&self) -> io::Result<()> {
-        let _reloading = self.reloading.lock();
-        let new = Certificates::load(&self.pairs)?;
-        if !new.chains().eq(self.certificates().chains()) {
-            *self.loaded.write() = Arc::new(new);
-        }
-        Ok(())
-    }
-
-    /// Returns the same `Arc` until a reload finds a chain that has changed.
-    pub fn certificates(&self) -> Arc<Certificates> {
-        self.loaded.read().clone()
-    }
-}
 
 /// Certificates with their keys, indexed by name. Each list of candidates has the best one first.
 #[derive(Debug, Default)]
@@ -51,12 +19,12 @@ pub(super) struct Certificates {
     all: Vec<Arc<CertifiedKey>>,
     /// The names are in lower case, and a wildcard keeps its `*.`.
     by_name: HashMap<String, Vec<Arc<CertifiedKey>>>,
-    /// The first certificate, and any that have the same names and another kind of key.
+    /// The first certificate, and any that have the same names.
     defaults: Vec<Arc<CertifiedKey>>,
 }
 
 impl Certificates {
-    fn load(pairs: &[(PathBuf, PathBuf)]) -> io::Result<Self> {
+    pub fn load(pairs: &[(PathBuf, PathBuf)]) -> io::Result<Self> {
         if pairs.is_empty() {
             let message = "a TLS server needs at least one certificate";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
@@ -65,9 +33,13 @@ impl Certificates {
         for (chain, key) in pairs {
             let identity = pem::identity(chain, key)?;
             let names = dns_names(&identity);
-            let is_new_kind =
-                this.defaults.iter().all(|other| other.key.algorithm() != identity.key.algorithm());
-            if *default_names.get_or_insert_with(|| names.clone()) == names && is_new_kind {
+            if let Some(fault) = date_fault(&identity) {
+                log::warn!("the certificate in {} {fault}", chain.display());
+            }
+            // Of two with no name and one kind of key, the second is most likely for other clients.
+            let is_alternative = !names.is_empty()
+                || this.defaults.iter().all(|it| it.key.algorithm() != identity.key.algorithm());
+            if *default_names.get_or_insert_with(|| names.clone()) == names && is_alternative {
                 this.defaults.push(identity.clone());
             } else if names.is_empty() {
                 return Err(never_chosen(chain));
@@ -84,7 +56,7 @@ impl Certificates {
         Ok(this)
     }
 
-    fn chains(&self) -> impl Iterator<Item = &[CertificateDer<'static>]> {
+    pub fn chains(&self) -> impl Iterator<Item = &[CertificateDer<'static>]> {
         self.all.iter().map(|identity| identity.cert.as_slice())
     }
 
@@ -108,9 +80,22 @@ impl ResolvesServerCert for Certificates {
         }
         // rustls has already removed the schemes that none of the client's cipher suites can use.
         let schemes = hello.signature_schemes();
-        let usable = candidates.iter().find(|one| one.key.choose_scheme(schemes).is_some());
+        let mut usable = candidates.iter().filter(|it| it.key.choose_scheme(schemes).is_some());
+        let current = usable.clone().find(|it| date_fault(it).is_none());
         // If none is usable, rustls fails the handshake with an error that says why.
-        usable.or(candidates.first()).map(|&identity| identity.clone())
+        current.or_else(|| usable.next()).or(candidates.first()).map(|&identity| identity.clone())
+    }
+}
+
+/// What is wrong with the dates of the chain's first certificate at this moment, if anything.
+fn date_fault(identity: &CertifiedKey) -> Option<&'static str> {
+    let leaf = webpki::EndEntityCert::try_from(identity.cert.first()?).ok()?;
+    // webpki checks the dates before it looks for an authority, of which it is given none.
+    let usage = webpki::KeyUsage::server_auth();
+    match leaf.verify_for_usage(&[], &[], &[], UnixTime::now(), usage, None, None) {
+        Err(webpki::Error::CertExpired { .. }) => Some("has expired"),
+        Err(webpki::Error::CertNotValidYet { .. }) => Some("is not valid yet"),
+        _ => None,
     }
 }
 

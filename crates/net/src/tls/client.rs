@@ -12,7 +12,7 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use super::provider::provider;
 use super::{HANDSHAKE_TIMEOUT, pem, protocols, session, system_roots};
 use crate::transport::CodecFactory;
-use crate::{Connector, Endpoint, TcpConnection};
+use crate::{Connector, TcpConnection};
 
 /// Whom a client trusts, and its TLS settings. The server's certificate is always verified.
 ///
@@ -82,9 +82,8 @@ impl ClientTls {
         let (config, text) = (self.config.clone(), server_name.to_owned());
         session::codec_factory(self.handshake_timeout, move || {
             let name = ServerName::try_from(text.clone()).map_err(|_| {
-                // The text may be a URL with a password, which an endpoint does not print.
-                let redacted = Endpoint::from(&text);
-                let message = format!("\"{redacted}\" is not a host name or an IP address");
+                // The text is not printed, since it may be a URL with a password.
+                let message = "the server's name is not a host name or an IP address with no port";
                 io::Error::new(io::ErrorKind::InvalidInput, message)
             })?;
             ClientConnection::new(config.clone(), name).map(Into::into).map_err(io::Error::other)

@@ -17,6 +17,7 @@
 
 mod certificates;
 mod client;
+mod files;
 mod pem;
 mod provider;
 mod records;

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
-use rustls::ServerConfig;
-use rustls::server::ProducesTickets;
-use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{ProducesTickets, WebPkiClientVerifier};
+use rustls::{RootCertStore, ServerConfig};
 
-use super::certificates::{CertificateFiles, Certificates};
+use super::certificates::Certificates;
+use super::files::{AuthorityFile, CertificateFiles};
 use super::provider::{provider, ticket_key};
 
 /// How long one key encrypts new tickets. It decrypts them for as long again.
@@ -30,8 +30,31 @@ const MAX_SESSION: usize = 16 << 10;
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub files: Arc<CertificateFiles>,
-    pub clients: Arc<dyn ClientCertVerifier>,
+    /// If this is `None`, clients need no certificate.
+    pub clients: Option<Arc<AuthorityFile>>,
     pub alpn: Vec<Vec<u8>>,
+}
+
+/// What the files held at one moment. A ticket is good only for as long as none of it changes.
+#[derive(Debug)]
+struct Loaded {
+    certificates: Arc<Certificates>,
+    authorities: Option<Arc<RootCertStore>>,
+}
+
+impl Settings {
+    fn loaded(&self) -> Loaded {
+        let authorities = self.clients.as_ref().map(|file| file.authorities());
+        Loaded { certificates: self.files.certificates(), authorities }
+    }
+}
+
+impl PartialEq for Loaded {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.certificates, &other.certificates)
+            && self.authorities.as_ref().map(Arc::as_ptr)
+                == other.authorities.as_ref().map(Arc::as_ptr)
+    }
 }
 
 /// The configuration for one set of settings, which all loops share. Other settings have other keys,
@@ -48,7 +71,7 @@ pub(super) struct RotatingConfig {
 #[derive(Debug)]
 struct Generation {
     period: u64,
-    certificates: Arc<Certificates>,
+    loaded: Loaded,
     key: Arc<dyn ProducesTickets>,
     config: Arc<ServerConfig>,
 }
@@ -64,13 +87,12 @@ impl RotatingConfig {
 
     /// The configuration for a handshake that begins at `now`.
     pub fn at(&self, now: Instant) -> io::Result<Arc<ServerConfig>> {
-        let verifies_clients = self.settings.clients.offer_client_auth();
+        let verifies_clients = self.settings.clients.is_some();
         let length = if verifies_clients { CLIENT_CERTIFICATE_PERIOD } else { KEY_PERIOD };
         let period = now.duration_since(self.started).as_secs() / length.as_secs();
         let still_valid = |current: &Option<Generation>| {
             let current = current.as_ref().filter(|current| current.period >= period)?;
-            Arc::ptr_eq(&current.certificates, &self.settings.files.certificates())
-                .then(|| current.config.clone())
+            (current.loaded == self.settings.loaded()).then(|| current.config.clone())
         };
         if let Some(config) = still_valid(&self.current.read()) {
             return Ok(config);
@@ -81,30 +103,34 @@ impl RotatingConfig {
             return Ok(config);
         }
 
-        let certificates = self.settings.files.certificates();
-        let previous = current.as_ref().filter(|old| {
-            !verifies_clients
-                && old.period + 1 == period
-                && Arc::ptr_eq(&old.certificates, &certificates)
-        });
+        let loaded = self.settings.loaded();
+        let previous = current
+            .as_ref()
+            .filter(|old| !verifies_clients && old.period + 1 == period && old.loaded == loaded);
         let key = ticket_key().map_err(io::Error::other)?;
         let keys = TicketKeys {
             current: key.clone(),
             previous: previous.map(|old| old.key.clone()),
             lifetime: length,
         };
-        let config = self.configure(certificates.clone(), keys);
-        *current = Some(Generation { period, certificates, key, config: config.clone() });
+        let config = self.configure(&loaded, keys);
+        *current = Some(Generation { period, loaded, key, config: config.clone() });
         Ok(config)
     }
 
     /// Each configuration also has its own cache, for TLS 1.2 clients that take no tickets.
-    fn configure(&self, certificates: Arc<Certificates>, keys: TicketKeys) -> Arc<ServerConfig> {
+    fn configure(&self, loaded: &Loaded, keys: TicketKeys) -> Arc<ServerConfig> {
+        let clients = match loaded.authorities.clone() {
+            Some(roots) => WebPkiClientVerifier::builder_with_provider(roots, provider())
+                .build()
+                .expect("a file of authorities has at least one"),
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("the provider has suites for both versions")
-            .with_client_cert_verifier(self.settings.clients.clone())
-            .with_cert_resolver(certificates);
+            .with_client_cert_verifier(clients)
+            .with_cert_resolver(loaded.certificates.clone());
         config.alpn_protocols = self.settings.alpn.clone();
         config.ticketer = Arc::new(keys);
         Arc::new(config)
@@ -142,11 +168,9 @@ impl ProducesTickets for TicketKeys {
 mod tests {
     use std::fs;
 
-    use rustls::server::WebPkiClientVerifier;
     use tempfile::NamedTempFile;
 
     use super::*;
-    use crate::tls::pem;
 
     struct Server(RotatingConfig, NamedTempFile);
 
@@ -155,13 +179,10 @@ mod tests {
             let file = NamedTempFile::new().unwrap();
             issue(&file);
             let files = CertificateFiles::load(vec![(file.path().into(), file.path().into())]);
-            let clients = if verifies_clients {
-                let roots = Arc::new(pem::roots(file.path()).unwrap());
-                WebPkiClientVerifier::builder_with_provider(roots, provider()).build().unwrap()
-            } else {
-                WebPkiClientVerifier::no_client_auth()
-            };
-            let settings = Settings { files: files.unwrap().into(), clients, alpn: Vec::new() };
+            let files = Arc::new(files.unwrap());
+            let clients =
+                verifies_clients.then(|| files.load_authorities(file.path().into()).unwrap());
+            let settings = Settings { files, clients, alpn: Vec::new() };
             Self(RotatingConfig::new(settings), file)
         }
 

@@ -8,12 +8,10 @@ use std::time::{Duration, Instant};
 #[cfg(feature = "rustls-0_23")]
 use rustls::ServerConfig;
 use rustls::ServerConnection;
-use rustls::server::WebPkiClientVerifier;
 
-use super::certificates::CertificateFiles;
-use super::provider::provider;
+use super::files::CertificateFiles;
 use super::resumption::{RotatingConfig, Settings};
-use super::{HANDSHAKE_TIMEOUT, pem, protocols, session};
+use super::{HANDSHAKE_TIMEOUT, protocols, session};
 use crate::transport::CodecFactory;
 use crate::{Acceptor, TcpConnection};
 
@@ -53,7 +51,8 @@ impl ServerTls {
     ///
     /// A client gets the certificate whose `subjectAltName` has the name that it asks for with SNI.
     /// Failing that, it gets one with a matching wildcard, and failing that, the first. If several
-    /// have the same name, it gets the first that it can verify, with RSA tried last.
+    /// have the same name, it gets the first that is in date and that it can verify, with RSA tried
+    /// last. A certificate that is out of date is logged when it loads.
     ///
     /// ```no_run
     /// use handbell::tls::ServerTls;
@@ -72,7 +71,7 @@ impl ServerTls {
             pairs.into_iter().map(|(chain, key)| (chain.as_ref().into(), key.as_ref().into()));
         let settings = Settings {
             files: Arc::new(CertificateFiles::load(paths.collect())?),
-            clients: WebPkiClientVerifier::no_client_auth(),
+            clients: None,
             alpn: Vec::new(),
         };
         Ok(Self { config: settings.into(), handshake_timeout: HANDSHAKE_TIMEOUT })
@@ -107,9 +106,7 @@ impl ServerTls {
     /// # Errors
     /// If the file cannot be read, or this is a custom configuration.
     pub fn require_client_certificates(self, ca: impl AsRef<Path>) -> io::Result<Self> {
-        let roots = Arc::new(pem::roots(ca.as_ref())?);
-        let clients = WebPkiClientVerifier::builder_with_provider(roots, provider()).build();
-        let clients = clients.map_err(io::Error::other)?;
+        let clients = Some(self.settings()?.files.load_authorities(ca.as_ref().into())?);
         Ok(Self { config: Settings { clients, ..self.settings()?.clone() }.into(), ..self })
     }
 
@@ -118,11 +115,11 @@ impl ServerTls {
         Self { handshake_timeout, ..self }
     }
 
-    /// Reads every certificate and key again, for all later connections of this value and its
-    /// clones. If any certificate has changed, earlier sessions no longer resume.
+    /// Reads every certificate, key and client authority again, for all later connections of this
+    /// value and its clones. If any of them has changed, earlier sessions no longer resume.
     ///
     /// # Errors
-    /// As [`from_pem_pairs`](Self::from_pem_pairs). All the old certificates then stay in use.
+    /// As [`from_pem_pairs`](Self::from_pem_pairs). Nothing is then replaced.
     pub fn reload(&self) -> io::Result<()> {
         self.settings()?.files.reload()
     }
@@ -163,8 +160,8 @@ impl TcpConnection<'_> {
     /// Starts TLS on an open connection, as the server side. Output that is already queued is sent
     /// unencrypted, and later sends wait for the handshake.
     ///
-    /// Stop parsing input after this call. Whatever the callback leaves unread is taken as the
-    /// start of the handshake.
+    /// The callback's `Input` looks empty from this call on, and what was left in it is taken as
+    /// the start of the handshake. So plain text behind the command fails the handshake.
     ///
     /// # Errors
     /// If the connection is not open or has TLS already, and in the `on_close` of a hand-over.

@@ -36,9 +36,9 @@ fn a_mistake_is_named(backend: Backend) {
         assert!(error.to_string().contains(cause), "{text}: {error}");
         let listening = Server::start(backend, [text.into()]).unwrap_err();
         assert_eq!(listening.kind(), ErrorKind::InvalidInput);
-        assert_eq!(listening.to_string(), format!("cannot listen on {text}: {error}"));
+        assert_eq!(listening.to_string(), format!("cannot listen on a malformed address: {error}"));
         let dialling = dial(backend, text).unwrap_err().to_string();
-        assert!(dialling.ends_with(&format!("cannot connect to {text}: {error}")), "{dialling}");
+        assert!(dialling.ends_with(&format!("a malformed address: {error}")), "{dialling}");
     }
 }
 
@@ -90,26 +90,25 @@ fn a_password_is_never_printed(backend: Backend) {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| log::set_logger(&JOURNAL).unwrap());
     log::set_max_level(LevelFilter::Trace);
-    let cases: [(Endpoint, &str, &str); 12] = [
-        (":hunter2@localhost:1".into(), "***@localhost:1", "password"),
-        ("hunter2@[::1]:1".into(), "***@[::1]:1", "password"),
-        ("redis://jo:hunter2@localhost:1/0".into(), "redis://***@localhost:1***", "password"),
-        ("jo:a@hunter2/b@localhost".into(), "***@localhost", "password"),
-        ("jo:hunter2://a@localhost:1".into(), "***@localhost:1", "password"),
-        ("redis://localhost:1?password=hunter2".into(), "redis://localhost:1***", "URL"),
-        ("localhost:1,password=a@hunter2".into(), "***", "password"),
-        ("localhost:1 hunter2".into(), "localhost:1***", "white space"),
-        ("localhost:1:jo:hunter2".into(), "localhost:***", "HOST:PORT"),
-        ("unix://:hunter2@/no/such.sock".into(), "unix://***@***", "password"),
-        ("unix:///no/such.sock?password=hunter2".into(), "unix://***", "password"),
-        (("jo:hunter2@localhost", 1).into(), "***@localhost:1", "password"),
+    let cases: [(Endpoint, &str); 12] = [
+        (":hunter2@localhost:1".into(), "password"),
+        ("hunter2@[::1]:1".into(), "password"),
+        ("redis://jo:hunter2@localhost:1/0".into(), "password"),
+        ("jo:a@hunter2/b@localhost".into(), "password"),
+        ("jo:hunter2://a@localhost:1".into(), "password"),
+        ("redis://localhost:1?password=hunter2".into(), "URL"),
+        ("localhost:1,password=a@hunter2".into(), "password"),
+        ("localhost:1 hunter2".into(), "white space"),
+        ("localhost:1:jo:hunter2".into(), "HOST:PORT"),
+        ("unix://:hunter2@/no/such.sock".into(), "password"),
+        ("unix:///no/such.sock?password=hunter2".into(), "password"),
+        (("jo:hunter2@localhost", 1).into(), "password"),
     ];
-    for (endpoint, printed, cause) in cases {
-        assert_eq!(endpoint.to_string(), printed);
+    for (endpoint, cause) in cases {
         let listening = Server::start(backend, [(&endpoint).into()]).unwrap_err();
         let dialling = dial(backend, &endpoint).unwrap_err();
         for error in [listening.to_string(), dialling.to_string()] {
-            assert!(error.contains(printed) && error.contains(cause), "{error}");
+            assert!(error.contains(cause), "{error}");
         }
         let holders =
             (Acceptor::new(&endpoint), Connector::new(&endpoint), TcpClient::builder(&endpoint));
@@ -118,7 +117,7 @@ fn a_password_is_never_printed(backend: Backend) {
         assert!(!all.contains("hunter2"), "{all}");
     }
     suite::wait_until("a failure is logged", || {
-        JOURNAL.0.lock().unwrap().contains("***@localhost")
+        JOURNAL.0.lock().unwrap().contains("a malformed address")
     });
     assert!(!JOURNAL.0.lock().unwrap().contains("hunter2"));
 }

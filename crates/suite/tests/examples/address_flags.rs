@@ -15,7 +15,7 @@ fn the_cause_is_named() {
         [(":0", "host is missing"), ("*:0", "* is not a host"), ("tcp://localhost:0", "not a URL")]
     {
         let message = refusal("echo", &["--listen", address]);
-        assert!(message.contains(cause) && message.contains(&format!("'{address}'")), "{message}");
+        assert!(message.contains(cause) && message.contains("--listen"), "{message}");
     }
 }
 
@@ -41,7 +41,7 @@ fn a_password_is_not_printed_wherever_it_is_put() {
             ("chat_client", &[address]),
         ] {
             let message = refusal(name, arguments);
-            assert!(message.contains("***@") && !message.contains("hunter2"), "{message}");
+            assert!(message.contains("'***'") && !message.contains("hunter2"), "{message}");
         }
     }
 }

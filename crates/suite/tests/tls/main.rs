@@ -10,7 +10,6 @@ mod limits;
 mod names;
 mod pem_files;
 mod pem_layout;
-mod pem_repairs;
 mod providers;
 mod resumption;
 mod start_tls;

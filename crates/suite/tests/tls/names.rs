@@ -145,3 +145,21 @@ fn a_reload_replaces_every_certificate_and_name_or_none() {
     assert_eq!([shown("a.test"), shown("c.test")], [der(&a.0), der(&renamed.0)]);
     assert!(dial(server.address, &trusting(&certs), "b.test").is_err());
 }
+
+#[test]
+fn a_certificate_that_is_in_date_beats_one_that_is_not() {
+    let certs = Certs::default();
+    let expired = certs.issue_for_years("expired", "a.test", 2000..2001);
+    let early = certs.issue_for_years("early", "a.test", 3000..3001);
+    let valid = certs.issue("a.test");
+    let server = Side::echo(&load(&[&expired, &early, &valid]).unwrap());
+    // A client that dials an IP address asks for no name.
+    for name in ["a.test", "127.0.0.1"] {
+        let shown = dial(server.address, &trusting(&certs), name).unwrap().certificates;
+        assert_eq!(shown, [der(&valid.0)]);
+    }
+
+    let [chain, key] = [&expired.0, &expired.1].map(|path| path.to_str().unwrap());
+    let (echo, _) = suite::Process::serve("echo", &["--tls-cert", chain, "--tls-key", key]);
+    assert!(echo.stderr().contains("expired.pem has expired"), "{}", echo.stderr());
+}

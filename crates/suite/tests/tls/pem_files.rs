@@ -41,6 +41,7 @@ fn every_usual_kind_of_key_serves_with_its_chain() {
         ("ecparam -genkey -name prime256v1 -out key", "BEGIN EC PARAMETERS"),
         ("ecparam -genkey -name secp384r1 -noout -out key", "BEGIN EC PRIVATE KEY"),
         ("pkey -in previous -out key", "BEGIN PRIVATE KEY"),
+        ("ecparam -genkey -name secp521r1 -noout -out key", "BEGIN EC PRIVATE KEY"),
         ("genpkey -algorithm ed25519 -out key", "BEGIN PRIVATE KEY"),
     ] {
         openssl(dir.path(), command);
@@ -84,7 +85,7 @@ fn a_file_that_will_not_do_is_named() {
         (&chain, &missing, &missing, "No such file"),
         (&key, &key, &key, "BEGIN CERTIFICATE"),
         (&chain, &chain, &chain, "PRIVATE KEY"),
-        (&cut, &key, &cut, "has no END line"),
+        (&cut, &key, &cut, "END line"),
         (&junk, &key, &junk, "cannot use"),
         (&chain, &junk, &junk, "cannot use"),
         (&chain, &other_key, &other_key, "does not match"),
@@ -128,4 +129,46 @@ fn a_self_signed_certificate_can_be_its_own_authority() {
     let server = Side::echo(&ServerTls::from_pem_files(&cert, key).unwrap());
     let session = dial(server.address, &ClientTls::from_ca_file(&cert).unwrap(), "localhost");
     assert_eq!(session.unwrap().certificates, [der(&cert)]);
+}
+
+/// Each case is a command that makes a file, the cause in the error, and the command from the
+/// manual's table that mends it.
+#[test]
+fn the_manuals_commands_mend_what_cannot_be_used() {
+    if !have(&["openssl"]) {
+        return;
+    }
+    let certs = Certs::default();
+    let (chain, key) = certs.issue("a");
+    let (dir, manual) = (chain.parent().unwrap(), suite::root().join("docs/tls.md"));
+    let (manual, [file, new]) = (fs::read_to_string(manual).unwrap(), ["FILE", "NEW"]);
+    let check = |make: &str, cause, mend: &str, load: &dyn Fn(&Path) -> std::io::Result<_>| {
+        openssl(dir, &format!("{make} -out FILE"));
+        assert_says(load(&dir.join(file)), &dir.join(file), cause);
+        assert!(manual.contains(mend.trim_end_matches(" -passin pass:ding")), "{mend}");
+        openssl(dir, mend);
+        drop(load(&dir.join(new)).expect(mend));
+    };
+    for (make, cause, mend) in [
+        ("x509 -in a.pem -outform DER", "UTF-8", "x509 -inform DER -in FILE -out NEW"),
+        ("x509 -in a.pem -addtrust serverAuth", "TRUSTED", "x509 -in FILE -out NEW"),
+        ("crl2pkcs7 -nocrl -certfile a.pem", "PKCS7", "pkcs7 -print_certs -in FILE -out NEW"),
+    ] {
+        check(make, cause, mend, &|chain| ServerTls::from_pem_files(chain, &key));
+    }
+    for (make, cause, mend) in [
+        ("pkey -in a.key -outform DER", "UTF-8", "pkey -inform DER -in FILE -out NEW"),
+        (
+            "pkey -in a.key -aes128 -passout pass:ding",
+            "passphrase",
+            "pkey -in FILE -out NEW -passin pass:ding",
+        ),
+    ] {
+        check(make, cause, mend, &|key| ServerTls::from_pem_files(&chain, key));
+    }
+    for make in ["genrsa -out FILE 1024", "genpkey -algorithm ed448 -out FILE"] {
+        openssl(dir, make);
+        let outcome = ServerTls::from_pem_files(&chain, dir.join(file));
+        assert_says(outcome, &dir.join(file), "is not RSA of 2048 bits or more");
+    }
 }

@@ -90,27 +90,27 @@ fn a_part_that_cannot_be_read_is_never_skipped() {
     let (part, file) = (text(&certs.ca()), leaf.with_file_name("joined"));
     let lines: Vec<_> = part.split_inclusive('\n').collect();
     let without = |index: usize| [&lines[..index], &lines[index + 1..]].concat().concat();
-    let start = text(&leaf).lines().count() + 1;
-    let cases: [(Vec<u8>, String); 11] = [
-        (without(0).into(), "has no BEGIN line".into()),
-        (part[1..].into(), "has no BEGIN line".into()),
-        (format!("subject=CN{part}").into(), "has no BEGIN line".into()),
-        (part.replace("-----", "\u{2014}\u{2013}").into(), "has no BEGIN line".into()),
-        (part.replacen("E-----", "E----", 1).into(), format!("BEGIN on line {start} does not end")),
-        ((without(lines.len() - 1) + &part).into(), format!("line {start} has no END line")),
-        (part.replace("END CERT", "END X509 CERT").into(), format!("line {start} has no END line")),
-        (part.replacen("MII", "M!I", 1).into(), format!("line {start} is not valid Base64")),
-        (without(2).into(), "damaged".into()),
-        (part.encode_utf16().flat_map(u16::to_le_bytes).collect(), "UTF-16".into()),
-        (der(&certs.ca()), "binary DER".into()),
+    let utf16 = format!("\u{feff}{part}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let cases: [(Vec<u8>, &str); 11] = [
+        (without(0).into(), "BEGIN line"),
+        (part[1..].into(), "BEGIN line"),
+        (part.replace("-----", "--").into(), "BEGIN line"),
+        (part.replacen("E-----", "E----", 1).into(), "BEGIN line"),
+        (without(lines.len() - 1).into(), "END line"),
+        ((without(lines.len() - 1) + &part).into(), "END line"),
+        (part.replace("END CERT", "END X509 CERT").into(), "END line"),
+        (part.replacen("MII", "M!I", 1).into(), "Base64"),
+        (without(2).into(), "damaged"),
+        (utf16, "UTF-8"),
+        (der(&certs.ca()), "UTF-8"),
     ];
     for (second, cause) in cases {
         fs::copy(&leaf, &file).unwrap();
         let tls = ServerTls::from_pem_files(&file, &key).unwrap();
         fs::write(&file, [text(&leaf).into_bytes(), second].concat()).unwrap();
-        assert_says(ServerTls::from_pem_files(&file, &key), &file, &cause);
-        assert_says(tls.reload(), &file, &cause);
-        assert_says(ClientTls::from_ca_file(&file), &file, &cause);
+        assert_says(ServerTls::from_pem_files(&file, &key), &file, cause);
+        assert_says(tls.reload(), &file, cause);
+        assert_says(ClientTls::from_ca_file(&file), &file, cause);
     }
 }
 

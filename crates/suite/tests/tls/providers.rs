@@ -32,7 +32,18 @@ fn a_server_prefers_post_quantum_key_exchange() {
     assert_echoes(&mut stream);
     let group = stream.conn.negotiated_key_exchange_group().unwrap();
     assert_eq!(group.name(), NamedGroup::X25519MLKEM768);
-    assert!(CryptoProvider::get_default().is_none(), "the default is the program's to install");
+}
+
+/// These panic if handbell has turned on a second provider, or none.
+#[test]
+#[allow(deprecated, reason = "many programs and libraries still call this")]
+fn a_programs_own_rustls_builders_find_their_provider() {
+    let (certs, tls) = localhost();
+    let (server, mut roots) = (Side::echo(&tls), RootCertStore::empty());
+    roots.add(der(&certs.ca()).into()).unwrap();
+    let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let session = ClientConnection::new(config.into(), "localhost".try_into().unwrap());
+    assert_echoes(&mut StreamOwned::new(session.unwrap(), suite::connect(server.address)));
 }
 
 #[test]

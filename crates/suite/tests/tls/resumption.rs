@@ -90,6 +90,32 @@ fn a_ticket_does_not_stand_in_for_a_client_certificate() {
 }
 
 #[test]
+fn a_reload_drops_a_removed_authority_and_its_tickets() {
+    for version in VERSIONS {
+        let ((certs, public), old, new) = (localhost(), Certs::default(), Certs::default());
+        let tls = public.clone().require_client_certificates(old.ca()).unwrap();
+        let [former, present] =
+            [&old, &new].map(|ca| with_identity(client_config(&certs, version), &ca.issue("jo")));
+        let server = Side::echo(&tls);
+        assert_eq!(visit(&server, &former), Full);
+        fs::write(old.ca(), "nothing").unwrap();
+        assert!(tls.reload().unwrap_err().to_string().contains("ca.pem"));
+        assert_eq!(visit(&server, &former), Resumed);
+
+        fs::copy(new.ca(), old.ca()).unwrap();
+        // A clone from before the authorities were added reloads them too.
+        public.reload().unwrap();
+        assert_eq!([visit(&server, &present), visit(&server, &present)], [Full, Resumed]);
+        let server = Side::echo(&tls);
+        let mut stream = open(server.address, &former);
+        let _ = stream.conn.complete_io(&mut stream.sock);
+        drop(stream);
+        let refused = server.opened().unwrap_err().to_string();
+        assert!(refused.contains("certificate"), "{refused}");
+    }
+}
+
+#[test]
 fn a_resumed_session_still_has_the_clients_certificate() {
     let ((certs, tls), staff) = (localhost(), Certs::default());
     let (tls, alice) = (tls.require_client_certificates(staff.ca()).unwrap(), staff.issue("alice"));

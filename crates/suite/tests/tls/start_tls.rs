@@ -56,6 +56,35 @@ fn plain_text_behind_the_command_fails_the_handshake() {
     assert_eq!(server.closed().kind(), CloseKind::Tls);
 }
 
+suite::on_every_backend!(a_loop_of_lines_cannot_read_past_the_command);
+
+fn a_loop_of_lines_cannot_read_past_the_command(backend: Backend) {
+    let (tls, (sender, lines)) = (localhost().1, std::sync::mpsc::channel());
+    let script = Script::on_message(move |conn, input| {
+        while let Some(line) = input.take_line(80)? {
+            sender.send(line.to_vec()).unwrap();
+            if line == b"STARTTLS" {
+                conn.start_tls_server(&tls)?;
+            }
+        }
+        Ok(())
+    });
+    let server = Side::server(backend, None, script);
+    // The second time, the start of the command is stored input.
+    for [first, rest] in [["", "STARTTLS\nsmuggled\n"], ["EHLO\nSTART", "TLS\nsmuggled\n"]] {
+        let mut socket = suite::connect(server.address);
+        if !first.is_empty() {
+            socket.write_all(first.as_bytes()).unwrap();
+            assert_eq!(lines.recv_timeout(suite::PATIENCE).unwrap(), b"EHLO");
+        }
+        socket.write_all(rest.as_bytes()).unwrap();
+        socket.read_to_end(&mut Vec::new()).unwrap();
+        drop(socket);
+        assert_eq!(server.closed().kind(), CloseKind::Tls);
+        assert_eq!(lines.try_iter().collect::<Vec<_>>(), [b"STARTTLS"]);
+    }
+}
+
 #[test]
 fn the_handshake_has_its_deadline() {
     let server = server(localhost().1.handshake_timeout(Duration::from_millis(30)), Vec::new());

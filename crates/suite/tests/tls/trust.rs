@@ -16,7 +16,7 @@ fn a_client_refuses_a_wrong_name_and_an_unknown_authority() {
     for (tls, name, why) in [
         (trusting(&certs), "elsewhere", "not valid for name \"elsewhere\""),
         (trusting(&certs), "127.0.0.2", "not valid for name"),
-        (trusting(&certs), "localhost:443", "\"localhost:443\" is not a host name"),
+        (trusting(&certs), "localhost:443", "is not a host name"),
         (trusting(&Certs::default()), "localhost", "invalid peer certificate"),
     ] {
         let refused = dial(server.address, &tls, name).unwrap_err();

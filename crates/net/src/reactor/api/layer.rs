@@ -179,7 +179,7 @@ pub fn send_last(conn: &mut TcpConnection, bytes: &[u8]) {
 
 /// As [`TcpConnection::close`], with this kind and cause as the reason.
 pub fn close_with(conn: &mut TcpConnection, kind: CloseKind, cause: Option<io::Error>) {
-    conn.state_mut().close(CloseReason::because(kind, cause));
+    conn.state_to_end().close(CloseReason::because(kind, cause));
 }
 
 /// As [`TcpConnection::abort`], with this kind and cause as the reason.
