@@ -1,5 +1,4 @@
-//! The check of the restart format's reader. The `restart` target and the suite both include it.
-
+//! The check of the restart format's reader.
 #[allow(dead_code, reason = "only the library greets")]
 #[path = "../../net/src/server/restart/format.rs"]
 mod format;

@@ -1,7 +1,13 @@
 //! What the black-box tests share. The tests themselves are in `tests/`.
 
+#![allow(missing_docs, missing_debug_implementations, reason = "only the tests use this crate")]
+
 mod certs;
+pub mod child;
+pub mod http;
 mod process;
+pub mod relay;
+pub mod rig;
 mod system;
 
 use std::io::Write;

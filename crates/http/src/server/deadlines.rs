@@ -9,8 +9,6 @@ use crate::proto::{Refusal, Status};
 
 /// A body's deadline starts again each time that this many more bytes have arrived.
 const BODY_STEP: u64 = 16 << 10;
-/// How long a reply may be put off, unless its route sets another limit.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What the server is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,8 +19,6 @@ pub(crate) enum Awaiting {
     Head,
     /// The rest of a body. The number is how many bytes have arrived.
     Body(u64),
-    /// The start of a reply that was put off with no deadline of its own.
-    Answer,
     /// More of the reply to a client that has ended its output. That client may have gone, and only
     /// sending can show it, so a quiet route must not hold the connection for ever.
     Reply,
@@ -34,8 +30,6 @@ pub(crate) enum Awaiting {
 pub(crate) enum TimeoutAction {
     Close,
     Refuse(Refusal),
-    /// Answer 504 in place of the reply that was put off.
-    GiveUp,
 }
 
 /// The timeouts, and the wait that is being timed now. The connection keeps the time.
@@ -77,7 +71,6 @@ impl Deadlines {
             Awaiting::Request => (Awaited::Input, self.keep_alive),
             Awaiting::Head => (Awaited::Input, self.head),
             Awaiting::Body(_) => (Awaited::Input, self.body),
-            Awaiting::Answer => (Awaited::Output, ANSWER_TIMEOUT),
             // `on_idle` does not run while a pipelined request waits, so this stands in for it.
             Awaiting::Reply => {
                 let idle = layer::idle_timeout(conn).unwrap_or(Duration::MAX);
@@ -95,7 +88,6 @@ impl Deadlines {
             Awaiting::Request | Awaiting::Reply => Some(TimeoutAction::Close),
             Awaiting::Head => too_slow("the head came too slowly"),
             Awaiting::Body(_) => too_slow("the body came too slowly"),
-            Awaiting::Answer => Some(TimeoutAction::GiveUp),
             Awaiting::Nothing => None,
         }
     }

@@ -9,8 +9,8 @@ use crate::proto::Status;
 
 impl Reply<'_> {
     /// Lets the route return now and answer later. The connection's next request waits for this
-    /// reply, so pipelined replies keep their order. After the [timeout](Self::timeout), which is
-    /// 60 s by default, the client gets 504.
+    /// reply, so pipelined replies keep their order. After any [timeout](Self::timeout), the
+    /// client gets 504.
     ///
     /// `start` gets the [`LaterReply`], and the connection, through which it can dial or reach the loop.
     ///

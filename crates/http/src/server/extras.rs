@@ -125,10 +125,6 @@ impl Extras {
         self.set_timer(conn.context(), Some(timer));
     }
 
-    pub fn has_timer(&self) -> bool {
-        self.timer.is_some()
-    }
-
     /// Cancels the present timer, and keeps `timer` until the next reply begins or the connection ends.
     pub fn set_timer(&mut self, cx: &mut Context, timer: Option<TimerId>) {
         if let Some(old) = mem::replace(&mut self.timer, timer) {

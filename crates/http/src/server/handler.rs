@@ -185,8 +185,6 @@ impl<F> Http<F> {
                 Message::Reply(_, answer) => session.resume_reply(conn, buffer, answer),
                 Message::TimedOut(_) => {
                     session.exchange.interrupts.report_closed();
-                    // The extras count the replies, so that the answer is ignored if it still comes.
-                    session.exchange.extras();
                     session.resume_reply(conn, buffer, |it| it.own_error(Status::GATEWAY_TIMEOUT));
                 }
                 Message::StreamEnded => {
@@ -204,17 +202,6 @@ impl<F> Http<F> {
         if self.session.is_between_requests() {
             self.session.deadlines.wait_for(conn, Awaiting::Request);
             layer::resume_read(conn);
-        } else {
-            self.time_pending_reply(conn);
-        }
-    }
-
-    /// Starts the deadline that suits a reply which is deferred or streaming.
-    fn time_pending_reply(&mut self, conn: &mut TcpConnection) {
-        // An upload that is still being delivered keeps its own deadline.
-        if self.session.exchange.is_reply_pending() && !self.session.is_mid_request() {
-            let awaiting = self.session.await_reply(conn);
-            self.session.deadlines.wait_for(conn, awaiting);
         }
     }
 
@@ -222,16 +209,16 @@ impl<F> Http<F> {
         match self.session.deadlines.expired() {
             Some(TimeoutAction::Close) => self.session.close_as_idle(conn),
             Some(TimeoutAction::Refuse(refusal)) => self.refuse(conn, refusal),
-            Some(TimeoutAction::GiveUp) => {
-                self.continue_reply(conn, Notice::TimedOut(self.session.exchange.serial()));
-            }
             None => {}
         }
     }
 
     fn on_client_ended(&mut self, conn: &mut TcpConnection) {
         self.session.exchange.interrupts.report_client_ended();
-        self.time_pending_reply(conn);
+        // An upload that is still being delivered keeps its own deadline.
+        if self.session.exchange.is_reply_pending() && !self.session.is_mid_request() {
+            self.session.deadlines.wait_for(conn, Awaiting::Reply);
+        }
     }
 
     /// Acts on what has been written since the last call.
@@ -351,8 +338,8 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
         }
     }
 
-    fn refusal(_: Payload) -> Payload {
-        FULL.into()
+    fn refusal(message: Payload) -> Payload {
+        if message.starts_with(b"HTTP/") { message } else { FULL.into() }
     }
 
     fn save(&self) -> Option<Vec<u8>> {

@@ -93,7 +93,7 @@ impl<'a> Reply<'a> {
 
     /// Sets the deadline for a reply that is given later, through [`later`](Self::later), `offload`
     /// or `spawn`. If the reply has not begun within `limit` of that call, the client gets 504.
-    /// The default is 60 s from the end of the request, and `Duration::MAX` waits without limit.
+    /// By default, the reply has as long as its client waits.
     ///
     /// The reply's watch then reports [`Closed`](crate::Interrupt::Closed), any task from `spawn`
     /// is dropped, and an answer that comes too late is ignored.

@@ -6,7 +6,8 @@ use std::io;
 use handbell_core::LoopState;
 
 use super::{TcpConnection, WithState};
-use crate::{CloseReason, Input, Payload, TimerKey};
+use crate::reason::PeerFault;
+use crate::{CloseKind, CloseReason, Input, Payload, TimerKey};
 
 /// The state of one connection, and what to do when something happens on it.
 ///
@@ -63,7 +64,8 @@ pub trait Handler<S = ()> {
     ) -> io::Result<()> {
         if !input.is_empty() {
             let message = format!("the peer ended its output {} bytes into a message", input.len());
-            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
+            let cause = io::Error::new(io::ErrorKind::UnexpectedEof, message);
+            return Err(PeerFault::new(CloseKind::Truncated, cause).into());
         }
         conn.close();
         Ok(())

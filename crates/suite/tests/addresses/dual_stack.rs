@@ -17,7 +17,7 @@ fn each_client_is_reported_in_its_own_family(backend: Backend) {
     if !have_ipv6() {
         return;
     }
-    let server = Server::start(backend, ["[::]:0".into()]).unwrap();
+    let server = Reporting::start(backend, ["[::]:0".into()]).unwrap();
     for ip in ["127.0.0.1", "::1"] {
         let target = SocketAddr::new(ip.parse().unwrap(), server.port());
         let client = suite::connect(target);
@@ -28,14 +28,14 @@ fn each_client_is_reported_in_its_own_family(backend: Backend) {
 }
 
 fn a_mapped_address_is_dialled_as_ipv4(backend: Backend) {
-    let server = Server::start(backend, ["127.0.0.1:0".into()]).unwrap();
+    let server = Reporting::start(backend, ["127.0.0.1:0".into()]).unwrap();
     let (peer, local) = dial(backend, format!("[::ffff:127.0.0.1]:{}", server.port())).unwrap();
     assert_eq!((local, peer), server.accepted());
 }
 
 /// Whether the server's first address takes IPv4 clients. It must take IPv6 ones.
 fn takes_ipv4<const N: usize>(backend: Backend, acceptors: [Acceptor; N]) -> bool {
-    let server = Server::start(backend, acceptors).unwrap();
+    let server = Reporting::start(backend, acceptors).unwrap();
     suite::connect((Ipv6Addr::LOCALHOST, server.port()).into());
     let connected = TcpStream::connect((Ipv4Addr::LOCALHOST, server.port()));
     connected.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::ConnectionRefused)).is_ok()

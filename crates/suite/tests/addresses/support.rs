@@ -6,8 +6,9 @@ use std::sync::mpsc;
 use std::{env, fs, thread};
 
 use handbell::prelude::*;
-use handbell::{Acceptor, Address, Backend, Endpoint, EventLoopThread};
+use handbell::{Acceptor, Address, Backend, Endpoint, EventLoopThread, ServerBuilder};
 use suite::PATIENCE;
+use suite::rig::Setup;
 
 /// A connection's peer address and local address, or why it never opened.
 pub type Opened = Result<(Address, Address), CloseReason>;
@@ -32,25 +33,22 @@ impl Handler for Reporter {
 }
 
 #[derive(Debug)]
-pub struct Server {
+pub struct Reporting {
     pub server: TcpServer,
     opened: mpsc::Receiver<Opened>,
     _thread: EventLoopThread,
 }
 
-impl Server {
+impl Reporting {
     pub fn start<const N: usize>(backend: Backend, acceptors: [Acceptor; N]) -> io::Result<Self> {
         let (sender, opened) = mpsc::channel();
-        let (_thread, server) =
-            EventLoop::builder().backend(backend).spawn("server", move |cx| {
-                let mut builder = TcpServer::builder().threads(0);
-                for acceptor in acceptors {
-                    let sender = sender.clone();
-                    builder = builder.listen(acceptor, move |_| Reporter(Some(sender.clone())));
-                }
-                builder.start(cx)
-            })?;
-        Ok(Self { server, opened, _thread })
+        let running = Setup::plain(backend).start(move |builder| {
+            acceptors.into_iter().fold(builder, |builder: ServerBuilder, acceptor| {
+                let sender = sender.clone();
+                builder.listen(acceptor, move |_| Reporter(Some(sender.clone())))
+            })
+        })?;
+        Ok(Self { server: running.server, opened, _thread: running.thread })
     }
 
     /// The port of its first address.

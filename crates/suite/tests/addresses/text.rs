@@ -34,7 +34,7 @@ fn a_mistake_is_named(backend: Backend) {
     ] {
         let error = text.parse::<Endpoint>().unwrap_err();
         assert!(error.to_string().contains(cause), "{text}: {error}");
-        let listening = Server::start(backend, [text.into()]).unwrap_err();
+        let listening = Reporting::start(backend, [text.into()]).unwrap_err();
         assert_eq!(listening.kind(), ErrorKind::InvalidInput);
         assert_eq!(listening.to_string(), format!("cannot listen on a malformed address: {error}"));
         let dialling = dial(backend, text).unwrap_err().to_string();
@@ -43,7 +43,7 @@ fn a_mistake_is_named(backend: Backend) {
 }
 
 fn white_space_around_an_address_is_ignored(backend: Backend) {
-    let server = Server::start(backend, [" 127.0.0.1:0\r\n".into()]).unwrap();
+    let server = Reporting::start(backend, [" 127.0.0.1:0\r\n".into()]).unwrap();
     let (peer, _) = dial(backend, format!("\t127.1:{} ", server.port())).unwrap();
     assert_eq!(peer, *server.server.local_addr());
     assert_eq!(Endpoint::from(" localhost:1\n"), ("localhost", 1).into());
@@ -105,7 +105,7 @@ fn a_password_is_never_printed(backend: Backend) {
         (("jo:hunter2@localhost", 1).into(), "password"),
     ];
     for (endpoint, cause) in cases {
-        let listening = Server::start(backend, [(&endpoint).into()]).unwrap_err();
+        let listening = Reporting::start(backend, [(&endpoint).into()]).unwrap_err();
         let dialling = dial(backend, &endpoint).unwrap_err();
         for error in [listening.to_string(), dialling.to_string()] {
             assert!(error.contains(cause), "{error}");

@@ -23,7 +23,7 @@ fn an_abstract_address_is_served_and_printed(backend: Backend) {
 
     let name = format!("handbell-{}-{backend}", process::id());
     let text = format!("unix:\0{name}");
-    let server = Server::start(backend, [Acceptor::new(&text).reuse_port(true)]).unwrap();
+    let server = Reporting::start(backend, [Acceptor::new(&text).reuse_port(true)]).unwrap();
     let address = server.server.local_addr();
     assert_eq!(address.to_string(), format!("unix:\\0{name}"));
     assert_eq!(Endpoint::from(address), Endpoint::from(&text));
@@ -38,13 +38,13 @@ fn an_abstract_address_is_served_and_printed(backend: Backend) {
     named.connect(&SockAddr::unix(address.as_path().unwrap()).unwrap()).unwrap();
     assert_eq!(server.accepted().0.to_string(), format!("unix:\\0{name}\\nclient"));
 
-    assert_eq!(Server::start(backend, [text.into()]).unwrap_err().kind(), ErrorKind::AddrInUse);
+    assert_eq!(Reporting::start(backend, [text.into()]).unwrap_err().kind(), ErrorKind::AddrInUse);
 }
 
 #[cfg(not(target_os = "linux"))]
 #[test]
 fn an_abstract_address_is_refused() {
-    let error = Server::start(Backend::Auto, ["unix:\0bell".into()]).unwrap_err();
+    let error = Reporting::start(Backend::Auto, ["unix:\0bell".into()]).unwrap_err();
     assert!(error.to_string().contains("only Linux has abstract names"), "{error}");
 }
 
@@ -53,7 +53,7 @@ fn an_at_sign_starts_the_name_of_a_file() {
     // No other test in this program uses a relative path.
     let (dir, before) = (tempfile::tempdir().unwrap(), env::current_dir().unwrap());
     env::set_current_dir(&dir).unwrap();
-    let started = Server::start(Backend::Auto, ["unix:@bell".into()]);
+    let started = Reporting::start(Backend::Auto, ["unix:@bell".into()]);
     env::set_current_dir(before).unwrap();
     let server = started.unwrap();
     UnixStream::connect(dir.path().join("@bell")).unwrap();
@@ -64,7 +64,7 @@ fn an_at_sign_starts_the_name_of_a_file() {
 fn a_path_that_the_kernel_cannot_take_whole_is_refused() {
     let dir = tempfile::tempdir().unwrap();
     for (name, cause) in [("bell\0.sock", "NUL byte"), (&"a".repeat(108), "too long")] {
-        let error = Server::start(Backend::Auto, [dir.path().join(name).into()]).unwrap_err();
+        let error = Reporting::start(Backend::Auto, [dir.path().join(name).into()]).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
     assert_eq!(dir.path().read_dir().unwrap().count(), 0);

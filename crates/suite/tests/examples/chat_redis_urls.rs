@@ -119,10 +119,10 @@ fn a_bad_url_is_refused_without_its_password() {
     for (url, cause) in [
         ("http://jo:hunter2@127.0.0.1:1", "redis:// or rediss://"),
         ("redis://jo:hunter2@127.0.0.1:99999", "port"),
-        ("redis://jo:hunter2@", "host is missing"),
+        ("redis://jo:hunter2@", "empty host"),
         ("redis://jo:hunter2", "port"),
         ("redis://jo:hunter2@127.0.0.1:1/zero", "database"),
-        ("redis://127.0.0.1:1?password=a@hunter2", "options"),
+        ("redis://127.0.0.1:1?password=a@hunter2", "can follow the host"),
         ("rediss://:hunter2#@127.0.0.1:1", "%23"),
     ] {
         let mut chat =

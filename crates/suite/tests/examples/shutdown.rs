@@ -11,7 +11,9 @@ use nix::sys::signal::Signal;
 use socket2::SockRef;
 use suite::{PATIENCE, Process, pattern, wait_until};
 
-use crate::support::{Server, array, assert_same, complaints, each_server, frame, read_all, using};
+use crate::support::{
+    Example, array, assert_same, complaints, each_server, frame, read_all, using,
+};
 
 /// Under the high-water mark, so that the server reads all of the request.
 const BODY: usize = 800_000;
@@ -24,7 +26,7 @@ struct Stopping {
 }
 
 /// Has the server queue a large reply, signals it, and waits until it has stopped listening.
-fn signal_with_output_queued(server: &Server, backend: Backend, signal: Signal) -> Stopping {
+fn signal_with_output_queued(server: &Example, backend: Backend, signal: Signal) -> Stopping {
     let home = tempfile::tempdir().unwrap();
     let path = home.path().join("socket");
     let mut command = server.command();

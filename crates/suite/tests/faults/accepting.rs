@@ -8,9 +8,9 @@ use handbell::{Acceptor, Backend};
 use log::{Level, LevelFilter};
 use nix::libc;
 
-use crate::child::*;
 use crate::injected::{preload, variable};
-use crate::support::*;
+use suite::child::*;
+use suite::rig::*;
 
 suite::on_every_backend!(
     an_error_of_one_connection_causes_no_rest,

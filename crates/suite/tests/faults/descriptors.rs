@@ -14,8 +14,8 @@ use handbell::{Backend, Channel, Connector, Signal, Stats, TcpClient};
 use log::{Level, LevelFilter};
 use suite::{Process, wait_until};
 
-use crate::child::*;
-use crate::support::*;
+use suite::child::*;
+use suite::rig::*;
 
 suite::on_every_backend!(
     at_the_limit_a_server_rests_and_then_resumes,

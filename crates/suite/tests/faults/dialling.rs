@@ -10,9 +10,9 @@ use handbell::{Backend, Connector, TcpClient};
 use socket2::{Domain, Socket, Type};
 use suite::wait_until;
 
-use crate::child::*;
 use crate::injected::{preload, variable};
-use crate::support::*;
+use suite::child::*;
+use suite::rig::*;
 
 suite::on_every_backend!(
     an_address_that_drops_syns_does_not_hold_up_the_next,

@@ -9,8 +9,8 @@ use std::thread;
 use handbell::prelude::*;
 use handbell::testing::TestLoop;
 
-use crate::child::*;
-use crate::support::*;
+use suite::child::*;
+use suite::rig::*;
 
 #[allow(unsafe_code)]
 fn while_a_child_is_starting<T>(work: impl FnOnce() -> T) -> T {

@@ -16,8 +16,8 @@ use nix::libc;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use suite::pattern;
 
-use crate::child::*;
-use crate::support::*;
+use suite::child::*;
+use suite::rig::*;
 
 suite::on_every_backend!(failing_system_calls_lose_no_byte, timers_ignore_the_wall_clock);
 

@@ -7,9 +7,9 @@ use handbell::Backend;
 use handbell::prelude::*;
 use log::{LevelFilter, Log, Metadata, Record};
 
-use crate::child::*;
 use crate::injected::preload;
-use crate::support::*;
+use suite::child::*;
+use suite::rig::*;
 
 /// How many rings were open when the logger heard that one had failed.
 static RINGS_AT_PANIC: OnceLock<usize> = OnceLock::new();

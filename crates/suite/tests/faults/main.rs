@@ -4,7 +4,6 @@
 
 #[cfg(target_os = "linux")]
 mod accepting;
-mod child;
 mod descriptors;
 #[cfg(target_os = "linux")]
 mod dialling;
@@ -16,11 +15,4 @@ mod logger;
 mod process_wide;
 #[cfg(not(portable))]
 mod relays;
-#[cfg(not(portable))]
-#[allow(dead_code, unused_imports, unused_macros, reason = "these tests need only part of it")]
-#[path = "../relay/rig.rs"]
-mod rig;
 mod soak;
-#[allow(dead_code, unused_imports, unused_macros, reason = "these tests need only part of it")]
-#[path = "../framework/support/mod.rs"]
-mod support;

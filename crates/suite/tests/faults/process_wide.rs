@@ -9,8 +9,8 @@ use log::{Level, LevelFilter};
 use nix::sys::signal::{self, SigHandler};
 use suite::MIB;
 
-use crate::child::*;
-use crate::support::*;
+use suite::child::*;
+use suite::rig::*;
 
 on_every_setup!(no_kind_of_write_to_a_reset_peer_raises_sigpipe);
 suite::on_every_backend!(signals_come_as_callbacks_and_only_when_asked_for);

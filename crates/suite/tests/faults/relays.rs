@@ -14,10 +14,10 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use socket2::{Domain, Socket, Type};
 use suite::{MIB, pattern, wait_until};
 
-use crate::child::*;
 use crate::injected::{preload, variable};
-use crate::rig::*;
-use crate::support::*;
+use suite::child::*;
+use suite::relay::*;
+use suite::rig::*;
 
 suite::on_every_backend!(
     a_large_message_takes_two_splices_and_a_small_one_none,

@@ -5,7 +5,7 @@ use std::{env, fs, thread};
 
 use suite::{MIB, Process, pattern, wait_until};
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(descriptors_and_memory_end_where_they_began, the_same_holds_for_async_connections);
 

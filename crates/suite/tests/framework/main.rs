@@ -5,5 +5,4 @@
 mod conn;
 mod core;
 mod server;
-mod support;
 mod thread_safety;

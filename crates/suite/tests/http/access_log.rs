@@ -9,7 +9,7 @@ use handbell::testing::{TestClient, TestLoop};
 use suite::MIB;
 
 use crate::rig::*;
-use crate::support::*;
+use suite::http::*;
 
 suite::on_every_backend!(a_last_reply_is_logged_as_complete);
 
@@ -133,7 +133,7 @@ fn a_written_reply_is_logged_although_the_output_never_drains() {
 
 fn a_last_reply_is_logged_as_complete(backend: Backend) {
     let (log, entries) = mpsc::channel();
-    let rig = Rig::new(backend, move || logging(log.clone()));
+    let rig = Setup::plain(backend).listen(move || logging(log.clone()));
     let replies = rig.client(head("GET /large", "Connection: close\r\n")).replies();
     let entry = next(&entries);
     assert_eq!((entry.bytes(), entry.is_complete()), (replies[0].body.len() as u64, true));
@@ -144,7 +144,8 @@ fn a_request_that_moves_in_a_restart_is_logged_once() {
     let (home, (log, entries)) = (tempfile::tempdir().unwrap(), mpsc::channel());
     let start = || {
         let (path, log) = (home.path().join("restart"), log.clone());
-        Rig::with(Backend::Auto, |builder| builder.restart(path), move || logging(log.clone()))
+        Setup::plain(Backend::Auto)
+            .listen_with(|builder| builder.restart(path), move || logging(log.clone()))
     };
     let old = start();
     let mut client = old.client(get("/a") + &post("/b", 2) + "x");

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use suite::Process;
 
 use crate::rig::Client;
-use crate::support::*;
+use suite::http::*;
 
 fn add(text: &str) -> String {
     let body = format!(r#"{{"text":"{text}"}}"#);

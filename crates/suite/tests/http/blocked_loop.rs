@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use handbell::Backend;
 use handbell::http::Http;
 
-use crate::child::in_child;
 use crate::rig::*;
-use crate::support::*;
+use suite::child::in_child;
+use suite::http::*;
 
 suite::on_every_backend!(
     requests_that_came_during_a_blocked_route_are_served,
@@ -25,7 +25,7 @@ fn requests_that_came_during_a_blocked_route_are_served(backend: Backend) {
 
 fn block_with_200_clients(backend: Backend) {
     let (sender, blocked) = mpsc::channel();
-    let rig = Rig::new(backend, move || {
+    let rig = Setup::plain(backend).listen(move || {
         let sender = sender.clone();
         let http = Http::new(move |request, reply| {
             if request.path() == "/block" {
@@ -59,7 +59,7 @@ fn block_with_200_clients(backend: Backend) {
 
 fn the_keep_alive_time_starts_after_a_slow_reply(backend: Backend) {
     let (sender, replied) = mpsc::channel();
-    let rig = Rig::new(backend, move || {
+    let rig = Setup::plain(backend).listen(move || {
         let sender = sender.clone();
         let http = Http::new(move |request, reply| {
             thread::sleep(SECOND * 3 / 2);

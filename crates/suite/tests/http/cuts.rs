@@ -5,7 +5,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use crate::support::*;
+use suite::http::*;
 
 /// The bytes of a request, and the body of the right reply.
 fn request() -> impl Strategy<Value = (Vec<u8>, Vec<u8>)> {

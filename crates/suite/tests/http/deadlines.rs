@@ -7,7 +7,7 @@ use handbell::prelude::*;
 use handbell::testing::{TestClient, TestLoop};
 use suite::MIB;
 
-use crate::support::*;
+use suite::http::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -14,7 +14,7 @@ use handbell::Backend;
 use nix::sys::signal::Signal;
 use suite::{Process, wait_until};
 
-use crate::support::*;
+use suite::http::*;
 
 suite::on_every_backend!(no_request_fails_through_five_deploys);
 

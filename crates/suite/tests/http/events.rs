@@ -16,7 +16,7 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use suite::{Certs, MIB};
 
 use crate::rig::*;
-use crate::support::*;
+use suite::http::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -125,7 +125,8 @@ fn a_restart_ends_a_stream_in_order() {
     let (home, topics) = (tempfile::tempdir().unwrap(), Topics::new());
     let start = || {
         let (path, topics) = (home.path().join("restart"), topics.clone());
-        Rig::with(Backend::Auto, |builder| builder.restart(path), move || feed(&topics))
+        Setup::plain(Backend::Auto)
+            .listen_with(|builder| builder.restart(path), move || feed(&topics))
     };
     let old = start();
     let mut client = old.client(get("/"));

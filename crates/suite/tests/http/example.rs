@@ -6,7 +6,7 @@ use std::process::Command;
 use suite::{Certs, MIB, Process, have, pattern};
 use tempfile::NamedTempFile;
 
-use crate::support::*;
+use suite::http::*;
 
 fn curl() -> Command {
     let mut curl = Command::new("curl");

@@ -3,7 +3,7 @@
 use handbell::http::{Http, Reply, Request};
 use handbell::{Stats, WorkerPool};
 
-use crate::support::*;
+use suite::http::*;
 
 fn fail(request: &Request, reply: Reply) {
     match request.path() {

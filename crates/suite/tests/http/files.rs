@@ -11,7 +11,7 @@ use nix::sys::stat::Mode;
 use suite::{MIB, Process, have, pattern};
 use tempfile::TempDir;
 
-use crate::support::*;
+use suite::http::*;
 
 suite::on_every_backend!(
     a_root_that_a_deploy_swaps_serves_the_new_files,

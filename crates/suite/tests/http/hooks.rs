@@ -9,7 +9,7 @@ use handbell::prelude::*;
 use handbell::testing::TestLoop;
 
 use crate::rig::*;
-use crate::support::*;
+use suite::http::*;
 
 fn route(request: &Request, reply: Reply) {
     match request.path() {

@@ -7,7 +7,7 @@ use handbell::WorkerPool;
 use handbell::http::{Http, LaterReply, Status};
 use handbell::prelude::*;
 
-use crate::support::*;
+use suite::http::*;
 
 #[test]
 fn later_requests_wait_even_after_a_half_close() {

@@ -8,7 +8,7 @@ use handbell::http::{Http, Reply, Status};
 use handbell::testing::TestLoop;
 
 use crate::rig::next;
-use crate::support::*;
+use suite::http::*;
 
 /// The reply of a route that sets headers with `first`, and later gives the reply to `answer`. It
 /// must be the same for each way to put a reply off, and must leave nothing for the next request.

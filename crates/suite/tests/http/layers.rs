@@ -10,7 +10,7 @@ use handbell::testing::TestLoop;
 use suite::MIB;
 
 use crate::rig::*;
-use crate::support::*;
+use suite::http::*;
 
 suite::on_every_backend!(
     a_users_timer_leaves_the_heads_deadline_alone,
@@ -20,7 +20,7 @@ suite::on_every_backend!(
 const SECOND: Duration = Duration::from_secs(1);
 
 fn a_users_timer_leaves_the_heads_deadline_alone(backend: Backend) {
-    let rig = Rig::new(backend, || {
+    let rig = Setup::plain(backend).listen(|| {
         let http = Http::new(|_, mut reply| {
             let id = reply.connection().id();
             // This runs once HTTP has seen the half head that follows the request.
@@ -36,7 +36,7 @@ fn a_users_timer_leaves_the_heads_deadline_alone(backend: Backend) {
 
 fn a_users_pause_outlasts_a_later_reply(backend: Backend) {
     let (sender, paused) = mpsc::channel();
-    let rig = Rig::new(backend, move || {
+    let rig = Setup::plain(backend).listen(move || {
         let sender = sender.clone();
         Wrapper(Http::new(move |request, reply| match request.path() {
             "/later" => reply.later(|later, conn| {

@@ -5,7 +5,7 @@ use handbell::http::Http;
 use handbell::testing::TestLoop;
 use suite::{MIB, pattern};
 
-use crate::support::*;
+use suite::http::*;
 
 #[test]
 fn a_head_may_have_32_kib() {

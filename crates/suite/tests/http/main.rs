@@ -3,9 +3,6 @@
 mod access_log;
 mod api_example;
 mod blocked_loop;
-#[path = "../faults/child.rs"]
-#[allow(dead_code, reason = "the fault tests use the rest")]
-mod child;
 mod cuts;
 mod deadlines;
 mod deploys;
@@ -30,7 +27,6 @@ mod shutdown;
 mod sized_streams;
 mod slow_routes;
 mod streams;
-mod support;
 mod upgrade;
 mod versions;
 mod watches;

@@ -7,9 +7,9 @@ use handbell::http::Http;
 use socket2::SockRef;
 use suite::MIB;
 
-use crate::child::{in_child, usage};
 use crate::rig::*;
-use crate::support::*;
+use suite::child::{in_child, usage};
+use suite::http::*;
 
 suite::on_every_backend!(mostly_read_payloads_stay_within_the_budget);
 
@@ -29,7 +29,7 @@ fn mostly_read_payloads_stay_within_the_budget(backend: Backend) {
                 });
             })
         };
-        let rig = Rig::with(backend, |builder| builder.buffer_budget(BUDGET), new);
+        let rig = Setup::plain(backend).listen_with(|builder| builder.buffer_budget(BUDGET), new);
         let stalled = Vec::from_iter((0..40).map(|_| {
             let mut client = rig.client("");
             SockRef::from(client.0.get_ref()).set_recv_buffer_size(128 << 10).unwrap();

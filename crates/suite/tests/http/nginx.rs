@@ -8,7 +8,7 @@ use std::process::Command;
 use handbell::http::Http;
 use suite::{PATIENCE, Process, have, wait_until};
 
-use crate::support::*;
+use suite::http::*;
 
 #[test]
 fn nginx_passes_on_events_and_pieces_at_once() {

@@ -11,7 +11,7 @@ use handbell::{Backend, Limits};
 use suite::PATIENCE;
 
 use crate::rig::*;
-use crate::support::*;
+use suite::http::*;
 
 suite::on_every_backend!(
     clients_that_close_are_reported_and_released,
@@ -38,7 +38,7 @@ impl Owed {
 }
 
 /// A server that gives the test its unfinished replies.
-fn quiet(backend: Backend, keep_alive: Duration, idle: Duration) -> (Rig, Receiver<Owed>) {
+fn quiet(backend: Backend, keep_alive: Duration, idle: Duration) -> (Server, Receiver<Owed>) {
     let (sender, owed) = mpsc::channel();
     let new = move || {
         let sender = sender.clone();
@@ -50,11 +50,11 @@ fn quiet(backend: Backend, keep_alive: Duration, idle: Duration) -> (Rig, Receiv
         Wrapper(http.keep_alive_timeout(keep_alive))
     };
     let limits = Limits::new().idle_timeout(idle);
-    (Rig::with(backend, |builder| builder.limits(limits), new), owed)
+    (Setup::plain(backend).listen_with(|builder| builder.limits(limits), new), owed)
 }
 
 /// A client that has read all that the quiet route sends, so that its close is not a reset.
-fn waiting(rig: &Rig, path: &str, behind: &str) -> Client {
+fn waiting(rig: &Server, path: &str, behind: &str) -> Client {
     let held = rig.block();
     let mut client = rig.client(get(path) + behind);
     drop(held);

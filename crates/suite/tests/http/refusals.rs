@@ -2,7 +2,7 @@
 
 use handbell::http::Http;
 
-use crate::support::*;
+use suite::http::*;
 
 #[track_caller]
 fn assert_refused(request: &str, status: u16) {

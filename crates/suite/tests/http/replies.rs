@@ -5,7 +5,7 @@ use std::io::Write;
 use handbell::http::{Http, Reply, Request, Status};
 use suite::pattern;
 
-use crate::support::*;
+use suite::http::*;
 
 const ENDINGS: [&str; 5] = ["/small", "/large", "/payload", "/file", "/stream"];
 

@@ -6,7 +6,7 @@ use handbell::http::{Http, Reply, Request};
 use handbell::testing::TestLoop;
 use suite::MIB;
 
-use crate::support::*;
+use suite::http::*;
 
 #[test]
 fn a_route_sees_the_method_target_and_host() {

@@ -6,15 +6,18 @@ use std::path::Path;
 use handbell::http::{Http, Reply, Request};
 use handbell::{Backend, Handler};
 
-use crate::rig::Rig;
-use crate::support::*;
+use crate::rig::{Clients, Server, Setup};
+use suite::http::*;
 
-fn server<H: Handler + 'static>(home: &Path, new: impl Fn() -> H + Send + Sync + 'static) -> Rig {
+fn server<H: Handler + 'static>(
+    home: &Path,
+    new: impl Fn() -> H + Send + Sync + 'static,
+) -> Server {
     let path = home.join("restart");
-    Rig::with(Backend::Auto, |builder| builder.restart(path), new)
+    Setup::plain(Backend::Auto).listen_with(|builder| builder.restart(path), new)
 }
 
-fn successor(home: &Path) -> Rig {
+fn successor(home: &Path) -> Server {
     server(home, || Http::new(|_, reply| reply.text("new")))
 }
 

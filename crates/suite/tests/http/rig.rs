@@ -1,71 +1,26 @@
-//! A server that a test can block and shut down, a client for it, and a user's wrapper.
+//! A client that reads replies from a real socket, and a user's wrapper.
 
 use std::any::Any;
 use std::io::{BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::net::TcpStream;
+use std::sync::mpsc::{self, Receiver};
 
 use handbell::http::{Interrupt, ReplyWatch};
 use handbell::prelude::*;
-use handbell::{Backend, EventLoop, EventLoopThread, ServerBuilder, TcpServer};
-use suite::PATIENCE;
+pub use suite::rig::{Server, Setup, next};
 
-use crate::support::Response;
+use suite::http::Response;
 
-/// A server on one loop.
-pub struct Rig {
-    pub server: TcpServer,
-    pub address: SocketAddr,
-    stopped: Receiver<()>,
-    thread: EventLoopThread,
+pub trait Clients {
+    /// A new client that has sent `bytes`.
+    fn client(&self, bytes: impl AsRef<[u8]>) -> Client;
 }
 
-impl Rig {
-    pub fn new<H: Handler + 'static>(
-        backend: Backend,
-        new: impl Fn() -> H + Send + Sync + 'static,
-    ) -> Self {
-        Self::with(backend, |builder| builder, new)
-    }
-
-    pub fn with<H: Handler + 'static>(
-        backend: Backend,
-        configure: impl FnOnce(ServerBuilder) -> ServerBuilder + Send + 'static,
-        new: impl Fn() -> H + Send + Sync + 'static,
-    ) -> Self {
-        let (stop, stopped) = mpsc::channel();
-        let started = EventLoop::builder().backend(backend).spawn("server", |cx| {
-            configure(TcpServer::builder().threads(0))
-                .listen("127.0.0.1:0", move |_| new())
-                .on_stopped(move |_| _ = stop.send(()))
-                .start(cx)
-        });
-        let (thread, server) = started.unwrap();
-        Self { address: server.local_addr().as_inet().unwrap(), server, stopped, thread }
-    }
-
-    /// A new client that has sent `bytes`.
-    pub fn client(&self, bytes: impl AsRef<[u8]>) -> Client {
+impl Clients for Server {
+    fn client(&self, bytes: impl AsRef<[u8]>) -> Client {
         let mut client = Client(BufReader::new(suite::connect(self.address)));
         client.send(bytes);
         client
-    }
-
-    /// Blocks the loop until the result is dropped.
-    pub fn block(&self) -> Sender<()> {
-        let ((release, released), (enter, entered)) = (mpsc::channel(), mpsc::channel());
-        let block = move |_: &mut Context| {
-            enter.send(()).unwrap();
-            let _ = released.recv();
-        };
-        self.thread.handle().queue_in_loop(block).unwrap();
-        next(&entered);
-        release
-    }
-
-    #[track_caller]
-    pub fn wait_until_stopped(&self) {
-        next(&self.stopped);
     }
 }
 
@@ -98,11 +53,6 @@ impl Client {
     pub fn replies(self) -> Vec<Response> {
         Response::all(&self.rest().unwrap())
     }
-}
-
-#[track_caller]
-pub fn next<T>(from: &Receiver<T>) -> T {
-    from.recv_timeout(PATIENCE).unwrap()
 }
 
 /// What a callback on `watch` is told. The channel ends when that callback is dropped.

@@ -12,7 +12,7 @@ use handbell::{Backend, WorkerPool, task};
 use suite::MIB;
 
 use crate::rig::*;
-use crate::support::*;
+use suite::http::*;
 
 suite::on_every_backend!(
     clients_that_came_while_the_server_was_busy_are_served,
@@ -36,7 +36,7 @@ fn assert_only_the_last_closes(replies: &[Response], count: usize) {
 }
 
 fn clients_that_came_while_the_server_was_busy_are_served(backend: Backend) {
-    let rig = Rig::new(backend, || Wrapper(Http::new(mirror)));
+    let rig = Setup::plain(backend).listen(|| Wrapper(Http::new(mirror)));
     let held = rig.block();
     let clients = Vec::from_iter((0..20).map(|_| rig.client(get("/"))));
     rig.server.shutdown(DEADLINE);
@@ -50,8 +50,9 @@ fn clients_that_came_while_the_server_was_busy_are_served(backend: Backend) {
 fn a_pipeline_is_served_and_only_its_last_reply_says_close(backend: Backend) {
     let upload = post("/", 2) + "ab";
     for (request, tail) in [(get("/"), ""), (upload, "\r\n")] {
-        let later = Rig::new(backend, || Wrapper(Http::new(mirror_later).stream_bodies(|_| true)));
-        let direct = Rig::new(backend, || Wrapper(Http::new(mirror)));
+        let later = Setup::plain(backend)
+            .listen(|| Wrapper(Http::new(mirror_later).stream_bodies(|_| true)));
+        let direct = Setup::plain(backend).listen(|| Wrapper(Http::new(mirror)));
         for (rig, tail) in [(later, ""), (direct, tail)] {
             let held = rig.block();
             let client = rig.client(request.repeat(5) + tail);
@@ -64,7 +65,7 @@ fn a_pipeline_is_served_and_only_its_last_reply_says_close(backend: Backend) {
 
     // The first request is with its route, the second is stored, and the third is in the kernel.
     let (sender, owed) = mpsc::channel();
-    let rig = Rig::new(backend, move || {
+    let rig = Setup::plain(backend).listen(move || {
         let sender = sender.clone();
         Http::new(move |request, reply| match request.path() {
             "/later" => reply.later(|later, _| sender.send(later).unwrap()),
@@ -83,7 +84,7 @@ fn a_pipeline_is_served_and_only_its_last_reply_says_close(backend: Backend) {
 }
 
 fn a_client_has_a_second_to_send_its_first_request(backend: Backend) {
-    let rig = Rig::new(backend, || Http::new(mirror));
+    let rig = Setup::plain(backend).listen(|| Http::new(mirror));
     let (mut slow, silent, mut served) = (rig.client(""), rig.client(""), rig.client(get("/")));
     assert_eq!(served.reply().status, 200);
     let began = Instant::now();
@@ -98,7 +99,7 @@ fn a_client_has_a_second_to_send_its_first_request(backend: Backend) {
 }
 
 fn the_owner_of_a_stream_is_told_and_ends_it_cleanly(backend: Backend) {
-    let rig = Rig::new(backend, || {
+    let rig = Setup::plain(backend).listen(|| {
         Wrapper(Http::new(|_, reply| {
             let stream = reply.stream();
             thread::spawn(move || {
@@ -124,7 +125,7 @@ fn the_owner_of_a_stream_is_told_and_ends_it_cleanly(backend: Backend) {
 fn a_job_whose_client_has_reset_is_waited_for(backend: Backend) {
     let (workers, done) = (WorkerPool::new(1, 1).unwrap(), Arc::new(AtomicBool::new(false)));
     let ((start, started), jobs_done) = (mpsc::channel(), done.clone());
-    let rig = Rig::new(backend, move || {
+    let rig = Setup::plain(backend).listen(move || {
         let (workers, start, done) = (workers.clone(), start.clone(), jobs_done.clone());
         Http::new(move |_, reply| {
             let (start, done) = (start.clone(), done.clone());
@@ -147,7 +148,7 @@ fn a_job_whose_client_has_reset_is_waited_for(backend: Backend) {
 fn a_task_whose_request_has_ended_is_waited_for(backend: Backend) {
     for path in ["/answered", "/timed-out"] {
         let (finish, finished) = mpsc::channel();
-        let rig = Rig::new(backend, move || {
+        let rig = Setup::plain(backend).listen(move || {
             let finish = finish.clone();
             Http::new(move |request, mut reply| {
                 let finish = finish.clone();
@@ -175,7 +176,7 @@ fn an_endless_task_is_waited_for_only_if_a_request_began_it_and_only_until_the_d
 ) {
     let endless = |cx: &mut handbell::Context| drop(task::spawn(cx, std::future::pending::<()>()));
     for (path, deadline) in [("/spawn", SECOND / 5), ("/", DEADLINE)] {
-        let rig = Rig::new(backend, move || {
+        let rig = Setup::plain(backend).listen(move || {
             Http::new(move |request, mut reply| {
                 if request.path() == "/spawn" {
                     endless(reply.context());

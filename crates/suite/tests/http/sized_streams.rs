@@ -8,7 +8,7 @@ use handbell::Backend;
 use handbell::http::{Http, Reply, Request, Status};
 use suite::{MIB, pattern};
 
-use crate::support::*;
+use suite::http::*;
 
 suite::on_every_backend!(
     head_and_get_have_the_stated_length_and_the_connection_goes_on,

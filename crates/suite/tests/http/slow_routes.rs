@@ -10,7 +10,7 @@ use handbell::testing::TestLoop;
 use handbell::{WorkerPool, task};
 
 use crate::rig::*;
-use crate::support::*;
+use suite::http::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -59,66 +59,6 @@ fn a_deadline_gives_504_and_drops_the_future_and_the_connection_goes_on() {
     client.send(get("/1"));
     test.advance(9 * SECOND);
     assert_eq!(texts(&client), ["1"]);
-}
-
-#[test]
-fn by_default_an_answer_has_a_minute_and_a_late_one_is_ignored() {
-    let (test, held) = (TestLoop::new(), Held::default());
-    let client = test.connect(Wrapper(held.http()));
-    client.send(get("/later") + &get("/later"));
-    let first = held.take();
-    test.advance(59 * SECOND);
-    assert_eq!(client.take_text(), "");
-    test.advance(2 * SECOND);
-    assert_eq!(first.watch().interrupted(), Some(Interrupt::Closed));
-    first.finish(|reply| reply.text("first"));
-    test.advance(58 * SECOND);
-    held.take().finish(|reply| reply.text("second"));
-    assert_eq!(texts(&client), ["504 Gateway Timeout\n", "second"]);
-}
-
-#[test]
-fn the_default_deadline_gives_way_to_a_longer_one_and_to_a_stream() {
-    let answers: [fn(Reply); 3] = [
-        |reply| reply.timeout(200 * SECOND).spawn(task::sleep(100 * SECOND), |(), it| it.text("a")),
-        |reply| {
-            reply.timeout(Duration::MAX).spawn(task::sleep(100 * SECOND), |(), it| it.text("a"))
-        },
-        |mut reply| {
-            let (home, stream) = (reply.context().handle(), reply.stream());
-            stream.send("a").unwrap();
-            home.run_after(100 * SECOND, |_| stream.finish()).unwrap();
-        },
-    ];
-    for answer in answers {
-        let (test, held) = (TestLoop::new(), Held::default());
-        let (direct, later) =
-            (test.connect(Http::new(move |_, it| answer(it))), test.connect(held.http()));
-        direct.send(get("/"));
-        later.send(get("/later"));
-        held.take().finish(answer);
-        test.advance(110 * SECOND);
-        assert_eq!([texts(&direct), texts(&later)], [["a"], ["a"]]);
-    }
-}
-
-#[test]
-fn the_default_deadline_starts_when_an_upload_has_ended() {
-    let (test, (sender, _owed)) = (TestLoop::new(), mpsc::channel());
-    let http = Http::new(move |request, reply| {
-        request.read_body((), |(), _, _| {}, |(), _| {});
-        reply.later(|later, _| sender.send(later).unwrap());
-    });
-    let client = test.connect(http.stream_bodies(|_| true));
-    client.send(post("/", 5 << 14));
-    for _ in 0..5 {
-        test.advance(25 * SECOND);
-        client.send([0; 1 << 14]);
-    }
-    test.advance(59 * SECOND);
-    assert_eq!(client.take_text(), "");
-    test.advance(2 * SECOND);
-    assert_eq!(only_reply(&client).status, 504);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use handbell::prelude::*;
 use handbell::testing::{TestClient, TestLoop};
 use suite::{MIB, pattern};
 
-use crate::support::*;
+use suite::http::*;
 
 const PIECE: usize = 64 << 10;
 

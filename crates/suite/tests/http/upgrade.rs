@@ -6,7 +6,7 @@ use handbell::http::{Http, Reply, Request, Status};
 use handbell::prelude::*;
 use handbell::testing::TestLoop;
 
-use crate::support::*;
+use suite::http::*;
 
 const ASKS: &str = "Connection: keep-alive, UPGRADE\r\nUpgrade: h2c, Shout\r\n";
 const SWITCHED: &str =

@@ -3,7 +3,7 @@
 use handbell::Backend;
 use handbell::http::Http;
 
-use crate::support::*;
+use suite::http::*;
 
 suite::on_every_backend!(a_higher_minor_version_has_the_keep_alive_chunks_and_host_rule_of_1_1);
 

@@ -8,7 +8,7 @@ use handbell::http::Interrupt::{ClientEnded, Closed, Shutdown};
 use handbell::testing::TestLoop;
 
 use crate::rig::*;
-use crate::support::*;
+use suite::http::*;
 
 #[test]
 fn early_and_late_callbacks_are_told_the_same_and_then_dropped() {

@@ -7,9 +7,9 @@ use handbell::prelude::*;
 use handbell::ws::{Compression, Message, WsConfig, WsConnection, WsHandler};
 use suite::{MIB, wait_until};
 
-use crate::child::in_child;
 use crate::measure::*;
-use crate::support::*;
+use suite::child::in_child;
+use suite::rig::*;
 
 on_every_setup!(unfinished_compressed_messages_count);
 suite::on_every_backend!(an_evicted_websocket_is_freed_within_the_turn);

@@ -6,9 +6,9 @@ use handbell::prelude::*;
 use handbell::{Backend, Stats};
 use suite::{MIB, wait_until};
 
-use crate::child::{in_child, limit_descriptors};
 use crate::measure::*;
-use crate::support::*;
+use suite::child::{in_child, limit_descriptors};
+use suite::rig::*;
 
 on_every_setup!(stored_input_counts, only_the_large_holder_goes);
 suite::on_every_backend!(partial_tls_records_count);

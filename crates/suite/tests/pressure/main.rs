@@ -5,14 +5,8 @@
 // The figures come from `/proc`.
 #![cfg(target_os = "linux")]
 
-#[allow(dead_code, reason = "these tests need only part of it")]
-#[path = "../faults/child.rs"]
-mod child;
 mod compressed;
 mod input;
 mod measure;
 mod output;
 mod scaling;
-#[allow(dead_code, unused_imports, reason = "these tests need only part of it")]
-#[path = "../framework/support/mod.rs"]
-mod support;

@@ -2,7 +2,7 @@
 
 use suite::MIB;
 
-use crate::child::usage;
+use suite::child::usage;
 
 /// `quick`, unless the full sizes were asked for.
 pub fn size(quick: usize, full: usize) -> usize {

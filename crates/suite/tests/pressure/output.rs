@@ -8,9 +8,9 @@ use std::time::Duration;
 use handbell::prelude::*;
 use suite::{MIB, Process, pattern, wait_until};
 
-use crate::child::in_child;
 use crate::measure::*;
-use crate::support::*;
+use suite::child::in_child;
+use suite::rig::*;
 
 on_every_setup!(
     sends_from_threads_count,

@@ -9,9 +9,9 @@ use handbell::prelude::*;
 use socket2::{Domain, Socket, Type};
 use suite::{Process, wait_until};
 
-use crate::child::{in_child, limit_descriptors, usage};
 use crate::measure::size;
-use crate::support::*;
+use suite::child::{in_child, limit_descriptors, usage};
+use suite::rig::*;
 
 suite::on_every_backend!(keyed_timers_scale, evicting_chat_members_scales);
 
@@ -47,6 +47,26 @@ fn keyed_timers_scale(backend: Backend) {
             });
             let before = usage().cpu;
             server.connect().expect("all fired");
+            usage().cpu - before
+        });
+    });
+}
+
+#[test]
+fn subscriptions_scale() {
+    in_child(|| {
+        assert_scales(100_000, |count| {
+            let (test, topics) =
+                (handbell::testing::TestLoop::new(), handbell::topics::Topics::new());
+            let client = test.connect(Script::new(echo));
+            let mut names: Vec<_> = (0..count).map(|number| number.to_string()).collect();
+            fastrand::Rng::with_seed(1).shuffle(&mut names);
+            let before = usage().cpu;
+            test.with(|cx| {
+                let mut conn = cx.connection(client.id()).unwrap();
+                names.iter().for_each(|name| conn.subscribe(&topics, name));
+                assert!(names.iter().all(|name| conn.unsubscribe(&topics, name)));
+            });
             usage().cpu - before
         });
     });

@@ -8,8 +8,8 @@ use handbell::{Backend, Connector};
 use socket2::{Domain, Socket, Type};
 use suite::{MIB, pattern, wait_until};
 
-use crate::rig::*;
-use crate::support::*;
+use suite::relay::*;
+use suite::rig::*;
 
 on_every_pairing!(input_behind_the_line_and_its_end_wait_for_the_upstream);
 suite::on_every_backend!(

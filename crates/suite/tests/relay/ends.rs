@@ -9,8 +9,8 @@ use handbell::testing::TestLoop;
 use handbell::{Backend, Restart, ServerBuilder};
 use suite::{MIB, PATIENCE, pattern, wait_until};
 
-use crate::rig::*;
-use crate::support::*;
+use suite::relay::*;
+use suite::rig::*;
 
 on_every_pairing!(
     a_half_close_is_passed_on_and_the_other_way_stays_open,

@@ -10,8 +10,8 @@ use handbell::testing::TestLoop;
 use socket2::SockRef;
 use suite::{MIB, pattern, wait_until};
 
-use crate::rig::*;
-use crate::support::*;
+use suite::relay::*;
+use suite::rig::*;
 
 on_every_pairing!(messages_of_every_size_pass_both_ways, both_ends_can_write_before_they_read);
 suite::on_every_backend!(

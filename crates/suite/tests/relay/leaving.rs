@@ -7,8 +7,8 @@ use handbell::testing::TestLoop;
 use handbell::{Backend, task};
 use suite::pattern;
 
-use crate::rig::*;
-use crate::support::*;
+use suite::relay::*;
+use suite::rig::*;
 
 on_every_pairing!(a_side_that_leaves_goes_on_and_the_other_is_reset);
 suite::on_every_backend!(

@@ -6,7 +6,3 @@ mod ends;
 mod flow;
 mod leaving;
 mod quiet;
-mod rig;
-#[allow(dead_code, unused_imports, unused_macros, reason = "these tests need only part of it")]
-#[path = "../framework/support/mod.rs"]
-mod support;

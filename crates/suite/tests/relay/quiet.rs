@@ -9,8 +9,8 @@ use handbell::prelude::*;
 use socket2::SockRef;
 use suite::{PATIENCE, pattern};
 
-use crate::rig::*;
-use crate::support::*;
+use suite::relay::*;
+use suite::rig::*;
 
 on_every_pairing!(bytes_that_came_while_the_loop_was_blocked_are_passed_on);
 suite::on_every_backend!(

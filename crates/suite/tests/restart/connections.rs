@@ -123,8 +123,8 @@ fn the_old_server_lets_go_of_a_socket_while_it_still_runs(backend: Backend) {
 
 #[test]
 fn more_connections_move_than_one_message_or_one_batch_can_carry() {
-    crate::child::in_child(|| {
-        if !crate::child::limit_descriptors(4096) {
+    suite::child::in_child(|| {
+        if !suite::child::limit_descriptors(4096) {
             return;
         }
         let site = Site::new(suite::PLAIN_BACKEND);

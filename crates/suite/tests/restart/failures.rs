@@ -11,9 +11,9 @@ use handbell::{Backend, Restart, ServerBuilder};
 use log::{Level, LevelFilter};
 use suite::{MIB, PATIENCE, on_every_backend, pattern, wait_until};
 
-use crate::child::{Journal, in_child};
 use crate::relay::{self, Frame, GREETING, Kind, Relay, STEPS};
 use crate::support::*;
+use suite::child::{Journal, in_child};
 
 on_every_backend!(the_successor_dies_at_each_step, the_successor_stalls_at_each_step);
 
@@ -27,7 +27,7 @@ pub fn impatient(app: &Arc<App>) -> ServerBuilder {
 /// A server with idle clients, a busy one, and one that has output waiting.
 pub struct Busy {
     pub site: Site,
-    pub old: Server,
+    pub old: Generation,
     pub clients: Vec<Client>,
     traffic: Traffic,
     stalled: Client,

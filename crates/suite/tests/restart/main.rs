@@ -2,16 +2,12 @@
 //!
 //! Most tests run both servers in this process, since they share nothing but the restart socket.
 
-#[allow(dead_code, reason = "the fault tests use the rest of it")]
-#[path = "../faults/child.rs"]
-mod child;
 mod connections;
 mod failures;
 mod listeners;
 mod other_threads;
 mod partitions;
 mod processes;
-mod reader;
 mod relay;
 mod restart_socket;
 mod sample;

@@ -125,7 +125,11 @@ fn broadcast(app: &Arc<App>, loops: &[LoopHandle], line: usize) {
 }
 
 /// Restarts while the second loop is in a callback, which runs `work` once the others have stopped.
-fn restart_around(site: &Site, old: &Server, work: impl FnOnce() + Send + 'static) -> Server {
+fn restart_around(
+    site: &Site,
+    old: &Generation,
+    work: impl FnOnce() + Send + 'static,
+) -> Generation {
     let (release, released) = mpsc::channel::<()>();
     let (enter, entered) = mpsc::channel();
     let busy = move |_: &mut Context| {

@@ -11,9 +11,9 @@ use log::LevelFilter;
 use nix::sys::signal::{Signal, raise};
 use suite::{PATIENCE, Process};
 
-use crate::child::{Journal, in_child, limit_descriptors, usage};
 use crate::failures::{Busy, await_logged_failure, impatient};
 use crate::support::*;
+use suite::child::{Journal, in_child, limit_descriptors, usage};
 
 const PATH: &str = "HANDBELL_TEST_RESTART_SOCKET";
 const NUMBER: &str = "HANDBELL_TEST_NUMBER";
@@ -48,7 +48,7 @@ pub fn outcome(successor: &Process) -> String {
 #[test]
 fn a_successor_is_killed_while_it_restores() {
     as_successor(|path, _| {
-        Server::start(suite::PLAIN_BACKEND, "new", path, |app| {
+        Generation::start(suite::PLAIN_BACKEND, "new", path, |app| {
             *app.on_restore.lock().unwrap() = Some(|| Ok(raise(Signal::SIGKILL)?));
             app.usual()
         })
@@ -65,7 +65,7 @@ fn a_successor_is_killed_while_it_restores() {
 #[test]
 fn a_successor_is_stopped_while_it_restores_and_wakes_up_too_late() {
     as_successor(|path, _| {
-        Server::start(suite::PLAIN_BACKEND, "new", path, |app| {
+        Generation::start(suite::PLAIN_BACKEND, "new", path, |app| {
             *app.on_restore.lock().unwrap() = Some(|| {
                 static STOP: std::sync::Once = std::sync::Once::new();
                 STOP.call_once(|| raise(Signal::SIGSTOP).unwrap());
@@ -99,7 +99,7 @@ fn a_successor_that_is_short_of_descriptors_fails_before_the_commit_or_not_at_al
     };
     as_successor(|path, spare| {
         assert!(limit_descriptors(usage().descriptors as u64 + spare));
-        Server::start(suite::PLAIN_BACKEND, "new", path, on(4))
+        Generation::start(suite::PLAIN_BACKEND, "new", path, on(4))
     });
     in_child(|| {
         let (site, journal) =
@@ -132,7 +132,7 @@ fn a_successor_on_select_refuses_a_descriptor_past_its_limit() {
         assert!(limit_descriptors(2048));
         // This leaves room for its loops and listeners, but not for all the connections.
         let _filler: Vec<_> = (usage().descriptors..990).map(|_| File::open("/dev/null")).collect();
-        Server::start(Backend::Select, "new", path, App::usual)
+        Generation::start(Backend::Select, "new", path, App::usual)
     });
     let mut busy = Busy::start(suite::PLAIN_BACKEND, App::usual);
     busy.clients.extend(busy.old.clients(40));
@@ -142,7 +142,7 @@ fn a_successor_on_select_refuses_a_descriptor_past_its_limit() {
 
 #[test]
 fn a_server_that_was_killed_leaves_a_stale_file_and_the_next_start_is_ordinary() {
-    as_successor(|path, _| Server::start(suite::PLAIN_BACKEND, "killed", path, App::usual));
+    as_successor(|path, _| Generation::start(suite::PLAIN_BACKEND, "killed", path, App::usual));
     let site = Site::new(suite::PLAIN_BACKEND);
     let killed = spawn(&site.path(), 0);
     assert_eq!(outcome(&killed), "started");

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use handbell_core::driver::{receive_descriptors, send_descriptors};
 use suite::wait_until;
 
-use crate::support::{Build, Server, Site, patient};
+use crate::support::{Build, Generation, Site, patient};
 
 pub const GREETING: &[u8; 12] = b"handbell\0\0\0\x01";
 const DESCRIPTORS_PER_BYTE: usize = 250;
@@ -80,7 +80,7 @@ impl Frame {
     }
 }
 
-pub type Starting = JoinHandle<io::Result<Server>>;
+pub type Starting = JoinHandle<io::Result<Generation>>;
 
 /// Starts a server named `new` that takes the test for its predecessor, and reads its greeting.
 /// The listener is the one that it has connected to.
@@ -89,7 +89,7 @@ pub fn await_successor(site: &Site, build: impl Build) -> (Starting, UnixStream,
     let _ = std::fs::remove_file(&path);
     let listener = UnixListener::bind(&path).unwrap();
     listener.set_nonblocking(true).unwrap();
-    let starting = thread::spawn(move || Server::start(backend, "new", path, build));
+    let starting = thread::spawn(move || Generation::start(backend, "new", path, build));
     let mut accepted = None;
     wait_until("the successor connects", || {
         accepted = listener.accept().ok();
@@ -162,7 +162,7 @@ impl Relay {
     }
 
     /// Lets the restart run to its end.
-    pub fn finish(mut self) -> Server {
+    pub fn finish(mut self) -> Generation {
         self.advance_to(Done);
         self.pass_on().unwrap();
         self.cut().unwrap()
@@ -170,7 +170,7 @@ impl Relay {
 
     /// Closes both links, so that each server sees what it would if the other had been killed.
     /// Returns what has become of the successor.
-    pub fn cut(self) -> io::Result<Server> {
+    pub fn cut(self) -> io::Result<Generation> {
         drop((self.old, self.new, self.held));
         self.starting.join().unwrap()
     }

@@ -9,10 +9,10 @@ use log::{Level, LevelFilter};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Uid, geteuid, setuid};
 
-use crate::child::{Journal, in_child};
 use crate::processes::{as_successor, outcome, spawn};
 use crate::relay::GREETING;
 use crate::support::*;
+use suite::child::{Journal, in_child};
 
 #[test]
 fn the_socket_has_mode_0600_whatever_the_umask_and_keeps_it() {
@@ -34,7 +34,7 @@ fn another_user_is_refused_by_the_mode_and_by_each_process() {
     as_successor(|path, is_mock| {
         setuid(Uid::from_raw(NOBODY)).unwrap();
         if is_mock == 0 {
-            return Server::start(suite::PLAIN_BACKEND, "new", path, App::usual);
+            return Generation::start(suite::PLAIN_BACKEND, "new", path, App::usual);
         }
         // A real successor checks the user itself, so only a mock reaches the old server's check.
         let (mut link, mut received) = (patient(UnixStream::connect(path)?), Vec::new());
@@ -91,7 +91,7 @@ fn a_file_that_has_replaced_the_socket_outlasts_the_server() {
 fn a_path_that_cannot_be_bound_is_named_in_the_error() {
     let site = Site::new(suite::PLAIN_BACKEND);
     let path = site.file("missing/restart.sock");
-    let error = failure(Server::start(suite::PLAIN_BACKEND, "new", path.clone(), App::usual));
+    let error = failure(Generation::start(suite::PLAIN_BACKEND, "new", path.clone(), App::usual));
     assert_says(&error, &format!("cannot make the restart socket {}", path.display()));
 }
 

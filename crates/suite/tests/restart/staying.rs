@@ -14,8 +14,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use suite::{Certs, MIB, PATIENCE, on_every_backend, pattern};
 
-use crate::child::{Journal, in_child};
 use crate::support::*;
+use suite::child::{Journal, in_child};
 
 on_every_backend!(a_tls_session_stays_and_its_listener_moves, replies_that_are_owed_are_finished);
 

@@ -178,17 +178,17 @@ impl Site {
         self.file("restart.sock")
     }
 
-    pub fn try_start(&self, name: &'static str, build: impl Build) -> io::Result<Server> {
-        Server::start(self.backend, name, self.path(), build)
+    pub fn try_start(&self, name: &'static str, build: impl Build) -> io::Result<Generation> {
+        Generation::start(self.backend, name, self.path(), build)
     }
 
     #[track_caller]
-    pub fn start(&self, name: &'static str, build: impl Build) -> Server {
+    pub fn start(&self, name: &'static str, build: impl Build) -> Generation {
         self.try_start(name, build).unwrap()
     }
 
     /// Starts a server after a restart that has failed, which the old one may not have seen yet.
-    pub fn start_again(&self, name: &'static str, build: impl Build + Clone) -> Server {
+    pub fn start_again(&self, name: &'static str, build: impl Build + Clone) -> Generation {
         let mut server = None;
         wait_until("the failed restart is over", || {
             match self.try_start(name, build.clone()) {
@@ -204,13 +204,13 @@ impl Site {
 pub trait Build: FnOnce(&Arc<App>) -> ServerBuilder + Send + 'static {}
 impl<F: FnOnce(&Arc<App>) -> ServerBuilder + Send + 'static> Build for F {}
 
-pub struct Server {
+pub struct Generation {
     pub app: Arc<App>,
     pub server: TcpServer,
     _thread: EventLoopThread,
 }
 
-impl Server {
+impl Generation {
     pub fn start(
         backend: Backend,
         name: &'static str,
@@ -406,6 +406,6 @@ pub fn assert_says(error: &impl ToString, cause: &str) {
 
 /// The error of a start that must fail.
 #[track_caller]
-pub fn failure(start: io::Result<Server>) -> io::Error {
+pub fn failure(start: io::Result<Generation>) -> io::Error {
     start.err().expect("the start should have failed")
 }

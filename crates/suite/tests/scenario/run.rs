@@ -28,7 +28,7 @@ struct Conn {
     repliers: Vec<JoinHandle<()>>,
 }
 
-struct Server {
+struct Generation {
     server: TcpServer,
     topics: Topics,
     stopped: mpsc::Receiver<()>,
@@ -38,7 +38,7 @@ struct Server {
 struct Scenario {
     world: Arc<World>,
     /// The last is the one that listens. Any other has been restarted.
-    servers: Vec<Server>,
+    servers: Vec<Generation>,
     conns: Vec<Conn>,
     relay: Option<Relay>,
     is_shutting_down: bool,
@@ -65,7 +65,7 @@ pub fn run(plan: &Plan) -> u32 {
     published
 }
 
-impl Server {
+impl Generation {
     fn start<H: Handler + 'static>(
         settings: &Settings,
         (address, dir): (&str, &Path),
@@ -104,7 +104,7 @@ impl Scenario {
         // The connections are made one at a time, and each finds its handler's parts here.
         let next = Arc::new(Mutex::new(None));
         let (parts, dir) = (next.clone(), TempDir::new().unwrap());
-        let first = Server::start(settings, ("127.0.0.1:0", dir.path()), move |_| {
+        let first = Generation::start(settings, ("127.0.0.1:0", dir.path()), move |_| {
             let (world, journal) = parts.lock().unwrap().take().unwrap();
             Actor::new(world, journal, None)
         });
@@ -148,7 +148,8 @@ impl Scenario {
         let (world, address) = (self.world.clone(), self.server().local_addr().to_string());
         let factory =
             move |topics: &Topics| Restored::new(world.clone(), journals.clone(), topics.clone());
-        let successor = Server::start(&self.world.settings, (&address, self.dir.path()), factory);
+        let successor =
+            Generation::start(&self.world.settings, (&address, self.dir.path()), factory);
         for target in successor.server.loops() {
             // This runs behind the post that opens the restored connections.
             let (done, wait) = mpsc::channel();
@@ -227,7 +228,7 @@ impl Scenario {
     fn check_nothing_is_left(self) {
         let is_empty = |stats: Stats| stats.open() == 0 && stats.queued_bytes() == 0;
         wait_until("the counts are zero", || self.world.loops.iter().map(Stats::of).all(is_empty));
-        for Server { server, stopped, .. } in &self.servers {
+        for Generation { server, stopped, .. } in &self.servers {
             wait_until("its counts are zero", || {
                 server.loops().iter().map(Stats::of).all(is_empty)
             });

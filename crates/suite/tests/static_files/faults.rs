@@ -8,9 +8,9 @@ use handbell::Backend;
 use socket2::{Domain, Socket, Type};
 use suite::{pattern, wait_until};
 
-use crate::child::*;
 use crate::site::*;
-use crate::support::{Client, Setup, Transport, ask};
+use suite::child::*;
+use suite::rig::{Client, Setup, Transport, ask};
 
 suite::on_every_backend!(cached_descriptors_go_to_a_client_that_waits_on_another_loop);
 
@@ -25,7 +25,7 @@ fn cached_descriptors_go_to_a_client_that_waits_on_another_loop(backend: Backend
         let bytes = pattern(1, LARGE);
         let site = Site::new(&["a", "b", "c", "d"].map(|name| (name, &bytes[..])));
         let [busy, other] = [(); 2].map(|()| site.serve(Setup::plain(backend)));
-        let mut browser = busy.connect();
+        let mut browser = Browser::of(&busy);
         let mut use_all = || ["/a", "/b", "/c", "/d"].map(|path| browser.get(path).status);
         assert_eq!((use_all(), site.open_files()), ([200; 4], 4));
 

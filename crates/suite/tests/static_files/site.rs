@@ -2,18 +2,17 @@
 
 use std::fs;
 use std::io::BufReader;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use handbell::ServerBuilder;
 use handbell::http::{Http, StaticFiles};
 use handbell::prelude::*;
 use handbell::testing::{TestClient, TestLoop};
-use handbell::{EventLoopThread, ServerBuilder};
 use tempfile::TempDir;
 
-use crate::messages::{Response, get, head};
-use crate::support::{Client, Setup};
+use suite::http::{Response, get, head};
+use suite::rig::{Client, Server, Setup};
 
 /// Too large to be kept in memory, and small enough to be sent in one turn.
 pub const LARGE: usize = 40_000;
@@ -80,13 +79,7 @@ impl Site {
         configure: impl FnOnce(ServerBuilder) -> ServerBuilder + Send + 'static,
     ) -> Server {
         let files = self.files.clone();
-        let started = EventLoop::builder().backend(setup.0).spawn("server", move |cx| {
-            configure(TcpServer::builder().threads(0))
-                .listen(setup.acceptor("127.0.0.1:0".into()), move |_| handler(&files))
-                .start(cx)
-        });
-        let (thread, server) = started.unwrap();
-        Server { address: server.local_addr().as_inet().unwrap(), server, thread, setup }
+        setup.listen_with(configure, move || handler(&files))
     }
 }
 
@@ -128,22 +121,13 @@ impl Visitor {
     }
 }
 
-pub struct Server {
-    pub server: TcpServer,
-    pub address: SocketAddr,
-    pub thread: EventLoopThread,
-    setup: Setup,
-}
-
-impl Server {
-    pub fn connect(&self) -> Browser {
-        Browser(BufReader::new(Client::new(suite::connect(self.address), self.setup.1)))
-    }
-}
-
 pub struct Browser(pub BufReader<Client>);
 
 impl Browser {
+    pub fn of(server: &Server) -> Self {
+        Self(BufReader::new(server.connect()))
+    }
+
     pub fn send(&self, requests: impl AsRef<[u8]>) {
         self.0.get_ref().send(requests);
     }

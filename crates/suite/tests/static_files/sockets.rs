@@ -9,9 +9,9 @@ use handbell::peers::{PeerLimits, Rate};
 use handbell::{CloseKind, Stats};
 use suite::{Certs, MIB, PATIENCE, Process, have, pattern, wait_until};
 
-use crate::messages::{Response, get, head, output};
 use crate::site::*;
-use crate::support::{Setup, on_every_setup};
+use suite::http::{Response, get, head, output};
+use suite::rig::{Server, Setup, on_every_setup};
 
 on_every_setup!(
     pipelined_files_come_whole_and_in_order,
@@ -30,7 +30,7 @@ fn begin_download(site: &Site, server: &Server, start: &[u8]) -> (File, Browser)
     site.write("huge", start);
     let file = File::options().write(true).open(site.at("huge")).unwrap();
     file.set_len(HUGE).unwrap();
-    let mut browser = server.connect();
+    let mut browser = Browser::of(&server);
     browser.send(get("/huge"));
     assert_eq!(Response::read_head(&mut browser.0).status, 200);
     (file, browser)
@@ -47,7 +47,7 @@ fn pipelined_files_come_whole_and_in_order(setup: Setup) {
         [get(&format!("/{len}")), get(&format!("/missing{len}")), tail].concat()
     });
     // The connections are at different places in the same open files.
-    let browsers = [(); 3].map(|()| server.connect());
+    let browsers = [(); 3].map(|()| Browser::of(&server));
     browsers.iter().for_each(|browser| browser.send(requests.concat().repeat(2)));
     for mut browser in browsers {
         for len in sizes.repeat(2) {
@@ -73,7 +73,7 @@ fn a_file_that_is_truncated_while_it_is_sent_resets_the_connection(setup: Setup)
     assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
     let (first, rest) = body.split_at(body.len().min(MIB));
     assert!(start.starts_with(first) && rest == vec![0; rest.len()] && (body.len() as u64) < HUGE);
-    assert!(server.connect().get("/huge").body == start);
+    assert!(Browser::of(&server).get("/huge").body == start);
 }
 
 fn a_download_outlives_the_removal_of_its_file_and_a_shutdown(setup: Setup) {
@@ -82,7 +82,7 @@ fn a_download_outlives_the_removal_of_its_file_and_a_shutdown(setup: Setup) {
     let server = site.serve(setup);
     let (_, mut browser) = begin_download(&site, &server, &start);
     fs::remove_file(site.at("huge")).unwrap();
-    assert_eq!(server.connect().get("/huge").status, 404);
+    assert_eq!(Browser::of(&server).get("/huge").status, 404);
     server.server.shutdown(PATIENCE);
     let mut body = Vec::new();
     browser.0.read_to_end(&mut body).unwrap();
@@ -95,7 +95,7 @@ fn a_rate_holds_for_every_kind_of_file(setup: Setup) {
     let site = Site::new(&[("small", &bytes[..10_000]), ("large", &bytes)]);
     let limits = PeerLimits::new().write_rate(Rate::per_second(1_000_000).burst(10_000));
     let (server, start) = (site.serve_with(setup, |it| it.peer_limits(limits)), Instant::now());
-    let mut browser = server.connect();
+    let mut browser = Browser::of(&server);
     browser.send((get("/small") + &get("/large")).repeat(3));
     for len in [10_000, LARGE].repeat(3) {
         assert!(browser.reply().body == bytes[..len]);
@@ -106,14 +106,14 @@ fn a_rate_holds_for_every_kind_of_file(setup: Setup) {
 fn the_budget_counts_queued_files_and_not_cached_ones(setup: Setup) {
     let (site, bytes) = (Site::new(&[]), pattern(1, 16_000));
     let server = site.serve_with(setup, |it| it.buffer_budget(MIB / 2));
-    let mut reader = server.connect();
+    let mut reader = Browser::of(&server);
     for number in 0..50 {
         site.write(&number.to_string(), &bytes);
         assert!(reader.get(&format!("/{number}")).body == bytes);
     }
     File::create(site.at("huge")).unwrap().set_len(HUGE).unwrap();
     // Each has two files queued, and together those pass the budget.
-    let stalled = [(); 5].map(|()| server.connect());
+    let stalled = [(); 5].map(|()| Browser::of(&server));
     stalled.iter().for_each(|browser| browser.send(get("/huge").repeat(2)));
     wait_until("a connection that does not read is reset", || {
         let stats = Stats::of(&server.thread.handle());
@@ -132,12 +132,12 @@ fn clients_that_pipeline_and_do_not_read_keep_two_files_open_each(setup: Setup) 
         paths.iter().for_each(|path| site.write(&path[1..], &bytes));
         // The first file fills the socket, so that those behind it stay queued.
         File::options().write(true).open(site.at(&paths[0][1..])).unwrap().set_len(HUGE).unwrap();
-        let mut browser = server.connect();
+        let mut browser = Browser::of(&server);
         browser.send(paths.iter().map(|path| get(path)).collect::<String>());
         assert_eq!(Response::read_head(&mut browser.0).status, 200);
         browser
     });
-    assert_eq!(server.connect().get("/small").text(), "small");
+    assert_eq!(Browser::of(&server).get("/small").text(), "small");
     assert!(site.open_files() <= 2 * CLIENTS, "{} files are open", site.open_files());
 
     // The requests that wait had arrived before the shutdown, so they are served.

@@ -5,8 +5,8 @@ use std::process::Command;
 use handbell::http::{Http, Status};
 use suite::{Process, have};
 
-use crate::messages::{Response, output};
 use crate::site::*;
+use suite::http::{Response, output};
 
 /// A visitor of a route that forbids the paths which `is_private` picks, and serves the rest.
 fn guarded(site: &Site, is_private: fn(&handbell::http::Request) -> bool) -> Visitor {

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use suite::pattern;
 
-use crate::messages::Response;
 use crate::site::*;
+use suite::http::Response;
 
 const NAMES: [&str; 2] = ["small", "large"];
 

@@ -10,7 +10,7 @@ use handbell::{LoopHandle, Stats};
 use tokio::sync::Notify;
 
 use crate::rig::{Notes, SECOND, join, panic_quietly, run_on};
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     a_close_and_a_shutdown_wait_for_the_reply,

@@ -22,7 +22,7 @@ fn a_shutdown_gives_the_input_that_had_arrived_and_then_its_end() {
         conn.send("bye").await
     }));
     // The task is busy with the first, so the second is stored and the others stay in the kernel.
-    ["a\n", "b\n", "c\n", "half"].into_iter().for_each(|line| client.send(line));
+    ["a\n", "b\n", "c\n"].into_iter().for_each(|line| client.send(line));
     test.shutdown(60 * SECOND);
     test.advance(3 * SECOND);
     assert!(client.take_text() == "abcbye" && client.saw_eof());

@@ -17,8 +17,8 @@ use suite::{PATIENCE, Process, pattern, wait_until};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::rig::{AsyncServer, run_on};
-use crate::support::*;
+use crate::rig::{run_on, serve_async};
+use suite::rig::*;
 
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
@@ -99,7 +99,7 @@ async fn assert_echoes_bodies(sender: client::conn::http2::SendRequest<Full<Byte
 }
 
 fn hyper_serves_http_2_on_an_async_connection(setup: Setup) {
-    let server = AsyncServer::start(setup, async |conn| {
+    let server = serve_async(setup, async |conn| {
         let echo_body = service_fn(async |request: Request<Incoming>| {
             Ok::<_, Infallible>(Response::new(request.into_body()))
         });
@@ -129,7 +129,7 @@ fn hyper_serves_http_2_on_an_async_connection(setup: Setup) {
 }
 
 fn tokios_traits_copy_and_half_close(setup: Setup) {
-    let server = AsyncServer::start(setup, async |conn| {
+    let server = serve_async(setup, async |conn| {
         let (mut reader, mut writer) = tokio::io::split(conn);
         tokio::io::copy(&mut reader, &mut writer).await?;
         writer.shutdown().await

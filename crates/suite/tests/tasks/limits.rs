@@ -10,13 +10,13 @@ use handbell::task;
 use handbell::testing::TestLoop;
 use suite::{MIB, pattern, wait_until};
 
-use crate::rig::{AsyncServer, SECOND, echo};
-use crate::support::{Setup, hold, loop_thread, on_every_setup};
+use crate::rig::{SECOND, echo, serve_async_with};
+use suite::rig::{Setup, hold, loop_thread, on_every_setup};
 
 on_every_setup!(unread_input_counts_in_the_budget);
 
 fn unread_input_counts_in_the_budget(setup: Setup) {
-    let server = AsyncServer::start_with(
+    let server = serve_async_with(
         setup,
         |builder| builder.buffer_budget(MIB),
         async |conn| {

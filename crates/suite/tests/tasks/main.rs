@@ -10,6 +10,3 @@ mod runtimes;
 mod shutdown;
 mod sockets;
 mod spawning;
-#[allow(dead_code, unused_imports, reason = "these tests need only part of it")]
-#[path = "../framework/support/mod.rs"]
-mod support;

@@ -6,7 +6,7 @@ use handbell::task;
 use handbell::testing::TestLoop;
 
 use crate::rig::{Notes, SECOND, echo};
-use crate::support::{self, Script};
+use suite::rig::Script;
 
 #[test]
 fn lines_frames_and_bytes_come_whole_however_the_input_is_cut() {
@@ -106,11 +106,11 @@ fn hand_overs_in_both_directions_keep_the_unread_input() {
     let login = || {
         task::serve(async |conn| {
             conn.send(conn.read_line(10).await?.unwrap().to_ascii_uppercase()).await?;
-            conn.with(|conn| conn.hand_over(Script::new(support::echo)))
+            conn.with(|conn| conn.hand_over(Script::new(suite::rig::echo)))
         })
     };
     let client = test.connect(Script::new(move |on, conn| {
-        if let support::On::Message(input) = on {
+        if let suite::rig::On::Message(input) = on {
             input.consume(1);
             conn.hand_over(login());
         }

@@ -1,19 +1,17 @@
 //! What the tests of tasks share.
 
 use std::cell::RefCell;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::mpsc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use handbell::LoopHandle;
 use handbell::prelude::*;
 use handbell::task::{self, AsyncConnection, JoinError, JoinHandle};
-use handbell::{EventLoopThread, LoopHandle, ServerBuilder, Stats};
 use suite::wait_until;
 
-use crate::support::{Client, Setup};
+use suite::rig::{Configure, Server, Setup};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
@@ -79,55 +77,16 @@ pub async fn echo(conn: AsyncConnection) -> io::Result<()> {
     Ok(())
 }
 
-pub struct AsyncServer {
-    pub server: TcpServer,
-    pub address: SocketAddr,
-    pub stopped: mpsc::Receiver<()>,
-    pub thread: EventLoopThread,
-    setup: Setup,
+pub fn serve_async<F>(setup: Setup, function: F) -> Server
+where
+    F: AsyncFnOnce(AsyncConnection) -> io::Result<()> + Clone + Send + Sync + 'static,
+{
+    serve_async_with(setup, |builder| builder, function)
 }
 
-impl AsyncServer {
-    pub fn start<F>(setup: Setup, function: F) -> Self
-    where
-        F: AsyncFnOnce(AsyncConnection) -> io::Result<()> + Clone + Send + Sync + 'static,
-    {
-        Self::start_with(setup, |builder| builder, function)
-    }
-
-    pub fn start_with<F>(
-        setup: Setup,
-        configure: impl FnOnce(ServerBuilder) -> ServerBuilder + Send + 'static,
-        function: F,
-    ) -> Self
-    where
-        F: AsyncFnOnce(AsyncConnection) -> io::Result<()> + Clone + Send + Sync + 'static,
-    {
-        let (on_stop, stopped) = mpsc::channel();
-        let start = move |cx: &mut Context| {
-            let acceptor = setup.acceptor("127.0.0.1:0".into());
-            configure(TcpServer::builder().listen(acceptor, move |_| task::serve(function.clone())))
-                .on_stopped(move |_| _ = on_stop.send(()))
-                .start(cx)
-        };
-        let (thread, server) =
-            EventLoop::builder().backend(setup.0).spawn("server", start).unwrap();
-        let address = server.local_addr().as_inet().unwrap();
-        Self { server, address, stopped, thread, setup }
-    }
-
-    pub fn connect(&self) -> Client {
-        Client::new(suite::connect(self.address), self.setup.1)
-    }
-
-    pub fn stats(&self) -> Stats {
-        Stats::of(&self.thread.handle())
-    }
-
-    #[track_caller]
-    pub fn wait_for_close(&self, kind: CloseKind) {
-        wait_until(&format!("a connection ends as {kind:?}"), || {
-            self.stats().closes().any(|(closed, count)| closed == kind && count > 0)
-        });
-    }
+pub fn serve_async_with<F>(setup: Setup, configure: impl Configure, function: F) -> Server
+where
+    F: AsyncFnOnce(AsyncConnection) -> io::Result<()> + Clone + Send + Sync + 'static,
+{
+    setup.listen_with(configure, move || task::serve(function.clone()))
 }

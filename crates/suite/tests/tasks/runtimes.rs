@@ -10,7 +10,7 @@ use suite::PATIENCE;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::support::*;
+use suite::rig::*;
 
 suite::on_every_backend!(a_loop_inside_block_on_never_runs_out_of_tokios_budget);
 

@@ -25,8 +25,8 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::Notify;
 
 use crate::libraries::OnThisLoop;
-use crate::rig::{AsyncServer, SECOND, join};
-use crate::support::*;
+use crate::rig::{SECOND, join, serve_async};
+use suite::rig::*;
 
 on_every_setup!(
     hyper_answers_the_request_in_flight_and_lets_an_idle_client_go,
@@ -52,7 +52,7 @@ impl Gate {
     }
 
     /// Shuts `server` down while a request is in flight, and then lets that go.
-    fn shut_down(&self, server: &AsyncServer, deadline: Duration) {
+    fn shut_down(&self, server: &Server, deadline: Duration) {
         wait_until("a request is in flight", || {
             futures_util::FutureExt::now_or_never(self.0.0.notified()).is_some()
         });
@@ -65,12 +65,12 @@ impl Gate {
 fn hyper_answers_the_request_in_flight_and_lets_an_idle_client_go(setup: Setup) {
     let gate = Gate::default();
     let theirs = gate.clone();
-    let server = AsyncServer::start(setup, async move |conn| {
+    let server = serve_async(setup, async move |conn| {
         let service = service_fn(|request| theirs.clone().answer(request));
         let serving = http1::Builder::new().serve_connection(TokioIo::new(conn), service);
         serving.await.map_err(io::Error::other)
     });
-    let (mut idle, mut busy) = (server.connect(), server.connect());
+    let (mut idle, busy) = (server.connect(), server.connect());
     idle.send(GET);
     idle.expect("HTTP/1.1 200 OK");
     busy.send(GET.replacen('/', "/slow", 1));
@@ -87,7 +87,7 @@ fn hyper_answers_over_http_2_whether_or_not_it_awaits_the_shutdown(setup: Setup)
     for awaits in [true, false] {
         let gate = Gate::default();
         let theirs = gate.clone();
-        let server = AsyncServer::start(setup, async move |conn| {
+        let server = serve_async(setup, async move |conn| {
             let shutdown = awaits.then(|| conn.wait_for_shutdown());
             let service = service_fn(|request| theirs.clone().answer(request));
             let builder = http2::Builder::new(OnThisLoop);
@@ -129,7 +129,7 @@ fn the_reply_of_an_upstream_still_arrives(setup: Setup) {
         Ok(())
     });
     let address = upstream.address;
-    let server = AsyncServer::start(setup, async move |conn| {
+    let server = serve_async(setup, async move |conn| {
         let upstream = conn.connect(setup.connector(address)).await?;
         while let Some(line) = conn.read_line(10).await? {
             upstream.send(line).await?;

@@ -8,8 +8,8 @@ use handbell::task;
 use handbell::{Backend, Restart};
 use suite::{MIB, PATIENCE, pattern};
 
-use crate::rig::{AsyncServer, echo, panic_quietly, run_on};
-use crate::support::{self, *};
+use crate::rig::{echo, panic_quietly, run_on, serve_async, serve_async_with};
+use suite::rig::*;
 
 on_every_setup!(
     a_large_echo_arrives_whole_and_the_loop_then_sleeps,
@@ -25,7 +25,7 @@ suite::on_every_backend!(
 );
 
 fn a_large_echo_arrives_whole_and_the_loop_then_sleeps(setup: Setup) {
-    let (server, bytes) = (AsyncServer::start(setup, echo), pattern(1, 6 * MIB));
+    let (server, bytes) = (serve_async(setup, echo), pattern(1, 6 * MIB));
     let mut client = server.connect();
     let writer = client.clone();
     thread::scope(|scope| {
@@ -39,7 +39,7 @@ fn a_large_echo_arrives_whole_and_the_loop_then_sleeps(setup: Setup) {
 }
 
 fn a_dialled_connection_sends_and_reads_at_once(setup: Setup) {
-    let (server, thread) = (setup.serve(support::echo), loop_thread(setup.0));
+    let (server, thread) = (setup.serve(suite::rig::echo), loop_thread(setup.0));
     let connector = setup.connector(server.address);
     let echoed = run_on(&thread.handle(), async || {
         let (conn, mut echoed) = (task::connect(connector).await?, Vec::new());
@@ -60,7 +60,7 @@ fn a_dialled_connection_sends_and_reads_at_once(setup: Setup) {
 }
 
 fn a_panic_resets_only_its_connection(setup: Setup) {
-    let server = AsyncServer::start(setup, async |conn| {
+    let server = serve_async(setup, async |conn| {
         while let Some(bytes) = conn.read_bytes().await? {
             if bytes == b"!" {
                 panic_quietly();
@@ -79,7 +79,7 @@ fn a_panic_resets_only_its_connection(setup: Setup) {
 fn a_move_takes_the_unread_input_to_a_task_on_another_loop(setup: Setup) {
     let other = loop_thread(setup.0);
     let target = other.handle();
-    let server = AsyncServer::start(setup, async move |conn| {
+    let server = serve_async(setup, async move |conn| {
         conn.send(conn.read_line(10).await?.unwrap()).await?;
         conn.with(|conn| conn.move_to(&target, |_| task::serve(echo)))?
     });
@@ -91,9 +91,9 @@ fn a_move_takes_the_unread_input_to_a_task_on_another_loop(setup: Setup) {
 }
 
 fn a_shutdown_ends_a_relay_and_the_connection_that_it_dialled(setup: Setup) {
-    let upstream = setup.serve(support::echo);
+    let upstream = setup.serve(suite::rig::echo);
     let address = upstream.address;
-    let relay = AsyncServer::start(setup, async move |conn| {
+    let relay = serve_async(setup, async move |conn| {
         let upstream = conn.connect(setup.connector(address)).await?;
         upstream.send(conn.read_line(10).await?.unwrap()).await?;
         while let Some(bytes) = upstream.read_bytes().await? {
@@ -122,7 +122,7 @@ fn a_refused_dial_is_an_error(backend: Backend) {
 }
 
 fn tls_can_start_in_the_middle_of_a_dialogue(backend: Backend) {
-    let server = AsyncServer::start(Setup::plain(backend), async |conn| {
+    let server = serve_async(Setup::plain(backend), async |conn| {
         conn.read_line(10).await?;
         conn.send("go\n").await?;
         conn.with(|conn| conn.start_tls_server(server_tls()))??;
@@ -141,7 +141,7 @@ fn a_restart_leaves_the_connection_to_finish_in_the_old_server(backend: Backend)
     let home = tempfile::tempdir().unwrap();
     let start = |name: &'static str| {
         let path = home.path().join("restart");
-        AsyncServer::start_with(
+        serve_async_with(
             Setup::plain(backend),
             |builder| builder.restart(Restart::new(path)),
             async move |conn| {

@@ -13,7 +13,7 @@ use handbell::{Backend, PanicPolicy, Stats, Turn, WorkerError, WorkerPool};
 use tokio::sync::mpsc;
 
 use crate::rig::*;
-use crate::support::{MILLISECOND, ask, assert_sleeps, event_loop, loop_thread, run_until};
+use suite::rig::{MILLISECOND, ask, assert_sleeps, event_loop, loop_thread, run_until};
 
 suite::on_every_backend!(
     another_thread_can_spawn_await_and_cancel,

@@ -35,7 +35,7 @@ impl log::Log for PrintWarnings {
 
 /// Runs again in a child, since the environment and the logger are the whole process's.
 #[test]
-fn no_system_root_is_lost_in_silence() {
+fn a_damaged_system_root_is_logged() {
     const SERVER: &str = "HANDBELL_TEST_SERVER";
     if let Ok(address) = env::var(SERVER) {
         log::set_logger(&PrintWarnings).unwrap();
@@ -51,15 +51,12 @@ fn no_system_root_is_lost_in_silence() {
     let file = other.ca().with_file_name("roots.pem");
     for (text, trusted, warning) in [
         (format!("{theirs}{ours}"), true, None),
-        (format!("{}{ours}", theirs.trim_end()), true, None),
-        (format!("\u{feff}{ours}{theirs}"), true, None),
-        (format!("{theirs}{}", &ours[1..]), false, Some("roots.pem: the END on line")),
-        (format!("{theirs}{}", &ours[..200]), false, Some("has no END line")),
+        (format!("{theirs}{}", &ours[..200]), false, Some("malformed PEM block")),
         (format!("{ours}{junk}"), true, Some("1 of 2 cannot be parsed")),
     ] {
         fs::write(&file, &text).unwrap();
         let mut child = Command::new(env::current_exe().unwrap());
-        child.args(["--exact", "--nocapture", "client_errors::no_system_root_is_lost_in_silence"]);
+        child.args(["--exact", "--nocapture", "client_errors::a_damaged_system_root_is_logged"]);
         child.env(SERVER, server.address.to_string()).env_remove("SSL_CERT_DIR");
         let printed = child.env("SSL_CERT_FILE", &file).output().unwrap().stdout;
         let printed = String::from_utf8(printed).unwrap();

@@ -117,12 +117,9 @@ impl Side {
     pub fn server(backend: Backend, tls: Option<&ServerTls>, script: Script) -> Self {
         let (sender, seen) = mpsc::channel();
         let acceptor = tls.into_iter().fold(Acceptor::new("127.0.0.1:0"), Acceptor::tls);
-        let started = EventLoop::builder().backend(backend).spawn("server", |cx| {
-            let probe = move |_: &handbell::Incoming| Probe(script.clone(), sender.clone());
-            let server = TcpServer::builder().threads(0).listen(acceptor, probe).start(cx)?;
-            Ok(server.local_addr().as_inet().unwrap())
-        });
-        let (thread, address) = started.unwrap();
+        let probe = move |_: &handbell::Incoming| Probe(script.clone(), sender.clone());
+        let started = suite::rig::Setup::plain(backend).start(|it| it.listen(acceptor, probe));
+        let suite::rig::Server { thread, address, .. } = started.unwrap();
         Self { thread, address, seen }
     }
 

@@ -7,7 +7,7 @@ use handbell::LoopHandle;
 use suite::{PATIENCE, wait_until};
 
 use super::*;
-use crate::support::{On, Setup, hold, loop_thread, next, on_every_setup};
+use suite::rig::{On, Setup, hold, loop_thread, next, on_every_setup};
 
 /// Moves to another loop each time that it has written something.
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use handbell::Stats;
 
 use super::*;
-use crate::support::On;
+use suite::rig::On;
 
 #[test]
 fn members_get_what_is_published_while_they_are_subscribed() {
@@ -83,7 +83,7 @@ fn a_framing_runs_once_for_each_message_on_any_number_of_loops() {
 
 #[test]
 fn a_framing_that_panics_resets_only_its_members() {
-    let setup = support::Setup::plain(handbell::Backend::Auto);
+    let setup = suite::rig::Setup::plain(handbell::Backend::Auto);
     let topics = Topics::new();
     let server = setup.serve({
         let topics = topics.clone();
@@ -117,7 +117,7 @@ fn a_topic_ends_with_its_last_member_and_then_wakes_no_loop() {
     assert!(with_conn(&test, &leaving, |conn| conn.unsubscribe(&topics, "a")));
     assert!(has_no_topics(&topics));
 
-    let server = support::Setup::plain(handbell::Backend::Auto).serve({
+    let server = suite::rig::Setup::plain(handbell::Backend::Auto).serve({
         let topics = topics.clone();
         move |on, conn| {
             conn.subscribe(&topics, "b");
@@ -130,7 +130,7 @@ fn a_topic_ends_with_its_last_member_and_then_wakes_no_loop() {
     let before = turns();
     for _ in 0..100 {
         topics.publish("a", "unheard").unwrap();
-        std::thread::sleep(support::MILLISECOND);
+        std::thread::sleep(suite::rig::MILLISECOND);
     }
     assert!(turns() - before < 20);
     client.reset();

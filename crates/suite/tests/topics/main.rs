@@ -2,16 +2,14 @@
 
 mod across_loops;
 mod delivery;
+mod ordering;
 mod restarts;
 mod slow;
-#[allow(dead_code, unused_imports, reason = "the framework's tests use the rest")]
-#[path = "../framework/support/mod.rs"]
-mod support;
 
 use handbell::prelude::*;
 use handbell::testing::{TestClient, TestLoop};
 use handbell::topics::{Framing, Subscription, Topics};
-use support::{Script, echo};
+use suite::rig::{Script, echo};
 
 /// Unlike `Framing::LINES`, a restart must be told of this one.
 const LINES: Framing = Framing::new("lines", |message, wire| {

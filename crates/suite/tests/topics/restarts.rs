@@ -122,7 +122,7 @@ fn what_a_thread_publishes_arrives_once_or_is_refused(backend: Backend) {
             start(backend, dir.path(), threads, WITH_TOPICS).unwrap()
         });
         assert!(matches!(current.topics.publish("a", "refused"), Err(TopicsMoved { .. })));
-        support::next(&current.stopped);
+        suite::rig::next(&current.stopped);
         current = new;
     }
     current.topics.publish("a", "end").unwrap();

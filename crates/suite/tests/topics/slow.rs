@@ -12,7 +12,7 @@ use handbell::topics::{Skipped, WhenSlow};
 use suite::{MIB, pattern, wait_until};
 
 use super::*;
-use crate::support::{A_WHILE, On, Server, Setup, hold, on_every_setup};
+use suite::rig::{A_WHILE, On, Server, Setup, hold, on_every_setup};
 
 /// A member of "a" who skips, and the number of messages that it has been told it missed.
 fn skipper(test: &TestLoop, topics: &Topics, limits: Limits) -> (TestClient, Rc<Cell<u64>>) {

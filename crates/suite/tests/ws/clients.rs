@@ -45,7 +45,7 @@ fn expect_talk(log: &Log, agreed: &str) {
 
 fn our_client_talks_to_our_server(setup: Setup) {
     let config = WsConfig::new().protocols(&["v1"]).compression(Compression::ContextTakeover);
-    let (rig, home) = (Rig::new(setup, move || route(config.clone(), Echo)), loop_thread(setup.0));
+    let (rig, home) = (setup.listen(move || route(config.clone(), Echo)), loop_thread(setup.0));
     for compression in [Compression::Off, Compression::PerMessage, Compression::ContextTakeover] {
         let config = WsConfig::new().protocols(&["v2", "v1"]).compression(compression);
         let ((handler, log), server) = (talker(), rig.connector());

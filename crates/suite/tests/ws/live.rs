@@ -1,5 +1,6 @@
 //! tungstenite talks to our server, on every back end, with and without TLS.
 
+use std::io::{Read, Write};
 use std::sync::mpsc;
 use std::thread;
 
@@ -21,12 +22,12 @@ on_every_setup!(
     the_heartbeat_finds_a_dead_peer_that_is_still_sent_to,
 );
 
-fn serve(setup: Setup, handler: Scripted) -> Rig {
-    Rig::new(setup, move || route(WsConfig::new(), handler.clone()))
+fn serve(setup: Setup, handler: Scripted) -> Server {
+    setup.listen(move || route(WsConfig::new(), handler.clone()))
 }
 
 fn another_librarys_client_is_echoed(setup: Setup) {
-    let rig = Rig::new(setup, || route(WsConfig::new(), Echo));
+    let rig = setup.listen(|| route(WsConfig::new(), Echo));
     let mut peer = rig.peer();
     for message in [Message::text("héllo"), Message::binary(pattern(1, MIB)), Message::text("")] {
         peer.send(message.clone()).unwrap();
@@ -90,7 +91,7 @@ fn a_move_keeps_half_a_message_and_the_handles(setup: Setup) {
 fn incomplete_messages_count_in_the_budget(setup: Setup) {
     let (handler, log) = on("still here?", |ws| ws.send("yes"));
     let new = move || route(WsConfig::new(), handler.clone());
-    let rig = Rig::with(setup, |builder| builder.buffer_budget(MIB), new);
+    let rig = setup.listen_with(|builder| builder.buffer_budget(MIB), new);
     let (mut modest, mut greedy) = (rig.peer(), rig.peer());
     // The reset may come before all of this is written.
     let _ = greedy.get_mut().write_all(&frame(BINARY, vec![0; 3 * MIB]));
@@ -103,7 +104,7 @@ fn incomplete_messages_count_in_the_budget(setup: Setup) {
 fn a_silent_peer_is_pinged(setup: Setup) {
     let (handler, log) = silent();
     let config = WsConfig::new().heartbeat(SECOND / 50);
-    let rig = Rig::new(setup, move || route(config.clone(), handler.clone()));
+    let rig = setup.listen(move || route(config.clone(), handler.clone()));
     // This peer reads nothing, so it answers nothing.
     let _peer = rig.peer();
     assert_eq!(
@@ -120,11 +121,34 @@ fn the_heartbeat_finds_a_dead_peer_that_is_still_sent_to(setup: Setup) {
         sender.send(ws.handle()).unwrap();
     });
     let config = WsConfig::new().heartbeat(SECOND / 5);
-    let rig = Rig::new(setup, move || route(config.clone(), handler.clone()));
+    let rig = setup.listen(move || route(config.clone(), handler.clone()));
     let (_peer, handle) = (rig.peer(), handles.recv_timeout(PATIENCE).unwrap());
     wait_until("the connection ends", || handle.send("more").is_err());
     assert_eq!(
         [log.next(), log.next()],
         ["open", "closing we 1006 \"the peer did not answer a ping\""]
     );
+}
+
+suite::on_every_backend!(a_stream_of_small_messages_does_not_put_the_heartbeat_off);
+
+/// Some bytes are always unacknowledged here, since the client delays its acknowledgements.
+fn a_stream_of_small_messages_does_not_put_the_heartbeat_off(backend: handbell::Backend) {
+    let config = WsConfig::new().heartbeat(std::time::Duration::from_millis(300));
+    let (sender, handles) = std::sync::mpsc::channel();
+    let (handler, _log) = on("open", move |ws| sender.send(ws.handle()).unwrap());
+    let server = Setup::plain(backend).listen(move || route(config.clone(), handler.clone()));
+    let (mut peer, handle) = (server.peer(), suite::rig::next(&handles));
+    let mut received = Vec::new();
+    suite::wait_until("the silent peer is dropped", || {
+        let mut bytes = [0; 4096];
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&*peer.get_ref().tcp).set_tcp_quickack(false).unwrap();
+        let read = handle.send("tick").ok().and_then(|()| peer.get_mut().read(&mut bytes).ok());
+        received.extend_from_slice(&bytes[..read.unwrap_or(0)]);
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        handle.close_reason().is_some()
+    });
+    assert_eq!(handle.close_reason().unwrap().kind(), handbell::CloseKind::PeerTimeout);
+    assert!(received.windows(2).any(|frame| frame == [FIN | PING, 0]));
 }

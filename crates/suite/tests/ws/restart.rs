@@ -56,7 +56,7 @@ impl WsHandler for Counter {
     }
 }
 
-fn start(setup: Setup, directory: &Path) -> (Rig, Topics) {
+fn start(setup: Setup, directory: &Path) -> (Server, Topics) {
     let (path, topics) = (directory.join("restart"), Topics::new());
     let config = WsConfig::new().protocols(&["v1"]).compression(Compression::ContextTakeover);
     let (carried, shared) = (topics.clone(), topics.clone());
@@ -67,8 +67,7 @@ fn start(setup: Setup, directory: &Path) -> (Rig, Topics) {
             .restore_upgraded(move || old.restored(Counter(0, old_topics)))
     };
     (
-        Rig::with(
-            setup,
+        setup.listen_with(
             move |it| {
                 it.restart(
                     Restart::new(path).topics(&carried).framings(ws::FRAMINGS).framings(&[LOUD]),
@@ -137,7 +136,8 @@ fn a_successor_that_cannot_restore_leaves_the_old_server_running(backend: Backen
             Restart::new(path).topics(&Topics::new()).framings(ws::FRAMINGS).framings(&[LOUD]),
         )
     };
-    let error = Rig::start(setup, restart, || route(WsConfig::new(), Echo)).err().unwrap();
+    let plain = move |it| restart(it).listen("127.0.0.1:0", |_| route(WsConfig::new(), Echo));
+    let error = setup.start(plain).unwrap_err();
     assert!(error.to_string().contains("restore_upgraded"), "{error}");
     say(&mut peer, "after");
     assert_eq!(hear(&mut peer), "2 after");

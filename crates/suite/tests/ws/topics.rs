@@ -59,16 +59,16 @@ fn a_framing_makes_the_content_of_each_message() {
 }
 
 #[test]
-fn nothing_is_published_to_a_member_after_its_close_frame() {
+fn a_close_frame_comes_after_what_was_published_before_it_and_nothing_follows() {
     let (test, topics) = (TestLoop::new(), Topics::new());
     let client = WsTestClient::connect(&test, member(&topics, Subscription::new()).0);
     client.send("close");
     topics.publish("room", "late").unwrap();
-    assert_eq!(client.take(), [close(CloseCode::NORMAL, "")]);
+    assert_eq!(client.take(), [text("on its way"), close(CloseCode::NORMAL, "")]);
 }
 
 fn a_client_that_subscribes_sends_masked_frames(setup: Setup) {
-    let (rig, home) = (Rig::new(setup, || route(WsConfig::new(), Echo)), loop_thread(setup.0));
+    let (rig, home) = (setup.listen(|| route(WsConfig::new(), Echo)), loop_thread(setup.0));
     let (server, topics) = (rig.connector(), Topics::new());
     let (handler, log) = on("open", move |ws| {
         ws.subscribe(&topics, "room");

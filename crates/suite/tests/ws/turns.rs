@@ -57,7 +57,7 @@ fn a_turn_delivers_little_however_much_has_arrived(setup: Setup) {
             *record.lock().unwrap().entry(turn(ws)).or_default() += line.len();
             Ok(())
         });
-        let rig = Rig::new(setup, move || route(config(), handler.clone()));
+        let rig = setup.listen(move || route(config(), handler.clone()));
         let mut peers = [(); CLIENTS].map(|()| rig.compressing_peer());
         peers.iter_mut().for_each(|peer| write_raw(peer, early));
         let home = &rig.server.loops()[0];
@@ -81,7 +81,7 @@ fn waiting_input_follows_a_move(setup: Setup) {
         let second = second.clone();
         if line.len() == MIB { ws.move_to(&target, |_| second) } else { Ok(()) }
     });
-    let rig = Rig::new(setup, move || route(config(), first.clone()));
+    let rig = setup.listen(move || route(config(), first.clone()));
     let mut peer = rig.compressing_peer();
     write_raw(&mut peer, &[inflating(MIB), inflating(2 * MIB), frame(FIN | TEXT, "end")].concat());
     assert_eq!([(); 3].map(|()| log.next().len()), ["open".len(), 2 * MIB, "end".len()]);
@@ -92,7 +92,7 @@ fn waiting_input_comes_before_any_end_and_is_past_no_limit(setup: Setup) {
         let (handler, log) = silent();
         let limits = Limits::new().max_input(1000);
         let rig =
-            Rig::with(setup, |it| it.limits(limits), move || route(config(), handler.clone()));
+            setup.listen_with(|it| it.limits(limits), move || route(config(), handler.clone()));
         let mut peer = rig.compressing_peer();
         assert_eq!(log.next(), "open");
         let gate = block(&rig.server.loops()[0]);

@@ -102,12 +102,6 @@ impl Exchange {
         matches!(self.progress, Progress::Deferred | Progress::Streaming)
     }
 
-    /// Whether the reply is put off, and the route has given it no deadline.
-    pub fn needs_default_deadline(&self) -> bool {
-        self.progress == Progress::Deferred
-            && !self.extras.as_ref().is_some_and(|it| it.has_timer())
-    }
-
     /// Whether the request has a streamed body that has not ended.
     #[inline]
     pub fn is_body_incomplete(&self) -> bool {

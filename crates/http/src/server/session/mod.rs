@@ -162,12 +162,12 @@ impl Session {
     }
 
     /// What to wait for while a reply is deferred or streaming, and its request has been read.
-    pub fn await_reply(&self, conn: &mut TcpConnection) -> Awaiting {
+    fn await_reply(&self, conn: &mut TcpConnection) -> Awaiting {
         if self.exchange.interrupts.has_client_ended() {
             return Awaiting::Reply;
         }
         layer::watch_peer_end(conn);
-        if self.exchange.needs_default_deadline() { Awaiting::Answer } else { Awaiting::Nothing }
+        Awaiting::Nothing
     }
 
     /// If the server is shutting down, tells the reply's owner, and makes the current request the

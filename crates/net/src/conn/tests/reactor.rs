@@ -373,7 +373,12 @@ impl Model {
             let was_paused = self.conn.is_paused(Pause::BUDGET);
             if !self.turn() && !was_paused {
                 // Any other wait for a deadline would be a hang that the deadline only hides.
-                assert!(self.resets_at_end, "it is stuck");
+                let drops_input =
+                    |it: &CloseReason| it.kind() == CloseKind::Shutdown && !it.is_clean();
+                assert!(
+                    self.resets_at_end || self.conn.reason().is_some_and(drops_input),
+                    "it is stuck"
+                );
                 self.now = self.timer.expect("it is stuck, with no deadline");
             }
         }

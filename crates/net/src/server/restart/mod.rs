@@ -7,6 +7,8 @@
 mod control;
 mod convert;
 mod format;
+#[cfg(test)]
+mod format_tests;
 mod link;
 mod parked;
 mod partition;

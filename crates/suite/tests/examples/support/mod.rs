@@ -17,7 +17,7 @@ pub use browser::Browser;
 pub use member::{Member, frame};
 pub use network::Network;
 pub use redis::{Redis, array};
-pub use servers::{Server, each_server};
+pub use servers::{Example, each_server};
 use socket2::{Domain, SockRef, Socket, Type};
 use suite::{MIB, PATIENCE, Process, example, wait_until};
 pub use web_chat::WebChat;

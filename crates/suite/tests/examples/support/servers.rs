@@ -6,7 +6,7 @@ use std::thread;
 
 use suite::{Process, example};
 
-pub struct Server {
+pub struct Example {
     pub name: &'static str,
     /// What it cannot start without.
     flags: Vec<String>,
@@ -15,7 +15,7 @@ pub struct Server {
     answer: &'static str,
 }
 
-impl Server {
+impl Example {
     pub fn command(&self) -> Command {
         self.with_flags(example(self.name))
     }
@@ -44,7 +44,7 @@ impl Server {
 }
 
 /// Runs `check` for each server at once, on a thread with the server's name.
-pub fn each_server(check: impl Fn(&Server) + Sync) {
+pub fn each_server(check: impl Fn(&Example) + Sync) {
     let (_upstream, upstream) = Process::serve("echo", &["--threads=0"]);
     let servers = [
         ("echo", None, "ring", "ring"),
@@ -56,7 +56,7 @@ pub fn each_server(check: impl Fn(&Server) + Sync) {
     ];
     thread::scope(|scope| {
         for (name, flag, question, answer) in servers {
-            let server = Server { name, flags: Vec::from_iter(flag), question, answer };
+            let server = Example { name, flags: Vec::from_iter(flag), question, answer };
             let check = &check;
             let named = thread::Builder::new().name(name.into());
             named.spawn_scoped(scope, move || check(&server)).unwrap();

@@ -8,7 +8,7 @@ use handbell::prelude::*;
 use handbell::testing::TestLoop;
 use suite::{MIB, pattern, wait_until};
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     a_fin_waits_behind_a_pause_and_the_loop_sleeps,

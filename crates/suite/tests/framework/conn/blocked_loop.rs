@@ -8,7 +8,7 @@ use handbell::prelude::*;
 use handbell::{Acceptor, Backend};
 use suite::{MIB, pattern, wait_until};
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     a_paused_reader_is_not_idle_while_input_waits,

@@ -9,7 +9,7 @@ use handbell::prelude::*;
 use handbell::testing::TestLoop;
 use suite::{MIB, pattern};
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     a_handler_can_reply_after_the_end_of_input,
@@ -101,7 +101,7 @@ fn an_error_closes_in_order_and_is_the_reason(setup: Setup) {
     client.expect_last("no");
     drop(client);
     let reason = next(&server.closed);
-    assert_eq!((reason.kind(), reason.is_clean()), (CloseKind::Handler, false));
+    assert_eq!((reason.kind(), reason.is_clean()), (CloseKind::Protocol, false));
     assert_eq!(reason.error().unwrap().to_string(), "a line is longer than 4 bytes");
 }
 

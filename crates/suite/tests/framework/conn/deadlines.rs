@@ -7,7 +7,7 @@ use handbell::prelude::*;
 use handbell::testing::TestLoop;
 use suite::MIB;
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(a_silent_connection_is_closed_and_an_idle_server_sleeps);
 

@@ -8,7 +8,7 @@ use handbell::prelude::*;
 use socket2::SockRef;
 use suite::{MIB, PATIENCE, pattern};
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     on_closing_comes_at_once_while_output_drains,

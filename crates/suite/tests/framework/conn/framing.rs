@@ -6,7 +6,7 @@ use handbell::prelude::*;
 use handbell::testing::TestLoop;
 use proptest::prelude::*;
 
-use crate::support::*;
+use suite::rig::*;
 
 type Parser = fn(&mut Input) -> io::Result<Option<Vec<u8>>>;
 

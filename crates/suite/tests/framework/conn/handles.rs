@@ -7,7 +7,7 @@ use handbell::prelude::*;
 use handbell::testing::TestLoop;
 use suite::MIB;
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     one_threads_calls_keep_their_order,

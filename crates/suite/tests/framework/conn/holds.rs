@@ -9,7 +9,7 @@ use handbell::testing::TestLoop;
 use handbell::{Hold, WorkerPool};
 use suite::PATIENCE;
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     every_kind_of_close_waits_for_the_last_hold,

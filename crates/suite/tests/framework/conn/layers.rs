@@ -8,7 +8,7 @@ use handbell::prelude::*;
 use handbell::tls::ClientTls;
 use suite::{Certs, MIB, pattern};
 
-use crate::support::*;
+use suite::rig::*;
 
 suite::on_every_backend!(a_successor_opens_after_the_handshake, tls_cannot_start_in_on_close);
 on_every_setup!(an_older_handle_waits_for_what_a_callback_has_queued);

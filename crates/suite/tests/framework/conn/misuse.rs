@@ -7,7 +7,7 @@ use std::time::Duration;
 use handbell::prelude::*;
 use suite::MIB;
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(any_method_can_be_called_from_any_callback, a_panic_closes_only_its_own_connection);
 

@@ -12,5 +12,6 @@ mod layers;
 mod misuse;
 mod moves;
 mod neighbours;
+mod notices;
 mod random_walk;
 mod streams;

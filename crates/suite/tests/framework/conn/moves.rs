@@ -11,7 +11,7 @@ use handbell::prelude::*;
 use handbell::{Assignment, Backend, LoopHandle, Stats};
 use suite::{MIB, pattern, wait_until};
 
-use crate::support::*;
+use suite::rig::*;
 
 type Task = Box<dyn FnOnce(&mut TcpConnection) + Send>;
 

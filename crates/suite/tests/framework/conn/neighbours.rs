@@ -8,7 +8,7 @@ use std::net::Shutdown;
 use handbell::Backend;
 use handbell::prelude::*;
 
-use crate::support::*;
+use suite::rig::*;
 
 suite::on_every_backend!(what_any_callback_sends_to_a_busy_neighbour_is_written);
 

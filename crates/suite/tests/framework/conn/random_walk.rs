@@ -9,7 +9,7 @@ use handbell::prelude::*;
 use handbell::testing::TestLoop;
 use proptest::prelude::*;
 
-use crate::support::*;
+use suite::rig::*;
 
 const HIGH_WATER: usize = 50_000;
 const MAX_OUTPUT: usize = 600_000;

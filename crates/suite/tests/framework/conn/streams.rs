@@ -11,7 +11,7 @@ use handbell::prelude::*;
 use socket2::SockRef;
 use suite::{MIB, pattern};
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     two_hundred_clients_get_their_own_bytes_back,

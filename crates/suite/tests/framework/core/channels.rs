@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use handbell::prelude::*;
 use handbell::{Backend, Channel, ChannelId, Event, Interest, Trigger, UdpChannel};
 
-use crate::support::*;
+use suite::rig::*;
 
 suite::on_every_backend!(
     each_trigger_reports_as_often_as_it_says,

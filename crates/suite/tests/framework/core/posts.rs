@@ -8,7 +8,7 @@ use std::time::Duration;
 use handbell::prelude::*;
 use handbell::{Backend, Stats};
 
-use crate::support::*;
+use suite::rig::*;
 
 suite::on_every_backend!(
     no_wake_up_is_lost,

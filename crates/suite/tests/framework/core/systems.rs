@@ -10,7 +10,7 @@ use handbell::prelude::*;
 use handbell::{Backend, Channel, Interest, Turn};
 use suite::{BACKENDS, PLAIN_BACKEND, wait_until};
 
-use crate::support::*;
+use suite::rig::*;
 
 suite::on_every_backend!(
     both_directions_come_as_one_event,

@@ -10,7 +10,7 @@ use handbell::testing::TestLoop;
 use handbell::{Backend, TimerId};
 use proptest::prelude::*;
 
-use crate::support::*;
+use suite::rig::*;
 
 suite::on_every_backend!(
     timers_from_another_thread_fire_in_order_and_never_early,

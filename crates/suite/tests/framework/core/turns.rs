@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use handbell::prelude::*;
 use handbell::{Backend, PanicPolicy, Stats, Turn};
 
-use crate::support::*;
+use suite::rig::*;
 
 suite::on_every_backend!(
     one_turn_waits_as_long_as_it_is_told,

@@ -8,7 +8,7 @@ use std::thread;
 use handbell::prelude::*;
 use handbell::{Backend, WorkerError, WorkerPool};
 
-use crate::support::*;
+use suite::rig::*;
 
 suite::on_every_backend!(every_job_ends_in_a_result_or_an_error_on_its_callers_loop);
 

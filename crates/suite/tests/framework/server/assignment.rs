@@ -6,7 +6,7 @@ use std::thread;
 use handbell::prelude::*;
 use handbell::{Acceptor, Assignment, Backend, Stats};
 
-use crate::support::*;
+use suite::rig::*;
 
 suite::on_every_backend!(
     round_robin_is_the_default,

@@ -11,7 +11,7 @@ use handbell::{Backend, Connector, Endpoint, Stats, TcpClient};
 use socket2::{Domain, Socket, Type};
 use suite::{MIB, pattern};
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     what_is_sent_while_dialling_arrives_and_bulk_does_not_deadlock,
@@ -123,7 +123,7 @@ fn a_failed_connect_ends_in_on_close_alone(backend: Backend) {
     for (connector, text) in [
         (Connector::new(refusing), format!("{refusing}: Connection refused")),
         (Connector::new(silent).timeout(20 * MILLISECOND), format!("{silent}: timed out")),
-        (Connector::new("no-port"), "no-port: expected HOST:PORT".into()),
+        (Connector::new("no-port"), "a malformed address: expected HOST:PORT".into()),
         (Connector::new("unix:/no/such.sock"), "unix:/no/such.sock: No such file".into()),
     ] {
         let (mut event_loop, log) = (event_loop(backend), Log::default());

@@ -10,7 +10,7 @@ use handbell::prelude::*;
 use handbell::{Backend, Channel, EventLoopThread, ServerBuilder, TcpClient, WorkerPool};
 use suite::{MIB, pattern};
 
-use crate::support::{Client, Setup, Transport, echo, next};
+use suite::rig::{Client, Setup, Transport, echo, next};
 
 suite::on_every_backend!(
     a_relay_pauses_and_resumes_its_other_side,
@@ -109,7 +109,7 @@ fn a_relay_pauses_and_resumes_its_other_side(backend: Backend) {
     let writer = reader.clone();
     thread::scope(|scope| {
         scope.spawn(|| writer.send(&bytes));
-        thread::sleep(crate::support::A_WHILE);
+        thread::sleep(suite::rig::A_WHILE);
         reader.expect(&bytes);
     });
 }
@@ -219,7 +219,7 @@ fn loop_state_that_is_not_send_holds_a_client(backend: Backend) {
 
     let (sender, heard) = mpsc::channel();
     let upstream = Setup::plain(backend).serve(move |on, _| {
-        if let crate::support::On::Message(input) = on {
+        if let suite::rig::On::Message(input) = on {
             sender.send(input.take_all().to_vec()).unwrap();
         }
         Ok(())
@@ -268,7 +268,7 @@ fn a_thread_sends_in_bulk_and_waits_for_each_drain(backend: Backend) {
         serve(backend, |_| TcpServer::builder().limits(limits).listen(ANY_PORT, |_| Download));
     let mut client = connect(address);
     client.send("!");
-    thread::sleep(crate::support::A_WHILE);
+    thread::sleep(suite::rig::A_WHILE);
     (0..32).for_each(|number| client.expect(pattern(number, MIB)));
     client.expect_last("");
 }
@@ -325,7 +325,7 @@ fn an_endless_sender_starves_nobody(backend: Backend) {
         }
         handle.quit();
     });
-    crate::support::run_until(&mut event_loop, || clients.is_finished());
+    suite::rig::run_until(&mut event_loop, || clients.is_finished());
     clients.join().unwrap();
 }
 

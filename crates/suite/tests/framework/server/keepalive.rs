@@ -9,7 +9,7 @@ use handbell::{Acceptor, Backend};
 use socket2::{SockRef, TcpKeepalive};
 use suite::keepalive_limit;
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(both_ends_of_a_dialled_connection_have_it);
 suite::on_every_backend!(

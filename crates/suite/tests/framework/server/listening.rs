@@ -10,7 +10,7 @@ use handbell::prelude::*;
 use handbell::{Acceptor, Backend, Stats, WhenFull};
 use suite::wait_until;
 
-use crate::support::*;
+use suite::rig::*;
 
 suite::on_every_backend!(
     one_server_listens_on_ipv4_ipv6_and_unix,
@@ -95,7 +95,7 @@ fn a_busy_port_is_named_and_sharing_it_is_opt_in(backend: Backend) {
 fn what_cannot_be_listened_on_is_explained() {
     let datagrams = Acceptor::from_fd(UdpSocket::bind("127.0.0.1:0").unwrap());
     for (acceptor, cause) in [
-        ("2007".into(), "cannot listen on 2007: expected HOST:PORT"),
+        ("2007".into(), "cannot listen on a malformed address: expected HOST:PORT"),
         ("127.0.0.1:99999".into(), "a port up to 65535"),
         ("unix:/no/such/directory/bell.sock".into(), "bell.sock: No such file"),
         (datagrams, "not a listening stream socket"),

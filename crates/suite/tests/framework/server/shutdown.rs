@@ -10,7 +10,7 @@ use handbell::prelude::*;
 use handbell::{Acceptor, Backend, Channel, PanicPolicy};
 use suite::{MIB, PATIENCE, pattern, wait_until};
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     shutdown_tells_the_handlers_and_flushes,

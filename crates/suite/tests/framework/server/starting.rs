@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use handbell::prelude::*;
 
-use crate::support::*;
+use suite::rig::*;
 
 #[test]
 fn each_loop_is_set_up_once_before_its_state_is_made() {

@@ -11,7 +11,7 @@ use handbell::{Acceptor, Backend, Channel, Interest, WhenFull};
 use nix::libc;
 use socket2::SockRef;
 
-use crate::support::*;
+use suite::rig::*;
 
 suite::on_every_backend!(
     a_full_server_leaves_a_shared_listener_to_the_other,

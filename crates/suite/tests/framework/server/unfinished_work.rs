@@ -10,7 +10,7 @@ use handbell::prelude::*;
 use handbell::{Backend, TcpClient, WorkerError, WorkerPool};
 use suite::{MIB, PATIENCE, connect, pattern, wait_until};
 
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     requests_in_the_backlog_and_in_sockets_are_served,

@@ -10,7 +10,7 @@ use handbell::{Backend, LoopHandle, Stats};
 use suite::{PATIENCE, wait_until};
 
 use super::{final_reason, home, move_to, obedient, with_conn};
-use crate::support::*;
+use suite::rig::*;
 
 /// Adopts `socket`, and sends a greeting before the connection has opened.
 fn adopt(event_loop: &LoopHandle, socket: impl Into<OwnedFd>) -> io::Result<ConnHandle> {

@@ -8,7 +8,7 @@ use handbell::{LoopHandle, Stats};
 use suite::{PATIENCE, wait_until};
 
 use super::{final_reason, home, move_to, obedient, obey, post, with_conn};
-use crate::support::*;
+use suite::rig::*;
 
 /// A deadline that the test does not live to see.
 const DISTANT: Duration = Duration::from_secs(3600);

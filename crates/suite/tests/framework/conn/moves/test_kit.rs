@@ -4,7 +4,7 @@ use handbell::prelude::*;
 use handbell::testing::{TestClient, TestLoop};
 
 use super::obedient;
-use crate::support::{On, Script};
+use suite::rig::{On, Script};
 
 /// A client whose connection has moved, with a line behind the one that asked for it.
 fn joined(test: &TestLoop) -> TestClient {

@@ -10,7 +10,7 @@ use handbell::{Acceptor, Backend, ServerBuilder, Stats, WhenFull};
 use suite::{MIB, on_every_backend, wait_until};
 
 use crate::rig::*;
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     each_listener_refuses_in_its_own_protocol,

@@ -4,9 +4,9 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::{env, thread};
 
+use crate::Usage;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use suite::Usage;
 
 const MARK: &str = "HANDBELL_TEST_CHILD";
 
@@ -36,7 +36,7 @@ pub fn usage() -> Usage {
 pub fn limit_descriptors(most: u64) -> bool {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     let set = setrlimit(Resource::RLIMIT_NOFILE, most as _, hard);
-    set.inspect_err(|_| suite::skip(&format!("a process may not open {most} descriptors"))).is_ok()
+    set.inspect_err(|_| crate::skip(&format!("a process may not open {most} descriptors"))).is_ok()
 }
 
 pub struct Journal(Mutex<Vec<(Level, String)>>);

@@ -9,7 +9,7 @@ use handbell::{Backend, Stats};
 use suite::{on_every_backend, pattern};
 
 use crate::rig::*;
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     a_peers_connections_share_its_rate_across_loops_without_spinning,

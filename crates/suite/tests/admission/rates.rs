@@ -10,7 +10,7 @@ use handbell::prelude::*;
 use handbell::testing::{TestClient, TestLoop};
 use suite::pattern;
 
-use crate::support::{MILLISECOND, On, Script, echo};
+use suite::rig::{MILLISECOND, On, Script, echo};
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use handbell::http::{Http, LaterReply, Reply, Request};
 use handbell::testing::{TestClient, TestLoop};
-use handbell::{Backend, EventLoop, EventLoopThread, Handler, TcpServer};
+use handbell::{Backend, EventLoopThread, Handler};
 
 pub const CONTINUE: &str = "HTTP/1.1 100 Continue\r\n\r\n";
 pub const CHUNKED: &str = "Transfer-Encoding: chunked\r\n";
@@ -167,16 +167,13 @@ pub fn serve_on<H: Handler + 'static>(
     backend: Backend,
     new: impl Fn() -> H + Send + Sync + 'static,
 ) -> (EventLoopThread, SocketAddr) {
-    let started = EventLoop::builder().backend(backend).spawn("server", |cx| {
-        let server = TcpServer::builder().threads(0).listen("127.0.0.1:0", move |_| new());
-        Ok(server.start(cx)?.local_addr().as_inet().unwrap())
-    });
-    started.unwrap()
+    let server = crate::rig::Setup::plain(backend).listen(new);
+    (server.thread, server.address)
 }
 
 /// Sends all of `requests` and a half-close over TCP, and only then reads the replies.
 pub fn ask(address: SocketAddr, requests: impl AsRef<[u8]>) -> Vec<Response> {
-    let mut stream = suite::connect(address);
+    let mut stream = crate::connect(address);
     stream.write_all(requests.as_ref()).unwrap();
     stream.shutdown(Shutdown::Write).unwrap();
     let mut bytes = Vec::new();

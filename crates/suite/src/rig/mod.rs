@@ -2,17 +2,19 @@
 
 mod client;
 mod script;
+mod server;
 
 use std::net::SocketAddr;
 use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
+use crate::{Certs, PATIENCE};
 pub use client::Client;
 use handbell::prelude::*;
 use handbell::tls::{ClientTls, ServerTls};
-use handbell::{Acceptor, Backend, Connector, EventLoopThread, LoopHandle, ServerBuilder, Stats};
+use handbell::{Acceptor, Backend, Connector, EventLoopThread, LoopHandle, Stats};
 pub use script::{On, Script, echo};
-use suite::{Certs, PATIENCE};
+pub use server::{Configure, Server};
 
 pub const MILLISECOND: Duration = Duration::from_millis(1);
 /// Long enough to see that a loop which should sleep is spinning.
@@ -28,10 +30,11 @@ pub enum Transport {
 pub struct Setup(pub Backend, pub Transport);
 
 /// Makes a plain and a TLS test for each back end of each function that takes a [`Setup`].
+#[macro_export]
 macro_rules! on_every_setup {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
-            use crate::support::{Setup, Transport};
+            use $crate::rig::{Setup, Transport};
 
             fn plain(backend: handbell::Backend) {
                 super::$test(Setup(backend, Transport::Plain));
@@ -41,11 +44,11 @@ macro_rules! on_every_setup {
                 super::$test(Setup(backend, Transport::Tls));
             }
 
-            suite::on_every_backend!(plain, tls);
+            $crate::on_every_backend!(plain, tls);
         }
     )*};
 }
-pub(crate) use on_every_setup;
+pub use on_every_setup;
 
 struct Trust {
     server: ServerTls,
@@ -119,17 +122,6 @@ pub fn assert_sleeps(event_loop: &LoopHandle) {
     assert!(turns < 20, "the loop took {turns} turns with nothing to do");
 }
 
-pub struct Server {
-    pub server: TcpServer,
-    pub address: SocketAddr,
-    /// Each connection's handle, as it opens.
-    pub opened: mpsc::Receiver<ConnHandle>,
-    pub closed: mpsc::Receiver<CloseReason>,
-    pub stopped: mpsc::Receiver<()>,
-    pub thread: EventLoopThread,
-    transport: Transport,
-}
-
 impl Setup {
     pub fn plain(backend: Backend) -> Self {
         Self(backend, Transport::Plain)
@@ -145,68 +137,7 @@ impl Setup {
     }
 
     /// The server's certificate and key, for one that runs in another process.
-    #[allow(dead_code, reason = "only the fault tests start one")]
     pub fn pem(self) -> Option<&'static [u8]> {
         (self.1 == Transport::Tls).then(|| &*TRUST.pem)
-    }
-
-    /// Starts a server with default settings, whose connections each get a clone of `script`.
-    pub fn serve(
-        self,
-        script: impl FnMut(On, &mut TcpConnection) -> io::Result<()> + Clone + Send + Sync + 'static,
-    ) -> Server {
-        self.serve_with(|builder| builder, script)
-    }
-
-    pub fn serve_with(
-        self,
-        configure: impl FnOnce(ServerBuilder) -> ServerBuilder + Send + 'static,
-        script: impl FnMut(On, &mut TcpConnection) -> io::Result<()> + Clone + Send + Sync + 'static,
-    ) -> Server {
-        let ((on_open, opened), (on_close, closed)) = (mpsc::channel(), mpsc::channel());
-        let (on_stop, stopped) = mpsc::channel();
-        let handler = move || {
-            let (mut script, on_open, on_close) =
-                (script.clone(), on_open.clone(), on_close.clone());
-            Script::new(move |on, conn| {
-                match &on {
-                    On::Open => drop(on_open.send(conn.handle())),
-                    On::Close(reason) => drop(on_close.send((*reason).clone())),
-                    _ => {}
-                }
-                script(on, conn)
-            })
-        };
-        let start = move |cx: &mut Context| {
-            configure(
-                TcpServer::builder()
-                    .listen(self.acceptor("127.0.0.1:0".into()), move |_| handler()),
-            )
-            .on_stopped(move |_| _ = on_stop.send(()))
-            .start(cx)
-        };
-        let (thread, server) = EventLoop::builder().backend(self.0).spawn("server", start).unwrap();
-        let address = server.local_addr().as_inet().unwrap();
-        Server { server, address, opened, closed, stopped, thread, transport: self.1 }
-    }
-}
-
-impl Server {
-    pub fn connect(&self) -> Client {
-        Client::new(suite::connect(self.address), self.transport)
-    }
-
-    /// A client, and the handle of its connection once that has opened.
-    pub fn accept(&self) -> (Client, ConnHandle) {
-        (self.connect(), next(&self.opened))
-    }
-
-    #[track_caller]
-    pub fn next_close(&self) -> CloseKind {
-        next(&self.closed).kind()
-    }
-
-    pub fn stats(&self) -> Stats {
-        Stats::of(&self.server.loops()[0])
     }
 }

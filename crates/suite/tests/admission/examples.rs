@@ -9,7 +9,7 @@ use handbell::Backend;
 use suite::{Process, example, on_every_backend, pattern, wait_until};
 
 use crate::rig::*;
-use crate::support::{Client, Transport};
+use suite::rig::{Client, Transport};
 
 on_every_backend!(five_connections_of_one_peer_share_its_rate_at_little_cost);
 

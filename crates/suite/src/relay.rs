@@ -5,22 +5,23 @@ use std::net::SocketAddr;
 use std::sync::mpsc;
 use std::thread;
 
+use crate::{pattern, wait_until};
 use handbell::prelude::*;
 use handbell::{Backend, EventLoopThread, ServerBuilder, Stats};
-use suite::{pattern, wait_until};
 
-use crate::support::*;
+use crate::rig::*;
 
 /// The transports of a relay's first and second sides.
 #[derive(Clone, Copy, Debug)]
 pub struct Sides(pub Backend, pub [Transport; 2]);
 
 /// Makes twelve tests of each function that takes [`Sides`].
+#[macro_export]
 macro_rules! on_every_pairing {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
-            use crate::rig::Sides;
-            use crate::support::Transport::{Plain, Tls};
+            use $crate::relay::Sides;
+            use $crate::rig::Transport::{Plain, Tls};
 
             fn plain(backend: handbell::Backend) {
                 super::$test(Sides(backend, [Plain, Plain]));
@@ -34,11 +35,11 @@ macro_rules! on_every_pairing {
                 super::$test(Sides(backend, [Plain, Tls]));
             }
 
-            suite::on_every_backend!(plain, tls_first, tls_second);
+            $crate::on_every_backend!(plain, tls_first, tls_second);
         }
     )*};
 }
-pub(crate) use on_every_pairing;
+pub use on_every_pairing;
 
 /// What a test has a handler do in `on_notify`.
 type Order = Box<dyn FnOnce(&mut TcpConnection) + Send>;
@@ -113,17 +114,16 @@ impl Sides {
         addresses: [SocketAddr; 2],
         configure: impl FnOnce(ServerBuilder) -> ServerBuilder + Send + 'static,
     ) -> Rig {
-        let ((on_open, opened), (on_stop, stopped)) = (mpsc::channel(), mpsc::channel());
-        let start = move |cx: &mut Context| {
-            let mut builder = TcpServer::builder().on_stopped(move |_| _ = on_stop.send(()));
+        let (on_open, opened) = mpsc::channel();
+        let build = move |mut builder: ServerBuilder| {
             for (transport, address) in self.1.into_iter().zip(addresses) {
                 let (acceptor, on_open) =
                     (Setup(self.0, transport).acceptor(address.into()), on_open.clone());
                 builder = builder.listen(acceptor, move |_| Member(on_open.clone()));
             }
-            configure(builder).start(cx)
+            configure(builder)
         };
-        let (thread, server) = EventLoop::builder().backend(self.0).spawn("server", start).unwrap();
+        let Server { server, stopped, thread, .. } = Setup::plain(self.0).start(build).unwrap();
         Rig { server, stopped, thread, opened, transports: self.1 }
     }
 }
@@ -134,7 +134,7 @@ impl Rig {
     }
 
     pub fn connect(&self, side: usize) -> End {
-        let client = Client::new(suite::connect(self.address(side)), self.transports[side]);
+        let client = Client::new(crate::connect(self.address(side)), self.transports[side]);
         let (id, handle) = next(&self.opened);
         End { client, id, handle }
     }

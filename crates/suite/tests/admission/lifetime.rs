@@ -10,7 +10,7 @@ use handbell::{Acceptor, Backend, ServerBuilder, Stats};
 use suite::{MIB, PATIENCE, on_every_backend, pattern, wait_until};
 
 use crate::rig::*;
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     the_address_the_count_and_the_rates_survive_hand_overs_and_moves,

@@ -12,7 +12,7 @@ use handbell::{Acceptor, Address, Assignment, Backend, Stats};
 use suite::{PATIENCE, on_every_backend, pattern, wait_until};
 
 use crate::rig::*;
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     everyone_is_told_of_the_real_client,

@@ -8,7 +8,7 @@ use handbell::{Acceptor, Backend, Stats, WhenFull};
 use suite::{PATIENCE, on_every_backend};
 
 use crate::rig::*;
-use crate::support::*;
+use suite::rig::*;
 
 on_every_setup!(
     a_filter_refuses_before_any_handler_or_handshake,

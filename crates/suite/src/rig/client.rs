@@ -133,3 +133,13 @@ impl Read for Client {
         self.decrypted.read(buffer)
     }
 }
+
+impl Write for Client {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.try_send(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -11,7 +11,8 @@ use handbell::{ServerBuilder, Stats};
 use socket2::{Domain, Socket, Type};
 use suite::wait_until;
 
-use crate::support::{Client, On, Script, Setup, echo, next};
+pub use suite::rig::Configure;
+use suite::rig::{Client, On, Script, Server, Setup, echo, next};
 
 /// Headers only name these addresses. Nothing connects to them.
 pub const CLIENT: &str = "192.0.2.1:4000";
@@ -114,9 +115,6 @@ impl Opened {
     }
 }
 
-pub trait Configure: FnOnce(ServerBuilder) -> ServerBuilder + Send + 'static {}
-impl<F: FnOnce(ServerBuilder) -> ServerBuilder + Send + 'static> Configure for F {}
-
 impl Edge {
     pub fn echo(setup: Setup, acceptor: Acceptor, configure: impl Configure) -> Self {
         Self::scripted(setup, acceptor, configure, echo)
@@ -153,15 +151,15 @@ impl Edge {
         make: impl Fn(mpsc::Sender<Opened>, mpsc::Sender<CloseReason>) -> H + Send + Sync + 'static,
     ) -> Self {
         let ((on_open, opened), (on_close, closed)) = (mpsc::channel(), mpsc::channel());
-        let ((on_stop, stopped), (on_make, made)) = (mpsc::channel(), mpsc::channel());
-        let start = move |cx: &mut Context| {
-            let builder = TcpServer::builder().listen(setup.acceptor(acceptor), move |incoming| {
+        let (on_make, made) = mpsc::channel();
+        let build = move |builder: ServerBuilder| {
+            let builder = builder.listen(setup.acceptor(acceptor), move |incoming| {
                 _ = on_make.send((incoming.peer_addr().clone(), incoming.proxy_header().is_some()));
                 make(on_open.clone(), on_close.clone())
             });
-            configure(builder).on_stopped(move |_| _ = on_stop.send(())).start(cx)
+            configure(builder)
         };
-        let (thread, server) = EventLoop::builder().backend(setup.0).spawn("edge", start).unwrap();
+        let Server { server, stopped, thread, .. } = setup.start(build).unwrap();
         Self { server, opened, closed, stopped, made, thread, setup }
     }
 
@@ -197,6 +195,6 @@ impl Edge {
     #[track_caller]
     pub fn wait_for_open(&self, wanted: u64) {
         self.wait_for(Stats::open, wanted);
-        self.server.loops().iter().for_each(|handle| crate::support::ask(handle, |_| ()));
+        self.server.loops().iter().for_each(|handle| suite::rig::ask(handle, |_| ()));
     }
 }
