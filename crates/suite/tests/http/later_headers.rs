@@ -109,7 +109,9 @@ fn the_servers_own_errors_have_only_the_common_headers() {
 
     let http = Http::new(move |request, reply| match request.path() {
         "/full" => created(reply).offload(&workers, || {}, |(), _| {}),
-        "/slow" => created(reply).spawn(std::future::pending(), |(), _| {}),
+        "/slow" => {
+            created(reply).timeout(Duration::from_secs(1)).spawn(std::future::pending(), |(), _| {})
+        }
         _ => mirror_later(request, created(reply)),
     });
     let client =
