@@ -208,7 +208,7 @@ fn main() -> ExitCode {
         let keyboard =
             Channel::new(stdin).interest(Interest::None).register(cx, move |stdin, _, cx| {
                 let mut session = for_keyboard.borrow_mut();
-                let read = match client.connection(cx).filter(TcpConnection::is_open) {
+                let read = match client.connection(cx).filter(|conn| conn.is_open()) {
                     Some(mut conn) => session.read_keyboard(stdin, &mut conn),
                     None => session.listen(cx, false),
                 };

@@ -7,8 +7,7 @@ use std::task::Poll;
 
 use handbell_core::driver::RequestScope;
 use handbell_core::{Context, LoopClosed, LoopHandle, driver};
-use handbell_net::layer::{EndWatch, TaskOwner};
-use handbell_net::{ConnHandle, TcpConnection};
+use handbell_net::{Conn, ConnHandle, ContextExt, EndWatch, TaskOwner};
 
 use crate::JoinHandle;
 use crate::executor::{Executor, TaskFuture, TaskWaker};
@@ -106,7 +105,7 @@ impl<H> Drop for OwedReply<H> {
     }
 }
 
-/// Starts a task that belongs to `conn`, which is a [`TcpConnection`] or a `WsConnection`. `make`
+/// Starts a task that belongs to `conn`, which is a [`Conn`], a `TcpConnection` or a `WsConnection`. `make`
 /// runs in the task, and gets a [`Hold`](handbell_net::Hold) or a `WsHold` through which to send.
 ///
 /// An orderly close waits for the task, as it does for any hold. The task is dropped when the
@@ -129,12 +128,12 @@ pub fn spawn_for<H: Clone + 'static, F: Future + 'static>(
     conn: &mut impl TaskOwner<Hold = H>,
     make: impl FnOnce(H) -> F + 'static,
 ) -> JoinHandle<F::Output> {
-    let hold = conn.hold_for_task();
-    conn.with_connection(|conn| spawn_holding(conn, hold, make))
+    let (hold, id, cx) = conn.hold_for_task();
+    spawn_holding(&mut cx.connection(id).expect("it was lent to the caller"), hold, make)
 }
 
 fn spawn_holding<H: Clone + 'static, F: Future + 'static>(
-    conn: &mut TcpConnection,
+    conn: &mut Conn,
     hold: H,
     make: impl FnOnce(H) -> F + 'static,
 ) -> JoinHandle<F::Output> {

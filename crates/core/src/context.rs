@@ -97,6 +97,14 @@ impl Context {
         }
     }
 
+    /// The time at this moment, where [`now`](Self::now) is the start of the turn. Unlike
+    /// `Instant::now`, it follows the virtual clock of a test.
+    #[inline]
+    #[must_use]
+    pub fn clock(&self) -> std::time::Instant {
+        self.timers.clock()
+    }
+
     /// Tells the loop to finish this turn, run what is queued, and stop for good.
     pub fn quit(&mut self) {
         self.handle.quit();

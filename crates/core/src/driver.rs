@@ -20,7 +20,7 @@ pub use crate::readiness::Ready;
 pub use crate::spare::SpareDescriptors;
 pub use crate::sys::*;
 pub use crate::task::{DropGuard, RequestScope};
-use crate::{Backend, ChannelId, Context, LoopBuilder, LoopClosed, LoopHandle};
+use crate::{Backend, ChannelId, Context, LoopBuilder, LoopClosed, LoopHandle, LoopState};
 
 /// The loop's driver, which is made if need be, and its means of I/O.
 #[inline]
@@ -147,10 +147,15 @@ pub fn after_work(cx: &mut Context, task: impl FnOnce(&mut Context) + 'static) {
     cx.after_work(task);
 }
 
-/// The time now, where [`Context::now`] is the start of the turn.
+/// Whether `state` knows its loops.
 #[inline]
-pub fn clock(cx: &Context) -> Instant {
-    cx.timers.clock()
+pub fn is_bound<S: 'static>(state: &LoopState<S>) -> bool {
+    state.is_bound()
+}
+
+/// Gives `state` its loops, unless it has some already. Returns whether it now has exactly these.
+pub fn bind<S: 'static>(state: &LoopState<S>, loops: &[LoopHandle]) -> bool {
+    state.bind(loops)
 }
 
 /// Stops the loop's clock at `time`. From now on, only this function moves it.

@@ -23,8 +23,11 @@
 //! | Serve connections | [`Handler`], [`TcpConnection`], [`Input`], [`ServerBuilder`] |
 //! | Dial out | [`ContextExt::connect`], [`TcpClient`] |
 //! | Join two connections, as a proxy does | [`TcpConnection::relay`] |
-//! | Share state between connections | [`ServerBuilder::listen_with_state`], [`LoopState`] |
+//! | Share state between connections | [`LoopState`], [`ServerBuilder::state`] |
 //! | Send one message to many | [`topics`] |
+//! | Write one piece of logic for TCP, WebSocket and event-stream members | [`Conn`], [`Framing`] |
+//! | Wrap a handler | [`Layer`] |
+//! | Write a protocol | [`protocol`] |
 //! | Cross threads | [`ConnHandle`], [`Hold`], [`LoopHandle`], [`WorkerPool`] |
 //! | Use timers, signals and other descriptors | [`Context`], [`Channel`], [`UdpChannel`] |
 //! | Bound memory and time | [`Limits`], [`CloseKind`] |
@@ -61,10 +64,10 @@ pub use handbell_http as http;
 #[cfg(feature = "tls")]
 pub use handbell_net::tls;
 pub use handbell_net::{
-    Acceptor, Address, Assignment, ClientBuilder, CloseKind, CloseReason, ConnClosed, ConnHandle,
-    ConnId, Connector, ContextExt, Datagram, Endpoint, EventLoopThreadPool, Handler, Hold,
-    Incoming, Input, Limits, Payload, ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer,
-    TimerKey, UdpChannel, WhenFull, WithState, testing,
+    Acceptor, Address, Assignment, ClientBuilder, CloseKind, CloseReason, Conn, ConnClosed,
+    ConnEvent, ConnHandle, ConnId, Connector, ContextExt, Datagram, Endpoint, EventLoopThreadPool,
+    Framing, Handler, Hold, Incoming, Input, Layer, Layered, Limits, Next, Payload, ServerBuilder,
+    Stats, TcpClient, TcpConnection, TcpServer, TimerKey, UdpChannel, WhenFull, WithState, testing,
 };
 #[cfg(feature = "restart")]
 pub use handbell_net::{Partition, Restart};
@@ -79,6 +82,11 @@ pub use handbell_ws as ws;
 /// address, use [`ServerBuilder::admit`].
 pub mod peers {
     pub use handbell_net::{IpNetwork, PeerLimits, Rate, Throttle};
+}
+
+/// What the author of a protocol needs. Start at [`Protocol`](protocol::Protocol).
+pub mod protocol {
+    pub use handbell_net::{PeerFault, Protocol, TaskOwner};
 }
 
 /// The PROXY protocol, with which a load balancer tells a server each client's real address.
@@ -103,7 +111,7 @@ pub mod prelude {
 
     #[doc(no_inline)]
     pub use crate::{
-        CloseKind, CloseReason, ConnHandle, ConnId, Context, ContextExt, EventLoop,
+        CloseKind, CloseReason, Conn, ConnHandle, ConnId, Context, ContextExt, EventLoop,
         EventLoopThreadPool, Handler, Input, Limits, LoopState, Payload, TcpConnection, TcpServer,
         TimerKey,
     };

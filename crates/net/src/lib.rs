@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod api;
 mod buffer;
 mod client;
 mod conn;
@@ -12,6 +13,7 @@ mod limits;
 mod rate;
 mod reactor;
 mod reason;
+mod relay;
 mod remote;
 mod server;
 mod stats;
@@ -24,14 +26,17 @@ mod transport;
 mod udp;
 
 pub use address::{Address, Endpoint, IpNetwork};
-pub use buffer::{Input, Payload};
+pub use api::{
+    Conn, Handler, Layer, Layered, Next, Protocol, Pulled, TaskOwner, TcpConnection, WithState,
+};
+pub use buffer::{Framing, Input, Payload};
 pub use client::{ClientBuilder, Connector, ContextExt, TcpClient};
 pub use conn::TimerKey;
 pub use limits::Limits;
 pub use rate::{Rate, Throttle};
-pub use reactor::{ConnId, Handler, TcpConnection, WithState};
-pub use reason::{CloseKind, CloseReason};
-pub use remote::{ConnClosed, ConnHandle, Hold};
+pub use reactor::{ConnEvent, ConnId};
+pub use reason::{CloseKind, CloseReason, PeerFault};
+pub use remote::{ConnClosed, ConnHandle, EndWatch, Hold};
 pub use server::{
     Acceptor, Assignment, Incoming, PeerLimits, ProxyProtocol, ServerBuilder, TcpServer, WhenFull,
 };
@@ -39,15 +44,8 @@ pub use server::{
 pub use server::{Partition, Restart};
 pub use stats::Stats;
 pub use thread_pool::EventLoopThreadPool;
-pub use topics::{Framing, Skipped, Subscription, Topics, TopicsMoved, WhenSlow};
+pub use topics::{Skipped, Subscription, Topics, TopicsMoved, WhenSlow};
 pub use transport::ProxyHeader;
 #[cfg(feature = "proxy-protocol")]
 pub use transport::ProxyVersion;
 pub use udp::{Datagram, UdpChannel};
-
-/// What a protocol that runs as a handler, such as HTTP, can ask beyond the public API. None of this
-/// is stable.
-pub mod layer {
-    pub use crate::reactor::layer::*;
-    pub use crate::topics::layer::*;
-}

@@ -92,16 +92,25 @@ close_kinds! {
 #[derive(Clone, Debug)]
 pub struct CloseReason {
     kind: CloseKind,
+    was_reset: bool,
     error: Option<Arc<io::Error>>,
 }
 
 impl CloseReason {
-    pub(crate) fn new(kind: CloseKind) -> Self {
-        Self { kind, error: None }
+    /// A reason with no error, for a [protocol](crate::Protocol::close_with) to give.
+    #[must_use]
+    pub fn new(kind: CloseKind) -> Self {
+        Self { kind, was_reset: false, error: None }
     }
 
-    pub(crate) fn because(kind: CloseKind, error: impl Into<Option<io::Error>>) -> Self {
-        Self { kind, error: error.into().map(Arc::new) }
+    /// A reason with an error behind it.
+    #[must_use]
+    pub fn because(kind: CloseKind, error: io::Error) -> Self {
+        Self { error: Some(Arc::new(error)), ..Self::new(kind) }
+    }
+
+    pub(crate) fn ended_in_reset(self, was_reset: bool) -> Self {
+        Self { was_reset, ..self }
     }
 
     /// The reason for an error that a callback has returned.
@@ -132,6 +141,12 @@ impl CloseReason {
     #[must_use]
     pub fn error(&self) -> Option<&io::Error> {
         self.error.as_deref()
+    }
+
+    /// Whether the connection ended in a reset, from either side, and so may have dropped output.
+    #[must_use]
+    pub fn was_reset(&self) -> bool {
+        self.was_reset
     }
 
     /// Whether nothing failed, and all the output was written.
@@ -171,6 +186,17 @@ impl From<CloseReason> for io::Error {
 
 /// An error that is the peer's doing. A callback that returns it, as an `io::Error`, closes the
 /// connection with its kind in place of [`CloseKind::Handler`].
+///
+/// ```
+/// use std::io;
+///
+/// use handbell::CloseKind;
+/// use handbell::protocol::PeerFault;
+///
+/// fn bad_checksum() -> io::Error {
+///     PeerFault::new(CloseKind::Protocol, io::Error::other("bad checksum")).into()
+/// }
+/// ```
 #[derive(Debug)]
 pub struct PeerFault {
     kind: CloseKind,

@@ -41,7 +41,7 @@ use handbell_core::{Context, EventLoop, LoopHandle, PanicPolicy, Turn, driver};
 use socket2::Socket;
 
 use crate::conn::{Exit, ShutdownPlan};
-use crate::reactor::{self, Detached, Group};
+use crate::reactor::{self, Callbacks, Detached, Group};
 use crate::{Address, CloseReason, ConnHandle, ConnId, ContextExt, Handler, Limits};
 
 /// A handler that is never done would otherwise hang the test.
@@ -121,7 +121,7 @@ impl Harness {
             for id in self.group.connections(cx) {
                 let Some(mut conn) = cx.connection(id) else { continue };
                 if conn.handle() == client.handle {
-                    conn.state_mut().socket_failed(io::ErrorKind::ConnectionReset.into());
+                    conn.conn.0.state_mut().socket_failed(io::ErrorKind::ConnectionReset.into());
                 }
             }
         }
@@ -176,7 +176,7 @@ impl TestLoop {
         self.attach(Address::inet(peer), Limits::default(), Box::new(handler))
     }
 
-    fn attach(&self, peer: Address, limits: Limits, handler: Box<dyn Handler>) -> TestClient {
+    fn attach(&self, peer: Address, limits: Limits, handler: Box<dyn Callbacks>) -> TestClient {
         let pair = driver::stream_pair();
         let (socket, far) =
             pair.unwrap_or_else(|error| panic!("cannot make a socket pair: {error}"));

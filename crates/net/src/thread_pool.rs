@@ -36,26 +36,27 @@ struct Threads {
 impl EventLoopThreadPool {
     /// Starts `threads` threads. With none, the pool's one loop is the caller's.
     pub fn start(cx: &mut Context, threads: usize) -> io::Result<Self> {
-        Self::start_with(cx, threads, |_| Ok(()))
+        Self::start_with(cx, threads, &driver::settings(cx), |_| Ok(()))
     }
 
     /// As [`start`](Self::start), and pins each thread to the next CPU that the process may use.
     pub fn start_pinned(cx: &mut Context, threads: usize) -> io::Result<Self> {
-        Self::start_with(cx, threads, |number| {
+        Self::start_with(cx, threads, &driver::settings(cx), |number| {
             driver::pin_thread(number).map_err(|error| explain("cannot pin a thread", error))
         })
     }
 
-    fn start_with(
+    pub(crate) fn start_with(
         cx: &mut Context,
         threads: usize,
+        settings: &handbell_core::LoopBuilder,
         prepare: fn(usize) -> io::Result<()>,
     ) -> io::Result<Self> {
         let mut pool = Threads::default();
         for number in 0..threads {
             let (base, stopping) = (cx.handle(), pool.stopping.clone());
             let name = format!("loop-{number}");
-            let (thread, watch) = driver::settings(cx).spawn(&name, move |cx| {
+            let (thread, watch) = settings.clone().spawn(&name, move |cx| {
                 prepare(number)?;
                 let on_end = move |cx: &mut Context| {
                     if !stopping.load(Ordering::SeqCst) {

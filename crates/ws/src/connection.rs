@@ -1,18 +1,18 @@
 //! `WsConnection`: what a callback can ask of a WebSocket.
 
 use std::any::Any;
-use std::time::Duration;
+use std::ops::{Deref, DerefMut};
 use std::{fmt, io};
 
 use handbell_core::{Context, LoopHandle, LoopState};
-use handbell_net::{Address, ConnId, ContextExt, Limits, TcpConnection, TimerKey, layer};
+use handbell_net::{Conn, ConnId, Limits, Subscription, TaskOwner, TcpConnection, Topics};
 
 use crate::codec::{MAX_CONTROL, Opcode};
 use crate::session::{Phase, Session};
 use crate::{CloseCode, Message, WebSocket, WsHandle, WsHandler, WsHold};
 
-/// A WebSocket, lent to a callback on its loop. Methods with the name of one of
-/// [`TcpConnection`]'s do the same thing.
+/// A WebSocket, lent to a callback on its loop. It has all the methods of [`Conn`], such as
+/// timers, pauses and subscriptions.
 ///
 /// No method here blocks or runs a callback. To reach the WebSocket later, from any thread, keep
 /// its [`handle`](Self::handle).
@@ -33,9 +33,7 @@ pub struct WsConnection<'a> {
 impl<'a> WsConnection<'a> {
     #[inline]
     pub(crate) fn new(conn: &'a mut TcpConnection, session: &'a mut Session) -> Self {
-        let id = conn.id();
-        let conn = conn.context().connection(id).expect("its callback is running");
-        Self { conn, session }
+        Self { conn: conn.reborrow(), session }
     }
 
     /// Lends the loop's state beside the WebSocket.
@@ -45,10 +43,8 @@ impl<'a> WsConnection<'a> {
         state: &LoopState<S>,
         work: impl FnOnce(&mut WsConnection, &mut S) -> R,
     ) -> R {
-        let id = self.id();
-        state.with(self.conn.context(), |state, cx| {
-            let conn = cx.connection(id).expect("its callback is running");
-            work(&mut WsConnection { conn, session: self.session }, state)
+        self.conn.with_state(state, |conn, state| {
+            work(&mut WsConnection::new(conn, self.session), state)
         })
     }
 
@@ -75,9 +71,10 @@ impl<'a> WsConnection<'a> {
         self.session.close(&mut self.conn, code, reason);
     }
 
-    /// Drops what is queued, and resets the connection.
-    pub fn abort(&mut self) {
-        self.conn.abort();
+    /// Has [`send_message`](Conn::send_message) and subscriptions send binary messages. By default they
+    /// send text, in which bytes that are not UTF-8 become U+FFFD.
+    pub fn use_binary_messages(&mut self) {
+        self.conn.set_framing(crate::framing::binary(self.session.role()));
     }
 
     /// Whether the handshake is done, and neither side has begun to close.
@@ -105,84 +102,15 @@ impl<'a> WsConnection<'a> {
         self.session.is_compressed()
     }
 
-    /// The connection under the WebSocket, for its addresses, limits, queues and TLS session.
+    /// The view that the WebSocket shares with other kinds of connection.
     #[must_use]
-    pub fn connection(&self) -> &TcpConnection<'a> {
+    pub fn connection(&self) -> &Conn<'a> {
         &self.conn
     }
 
-    /// The connection under the WebSocket, to set socket options, throttle it or dial from it. Do
-    /// not send on it, close it or hand it over, since that would bypass the WebSocket protocol.
-    pub fn connection_mut(&mut self) -> &mut TcpConnection<'a> {
+    /// The same view, to make changes.
+    pub fn connection_mut(&mut self) -> &mut Conn<'a> {
         &mut self.conn
-    }
-
-    /// The connection's loop.
-    #[inline]
-    pub fn context(&mut self) -> &mut Context {
-        self.conn.context()
-    }
-
-    /// The id of the underlying connection. Do not send through [`ContextExt::connection`], which
-    /// would write raw bytes into the WebSocket's stream. Use a [`handle`](Self::handle) instead.
-    #[inline]
-    #[must_use]
-    pub fn id(&self) -> ConnId {
-        self.conn.id()
-    }
-
-    /// The other end.
-    #[must_use]
-    pub fn peer_addr(&self) -> &Address {
-        self.conn.peer_addr()
-    }
-
-    /// Whether output is past the high-water mark. A server's WebSocket then gets no more messages
-    /// until it has drained.
-    #[inline]
-    #[must_use]
-    pub fn is_output_full(&self) -> bool {
-        self.conn.is_output_full()
-    }
-
-    /// Stops `on_message` at once, and lets TCP hold the peer back. Pings go unanswered meanwhile,
-    /// and the heartbeat waits. Closing ends the pause.
-    pub fn pause_read(&mut self) {
-        if self.is_open() {
-            self.conn.pause_read();
-        }
-    }
-
-    /// Whether [`pause_read`](Self::pause_read) is in force.
-    #[must_use]
-    pub fn is_read_paused(&self) -> bool {
-        self.conn.is_read_paused()
-    }
-
-    /// Undoes [`pause_read`](Self::pause_read).
-    pub fn resume_read(&mut self) {
-        self.conn.resume_read();
-    }
-
-    /// Calls [`on_timer`](WsHandler::on_timer) with `key` once, `delay` from now, in place of any
-    /// timer with that key.
-    pub fn set_timer(&mut self, key: TimerKey, delay: Duration) {
-        self.conn.set_timer(key, delay);
-    }
-
-    /// Makes sure that the timer with this key does not fire.
-    pub fn cancel_timer(&mut self, key: TimerKey) {
-        self.conn.cancel_timer(key);
-    }
-
-    /// Changes the limits of this connection alone.
-    pub fn set_limits(&mut self, limits: Limits) {
-        self.conn.set_limits(limits);
-    }
-
-    /// Passes `value` to [`on_notify`](WsHandler::on_notify) later in this turn or the next.
-    pub fn notify(&mut self, value: impl Any) {
-        self.conn.notify(value);
     }
 
     /// A handle that reaches this WebSocket from any thread.
@@ -194,17 +122,13 @@ impl<'a> WsConnection<'a> {
     /// Makes a close wait for messages that you will send later, from any thread. See [`WsHold`].
     /// If the WebSocket is closing already, what the hold sends is dropped.
     pub fn hold(&mut self) -> WsHold {
-        if self.is_open() {
-            WsHold::new(self.conn.hold(), self.session.role())
-        } else {
-            WsHold::too_late(self.handle())
-        }
+        WsHold::new(self.conn.hold(), self.session.role())
     }
 
-    /// Gives the WebSocket to `successor`, from the next message on. See
+    /// Gives the WebSocket to `next`, from the next message on. See
     /// [`TcpConnection::hand_over`].
-    pub fn hand_over(&mut self, successor: impl WsHandler + 'static) {
-        self.conn.hand_over(WebSocket::new(self.session.successor(), successor));
+    pub fn hand_over(&mut self, next: impl WsHandler + 'static) {
+        self.conn.hand_over(WebSocket::new(self.session.for_next_handler(), next));
     }
 
     /// Moves the WebSocket to the loop `target`, where `make` creates its next handler. An
@@ -221,20 +145,53 @@ impl<'a> WsConnection<'a> {
             let message = "cannot move the WebSocket: it is not open";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        let session = self.session.successor();
+        let session = self.session.for_next_handler();
         self.conn.move_to(target, move |cx| WebSocket::new(session, make(cx)))
     }
 }
 
-impl layer::TaskOwner for WsConnection<'_> {
-    type Hold = WsHold;
-
-    fn hold_for_task(&mut self) -> WsHold {
-        self.hold()
+/// These repeat methods of `Conn`. The compiler lets a call's arguments read from the WebSocket, as in
+/// `ws.notify(ws.id())`, only if the call does not go through `DerefMut`.
+#[doc(hidden)]
+impl WsConnection<'_> {
+    pub fn notify(&mut self, value: impl Any) {
+        self.conn.notify(value);
     }
 
-    fn with_connection<R>(&mut self, work: impl FnOnce(&mut TcpConnection) -> R) -> R {
-        work(&mut self.conn)
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.conn.set_limits(limits);
+    }
+
+    pub fn subscribe(&mut self, topics: &Topics, topic: &str) {
+        self.conn.subscribe(topics, topic);
+    }
+
+    pub fn subscribe_with(&mut self, topics: &Topics, topic: &str, subscription: Subscription) {
+        self.conn.subscribe_with(topics, topic, subscription);
+    }
+}
+
+impl<'a> Deref for WsConnection<'a> {
+    type Target = Conn<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Conn<'a> {
+        &self.conn
+    }
+}
+
+impl DerefMut for WsConnection<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.conn
+    }
+}
+
+impl TaskOwner for WsConnection<'_> {
+    type Hold = WsHold;
+
+    fn hold_for_task(&mut self) -> (WsHold, ConnId, &mut Context) {
+        (self.hold(), self.id(), self.context())
     }
 }
 

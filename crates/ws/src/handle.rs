@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::ops::Deref;
 
+use handbell_core::Context;
 use handbell_net::{CloseReason, ConnClosed, ConnHandle, Hold};
 
 use crate::codec::{self, Opcode, Role};
@@ -64,6 +65,17 @@ impl WsHandle {
         self.conn.close_reason()
     }
 
+    /// As [`ConnHandle::is_output_full`].
+    #[must_use]
+    pub fn is_output_full(&self) -> bool {
+        self.conn.is_output_full()
+    }
+
+    /// As [`ConnHandle::when_drained`].
+    pub fn when_drained(self, resume: impl FnOnce(Self, &mut Context) + Send + 'static) {
+        self.conn.clone().when_drained(|_, cx| resume(self, cx));
+    }
+
     /// Blocks so that a thread does not outrun the peer, as [`ConnHandle::wait_until_drained`]
     /// does.
     ///
@@ -106,17 +118,17 @@ impl std::hash::Hash for WsHandle {
 #[must_use = "dropping it lets the WebSocket close"]
 pub struct WsHold {
     handle: WsHandle,
-    /// `None` if it was taken too late to hold the Close frame back.
-    _hold: Option<Hold>,
+    _hold: Hold,
 }
 
 impl WsHold {
     pub(crate) fn new(hold: Hold, role: Role) -> Self {
-        Self { handle: WsHandle::new(ConnHandle::clone(&hold), role), _hold: Some(hold) }
+        Self { handle: WsHandle::new(ConnHandle::clone(&hold), role), _hold: hold }
     }
 
-    pub(crate) fn too_late(handle: WsHandle) -> Self {
-        Self { handle, _hold: None }
+    /// As [`ConnHandle::when_drained`]. The hold lasts meanwhile.
+    pub fn when_drained(self, resume: impl FnOnce(Self, &mut Context) + Send + 'static) {
+        self.handle.clone().when_drained(|_, cx| resume(self, cx));
     }
 }
 

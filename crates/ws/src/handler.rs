@@ -17,6 +17,10 @@ use crate::{CloseCode, CloseStatus, Message, WsConnection, WsWithState};
 /// connection instead, the messages that had arrived are still delivered, perhaps after
 /// `on_closing`. See the [crate's example](crate).
 #[allow(unused_variables)]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a `WsHandler<{S}>`",
+    note = "if it is a handler with loop state, give it that state: `handler.with_state(&state)`, where `state` is a `LoopState`"
+)]
 pub trait WsHandler<S = ()> {
     /// The handshake is done.
     fn on_open(&mut self, ws: &mut WsConnection, state: &mut S) -> io::Result<()> {
@@ -46,12 +50,12 @@ pub trait WsHandler<S = ()> {
         Ok(())
     }
 
-    /// A timer from [`set_timer`](WsConnection::set_timer) is due.
+    /// A timer from [`set_timer`](handbell_net::Conn::set_timer) is due.
     fn on_timer(&mut self, ws: &mut WsConnection, state: &mut S, key: TimerKey) -> io::Result<()> {
         Ok(())
     }
 
-    /// A value from [`WsConnection::notify`] or [`WsHandle::notify`](crate::WsHandle::notify) has
+    /// A value from [`Conn::notify`](handbell_net::Conn::notify) or [`WsHandle::notify`](crate::WsHandle::notify) has
     /// arrived.
     fn on_notify(
         &mut self,

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::cell::Cell;
 use std::{fmt, io, mem};
 
-use handbell_net::{CloseReason, Handler, Input, TcpConnection, TimerKey, layer};
+use handbell_net::{CloseReason, Handler, Input, TcpConnection, TimerKey};
 
 use crate::codec::{Decoder, Event, Role, Scratch, Violation};
 use crate::handle::CloseRequest;
@@ -19,9 +19,6 @@ thread_local! {
 
 /// The [`Handler`] that speaks WebSocket for a [`WsHandler`]. [`WsConfig::client`] and
 /// [`WsConfig::restored`] make one.
-///
-/// A handler that wraps this one must pass on the `on_notify` values that are not its own, because
-/// deadlines and closes from other threads arrive that way.
 #[must_use = "a handler does nothing until it is given a connection"]
 pub struct WebSocket<H> {
     session: Session,
@@ -104,8 +101,7 @@ fn read_input(
         (ws.session.take_decoder(), SCRATCH.take().unwrap_or_default());
     let memory = decoder.memory();
     // Otherwise many large messages could all reach their handlers in one turn.
-    let must_wait =
-        decoder.has_large_partial() && ws.is_open() && layer::is_turn_spent(&mut ws.conn);
+    let must_wait = decoder.has_large_partial() && ws.is_open() && ws.conn.protocol().count_work(0);
     let outcome = if must_wait {
         Ok(())
     } else {
@@ -116,10 +112,10 @@ fn read_input(
     SCRATCH.set(Some(scratch));
     ws.session.keep_decoder(&mut ws.conn, decoder, memory);
     if work.bytes() > 0 {
-        layer::note_work(&mut ws.conn, work.bytes());
+        ws.conn.protocol().count_work(work.bytes());
     }
     if (must_wait || work.is_enough()) && !input.is_empty() {
-        layer::yield_turn(&mut ws.conn);
+        ws.conn.protocol().yield_turn();
     }
     outcome
 }
@@ -137,7 +133,7 @@ fn read_frames(
         if ws.session.phase() == Phase::Closed {
             input.take_all();
         }
-        if layer::should_leave_input(&ws.conn) {
+        if ws.conn.protocol().should_stop() {
             break;
         }
         let is_open = ws.session.phase() == Phase::Open;
@@ -204,15 +200,26 @@ impl<H: WsHandler> Handler for WebSocket<H> {
         _: &mut (),
         value: Box<dyn Any>,
     ) -> io::Result<()> {
-        if value.downcast_ref() == Some(&layer::Notice::Deadline) {
-            return self.run(conn, |_, ws| ws.session.deadline_passed(&mut ws.conn));
-        }
         self.run_if_open(conn, |handler, ws| match value.downcast_ref() {
             Some(CloseRequest(code, reason)) => {
                 ws.close(*code, reason);
                 Ok(())
             }
             None => handler.on_notify(ws, &mut (), value),
+        })
+    }
+
+    fn on_deadline(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        self.run(conn, |_, ws| ws.session.deadline_passed(&mut ws.conn))
+    }
+
+    fn on_close_request(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        if self.session.phase() == Phase::Opening {
+            conn.close();
+        }
+        self.run_if_open(conn, |_, ws| {
+            ws.close(CloseCode::NORMAL, "");
+            Ok(())
         })
     }
 

@@ -20,58 +20,69 @@ impl<H, S> WsWithState<H, S> {
     pub(crate) fn new(handler: H, state: LoopState<S>) -> Self {
         Self { handler, state }
     }
-
-    #[inline]
-    fn lend<R>(
-        &mut self,
-        ws: &mut WsConnection,
-        _: &mut (),
-        callback: impl FnOnce(&mut H, &mut WsConnection, &mut S) -> R,
-    ) -> R
-    where
-        S: 'static,
-    {
-        ws.with_state(&self.state, |ws, state| callback(&mut self.handler, ws, state))
-    }
-}
-
-#[inline]
-fn unbox<H: ?Sized, S, R>(
-    handler: &mut H,
-    ws: &mut WsConnection,
-    state: &mut S,
-    callback: impl FnOnce(&mut H, &mut WsConnection, &mut S) -> R,
-) -> R {
-    callback(handler, ws, state)
-}
-
-/// Writes every callback of a `WsHandler<$state>`, as a call of `$lend`.
-macro_rules! forward {
-    ($state:ty, $lend:path) => {
-        forward! { $state, $lend,
-            on_open() -> io::Result<()>;
-            on_message(message: Message) -> io::Result<()>;
-            on_pong(payload: &[u8]) -> io::Result<()>;
-            on_high_water() -> io::Result<()>;
-            on_write_complete() -> io::Result<()>;
-            on_timer(key: TimerKey) -> io::Result<()>;
-            on_notify(value: Box<dyn Any>) -> io::Result<()>;
-            on_idle() -> io::Result<()>;
-            on_shutdown() -> io::Result<()>;
-            on_closing(status: &CloseStatus) -> ();
-            on_close(status: &CloseStatus, reason: &CloseReason) -> ();
-        }
-    };
-    ($state:ty, $lend:path, $($callback:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
-        #[inline]
-        fn $callback(&mut self, ws: &mut WsConnection, state: &mut $state $(, $argument: $type)*) -> $result {
-            $lend(self, ws, state, |handler, ws, state| handler.$callback(ws, state $(, $argument)*))
-        }
-    )*};
 }
 
 impl<H: WsHandler<S>, S: 'static> WsHandler for WsWithState<H, S> {
-    forward!((), Self::lend);
+    fn on_open(&mut self, ws: &mut WsConnection, _: &mut ()) -> io::Result<()> {
+        ws.with_state(&self.state, |ws, state| self.handler.on_open(ws, state))
+    }
+
+    #[inline]
+    fn on_message(
+        &mut self,
+        ws: &mut WsConnection,
+        _: &mut (),
+        message: Message,
+    ) -> io::Result<()> {
+        ws.with_state(&self.state, |ws, state| self.handler.on_message(ws, state, message))
+    }
+
+    fn on_pong(&mut self, ws: &mut WsConnection, _: &mut (), payload: &[u8]) -> io::Result<()> {
+        ws.with_state(&self.state, |ws, state| self.handler.on_pong(ws, state, payload))
+    }
+
+    fn on_high_water(&mut self, ws: &mut WsConnection, _: &mut ()) -> io::Result<()> {
+        ws.with_state(&self.state, |ws, state| self.handler.on_high_water(ws, state))
+    }
+
+    fn on_write_complete(&mut self, ws: &mut WsConnection, _: &mut ()) -> io::Result<()> {
+        ws.with_state(&self.state, |ws, state| self.handler.on_write_complete(ws, state))
+    }
+
+    fn on_timer(&mut self, ws: &mut WsConnection, _: &mut (), key: TimerKey) -> io::Result<()> {
+        ws.with_state(&self.state, |ws, state| self.handler.on_timer(ws, state, key))
+    }
+
+    fn on_notify(
+        &mut self,
+        ws: &mut WsConnection,
+        _: &mut (),
+        value: Box<dyn Any>,
+    ) -> io::Result<()> {
+        ws.with_state(&self.state, |ws, state| self.handler.on_notify(ws, state, value))
+    }
+
+    fn on_idle(&mut self, ws: &mut WsConnection, _: &mut ()) -> io::Result<()> {
+        ws.with_state(&self.state, |ws, state| self.handler.on_idle(ws, state))
+    }
+
+    fn on_shutdown(&mut self, ws: &mut WsConnection, _: &mut ()) -> io::Result<()> {
+        ws.with_state(&self.state, |ws, state| self.handler.on_shutdown(ws, state))
+    }
+
+    fn on_closing(&mut self, ws: &mut WsConnection, _: &mut (), status: &CloseStatus) {
+        ws.with_state(&self.state, |ws, state| self.handler.on_closing(ws, state, status));
+    }
+
+    fn on_close(
+        &mut self,
+        ws: &mut WsConnection,
+        _: &mut (),
+        status: &CloseStatus,
+        reason: &CloseReason,
+    ) {
+        ws.with_state(&self.state, |ws, state| self.handler.on_close(ws, state, status, reason));
+    }
 
     fn save(&self) -> Option<Vec<u8>> {
         self.handler.save()
@@ -84,7 +95,66 @@ impl<H: WsHandler<S>, S: 'static> WsHandler for WsWithState<H, S> {
 
 /// So that a route can choose among handlers of different types.
 impl<H: WsHandler<S> + ?Sized, S> WsHandler<S> for Box<H> {
-    forward!(S, unbox::<H, S, _>);
+    fn on_open(&mut self, ws: &mut WsConnection, state: &mut S) -> io::Result<()> {
+        H::on_open(self, ws, state)
+    }
+
+    #[inline]
+    fn on_message(
+        &mut self,
+        ws: &mut WsConnection,
+        state: &mut S,
+        message: Message,
+    ) -> io::Result<()> {
+        H::on_message(self, ws, state, message)
+    }
+
+    fn on_pong(&mut self, ws: &mut WsConnection, state: &mut S, payload: &[u8]) -> io::Result<()> {
+        H::on_pong(self, ws, state, payload)
+    }
+
+    fn on_high_water(&mut self, ws: &mut WsConnection, state: &mut S) -> io::Result<()> {
+        H::on_high_water(self, ws, state)
+    }
+
+    fn on_write_complete(&mut self, ws: &mut WsConnection, state: &mut S) -> io::Result<()> {
+        H::on_write_complete(self, ws, state)
+    }
+
+    fn on_timer(&mut self, ws: &mut WsConnection, state: &mut S, key: TimerKey) -> io::Result<()> {
+        H::on_timer(self, ws, state, key)
+    }
+
+    fn on_notify(
+        &mut self,
+        ws: &mut WsConnection,
+        state: &mut S,
+        value: Box<dyn Any>,
+    ) -> io::Result<()> {
+        H::on_notify(self, ws, state, value)
+    }
+
+    fn on_idle(&mut self, ws: &mut WsConnection, state: &mut S) -> io::Result<()> {
+        H::on_idle(self, ws, state)
+    }
+
+    fn on_shutdown(&mut self, ws: &mut WsConnection, state: &mut S) -> io::Result<()> {
+        H::on_shutdown(self, ws, state)
+    }
+
+    fn on_closing(&mut self, ws: &mut WsConnection, state: &mut S, status: &CloseStatus) {
+        H::on_closing(self, ws, state, status);
+    }
+
+    fn on_close(
+        &mut self,
+        ws: &mut WsConnection,
+        state: &mut S,
+        status: &CloseStatus,
+        reason: &CloseReason,
+    ) {
+        H::on_close(self, ws, state, status, reason);
+    }
 
     fn save(&self) -> Option<Vec<u8>> {
         H::save(self)

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use handbell_net::{CloseReason, Handler, Input, TcpConnection, layer};
+use handbell_net::{CloseReason, Handler, Input, Pulled, TcpConnection};
 
 use super::AsyncConnection;
 use super::link::Link;
@@ -68,7 +68,7 @@ async fn run(
     conn: AsyncConnection,
     this: Arc<TaskWaker>,
 ) -> io::Result<()> {
-    let (link, is_accepted) = (conn.link.clone(), conn.lend(|conn| !layer::is_dialled(conn)));
+    let (link, is_accepted) = (conn.link.clone(), conn.lend(|conn| !Pulled::of(conn).is_dialled()));
     let is_accepted = is_accepted.unwrap_or_default();
     // Whatever the function waits for keeps a waker, which is one more reference to the task. If
     // only a read does so, the function cannot be working on a reply.
@@ -93,7 +93,7 @@ async fn run(
 
 impl<F: FnOnce(&mut TcpConnection, Rc<Link>)> Handler for LinkHandler<F> {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        layer::begin_pulling(conn);
+        Pulled::of(conn).begin();
         self.link.has_opened.set(true);
         self.link.writers.wake();
         if let Some(start) = self.start.take() {
@@ -110,8 +110,8 @@ impl<F: FnOnce(&mut TcpConnection, Rc<Link>)> Handler for LinkHandler<F> {
         input: &mut Input,
     ) -> io::Result<()> {
         let is_awaited = self.link.readers.wake();
-        if !is_awaited || input.len() > layer::max_input(conn) || self.link.is_winding_down() {
-            layer::pause_read(conn);
+        if !is_awaited || input.len() > conn.protocol().max_input() || self.link.is_winding_down() {
+            conn.protocol().pause();
         }
         Ok(())
     }
@@ -131,7 +131,7 @@ impl<F: FnOnce(&mut TcpConnection, Rc<Link>)> Handler for LinkHandler<F> {
 
     /// A connection whose function is working on a reply is not idle.
     fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        let is_working = !layer::is_dialled(conn)
+        let is_working = !Pulled::of(conn).is_dialled()
             && self.link.is_reply_due(conn)
             && self.link.readers.is_empty();
         if !is_working {
@@ -142,7 +142,7 @@ impl<F: FnOnce(&mut TcpConnection, Rc<Link>)> Handler for LinkHandler<F> {
 
     /// The socket is read again only for a reader whose input the shutdown does not end.
     fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        layer::pause_read(conn);
+        conn.protocol().pause();
         self.link.begin_shutdown(conn);
         Ok(())
     }

@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::{fmt, io, thread};
 
 use handbell_core::{Context, LoopHandle};
-use handbell_net::{CloseKind, CloseReason, ConnId, ContextExt, TcpConnection, layer};
+use handbell_net::{CloseKind, CloseReason, ConnId, ContextExt, Pulled, TcpConnection};
 
 use crate::current::Borrowed;
 use crate::executor::{Executor, TaskWaker};
@@ -80,9 +80,13 @@ impl Drop for AsyncConnection {
         let end = move |cx: &mut Context| match cx.connection(id) {
             Some(_) if link.ended.get().is_some() => {}
             Some(mut conn) if has_panicked => {
-                layer::abort_with(&mut conn, CloseKind::Panicked, None)
+                conn.protocol().abort_with(CloseReason::new(CloseKind::Panicked))
             }
-            Some(mut conn) if !layer::is_handing_over(&conn) => conn.close(),
+            Some(mut conn) => {
+                if !Pulled::of(&mut conn).is_handing_over() {
+                    conn.close();
+                }
+            }
             _ => {}
         };
         let mut borrowed = Borrowed::take();

@@ -5,8 +5,7 @@ use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll};
 
-use handbell_net::layer::{self, PeerFault};
-use handbell_net::{CloseKind, CloseReason, Input, TcpConnection};
+use handbell_net::{CloseKind, CloseReason, Input, PeerFault, Pulled, TcpConnection};
 
 use super::AsyncConnection;
 use super::shutdown::{Reader, Transfer};
@@ -56,7 +55,7 @@ impl AsyncConnection {
     ) -> Poll<Read<T>> {
         let polled = self.lend(|conn| {
             let mut parsed = Ok(None);
-            layer::pull_input(conn, |input| parsed = parse(input));
+            Pulled::of(conn).take(|input| parsed = parse(input));
             match parsed {
                 Ok(None) => self.poll_end(conn, task, reader).map_ok(|()| None),
                 parsed => {
@@ -82,25 +81,25 @@ impl AsyncConnection {
         task: &mut Context,
         reader: Reader,
     ) -> Poll<io::Result<()>> {
-        if conn.is_open() && !layer::withholds_input(conn) {
+        if conn.is_open() && !Pulled::of(conn).is_withheld() {
             if self.link.has_peer_ended.get() {
                 return Poll::Ready(check_complete(conn));
             } else if self.link.shutdown_ends_input(conn, reader) {
-                layer::pause_read(conn);
+                conn.protocol().pause();
                 return Poll::Ready(Ok(()));
             } else if self.link.is_winding_down()
                 && self.link.is_unflushed.get()
-                && !layer::is_dialled(conn)
+                && !Pulled::of(conn).is_dialled()
             {
                 // Otherwise a peer that keeps sending would never let the connection come to rest.
                 self.link.writers.add(task.waker());
             } else {
-                layer::pull_more(conn);
+                Pulled::of(conn).ask_for_more();
             }
         }
         // After a reset it stays open for the input that had arrived.
-        if let Some(reason) = layer::close_reason(conn).filter(|_| !conn.is_open()) {
-            return Poll::Ready(end_for(reason));
+        if let Some(reason) = Pulled::of(conn).close_reason().filter(|_| !conn.is_open()) {
+            return Poll::Ready(end_for(&reason));
         }
         self.link.readers.add(task.waker());
         Poll::Pending
@@ -108,8 +107,8 @@ impl AsyncConnection {
 }
 
 /// Fails if the peer has left part of a message.
-fn check_complete(conn: &TcpConnection) -> io::Result<()> {
-    match layer::stored_input(conn) {
+fn check_complete(conn: &mut TcpConnection) -> io::Result<()> {
+    match Pulled::of(conn).stored() {
         0 => Ok(()),
         left => {
             let message = format!("the peer ended its output {left} bytes into a message");

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll};
 
-use handbell_net::{TcpConnection, layer};
+use handbell_net::{Pulled, TcpConnection};
 
 use super::AsyncConnection;
 use super::read::end_for;
@@ -61,7 +61,7 @@ impl AsyncConnection {
         if !self.link.is_unflushed.get() {
             return Poll::Ready(Ok(()));
         }
-        match self.lend(|conn| layer::is_drained(conn)) {
+        match self.lend(|conn| conn.protocol().is_drained()) {
             Ok(true) => Poll::Ready(Ok(())),
             Ok(false) => {
                 self.link.writers.add(task.waker());
@@ -73,10 +73,12 @@ impl AsyncConnection {
 }
 
 /// Fails if sends are being dropped.
-fn check_output(conn: &TcpConnection) -> io::Result<()> {
-    match layer::close_reason(conn) {
-        _ if layer::can_send(conn) => Ok(()),
-        Some(reason) => Err(reason.clone().into()),
+fn check_output(conn: &mut TcpConnection) -> io::Result<()> {
+    if Pulled::of(conn).can_send() {
+        return Ok(());
+    }
+    match Pulled::of(conn).close_reason() {
+        Some(reason) => Err(reason.into()),
         None => Err(io::Error::new(io::ErrorKind::BrokenPipe, "cannot send: the output has ended")),
     }
 }

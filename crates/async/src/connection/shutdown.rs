@@ -12,7 +12,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use handbell_core::{Context, TimerId};
-use handbell_net::{TcpConnection, layer};
+use handbell_net::{Pulled, TcpConnection};
 
 use super::AsyncConnection;
 use super::link::{Link, Waiters};
@@ -107,17 +107,17 @@ impl Link {
     }
 
     /// Whether a `reader` that has taken all the stored input is at the end.
-    pub fn shutdown_ends_input(&self, conn: &TcpConnection, reader: Reader) -> bool {
+    pub fn shutdown_ends_input(&self, conn: &mut TcpConnection, reader: Reader) -> bool {
         self.is_winding_down()
             && match reader {
-                Reader::Method => !(layer::is_dialled(conn) && self.is_reply_due(conn)),
+                Reader::Method => !(Pulled::of(conn).is_dialled() && self.is_reply_due(conn)),
                 Reader::Stream => self.shutdown.stage.get() == Stage::AtRest,
             }
     }
 
     /// Whether the side that dialled spoke last, so that the other is taken to owe it a reply.
-    pub fn is_reply_due(&self, conn: &TcpConnection) -> bool {
-        let request = if layer::is_dialled(conn) { Transfer::Sent } else { Transfer::Read };
+    pub fn is_reply_due(&self, conn: &mut TcpConnection) -> bool {
+        let request = if Pulled::of(conn).is_dialled() { Transfer::Sent } else { Transfer::Read };
         self.last_transfer.get() == Some(request)
     }
 
@@ -148,7 +148,7 @@ impl Link {
             conn.context().cancel(timer);
         }
         let is_busy = self.is_reply_due(conn) || self.is_unflushed.get();
-        let deadline = layer::shutdown_deadline(conn).filter(|_| !is_busy);
+        let deadline = Pulled::of(conn).shutdown_deadline().filter(|_| !is_busy);
         let now = conn.context().now();
         let rest_at = deadline.map(|deadline| now + deadline.saturating_duration_since(now) / 2);
         self.check_after(conn.context(), FIRST_CHECK, rest_at);

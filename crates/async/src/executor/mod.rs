@@ -18,7 +18,7 @@ use std::{io, mem};
 
 use handbell_core::driver::{self, DropGuard, PostMeter};
 use handbell_core::{Context, LoopHandle};
-use handbell_net::{ConnId, ContextExt, layer};
+use handbell_net::{ConnId, ContextExt, Pulled};
 use slab::Slab;
 
 use crate::current::{Borrowed, Lender};
@@ -179,7 +179,7 @@ impl Executor {
     ) {
         let mut lend = |cx: &mut Context| self.lender.lend(cx, &mut work);
         let conn = owner.and_then(|id| cx.connection(id));
-        if !conn.is_some_and(|mut conn| layer::run_as_callback(&mut conn, &mut lend)) {
+        if !conn.is_some_and(|mut conn| Pulled::of(&mut conn).run_as_callback(&mut lend)) {
             // There is no connection for an error to close.
             driver::contain(cx, "a task", lend);
         }

@@ -129,7 +129,7 @@ impl Resource {
                 }
                 part => reply.body(part),
             },
-            Content::Open(file) => reply.shared_file(file.clone(), range),
+            Content::Open(file) => reply.file(file.clone(), range),
         }
     }
 }

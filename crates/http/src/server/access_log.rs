@@ -4,12 +4,11 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use handbell_core::{Context, driver};
-use handbell_net::{Address, CloseKind, CloseReason, TcpConnection, layer};
+use handbell_core::Context;
+use handbell_net::{Address, CloseKind, CloseReason, TcpConnection};
 
 use super::ReplyWatch;
 use super::extras::Body;
-use super::panics::catch_panic;
 use crate::proto::Method;
 use crate::proto::head::{Head, Version};
 use crate::proto::head_buffer::find_in_lines;
@@ -137,7 +136,7 @@ struct Current {
 impl Current {
     fn into_entry(self, cx: &Context) -> LogEntry {
         let bytes = self.stream.map_or(self.entry.bytes, |stream| stream.sent());
-        let duration = driver::clock(cx).saturating_duration_since(self.began);
+        let duration = cx.clock().saturating_duration_since(self.began);
         LogEntry { bytes, duration, ..self.entry }
     }
 }
@@ -175,7 +174,7 @@ impl AccessLog {
             duration: Duration::ZERO,
             is_complete: false,
         };
-        self.current = Some(Current { entry, began: driver::clock(conn.context()), stream: None });
+        self.current = Some(Current { entry, began: conn.context().clock(), stream: None });
     }
 
     pub fn set_headers(&mut self, lines: &[u8]) {
@@ -207,7 +206,7 @@ impl AccessLog {
     pub fn flush(&mut self, conn: &mut TcpConnection) {
         let waiting = conn.queued_bytes();
         // The queue is also empty after its bytes have been dropped.
-        if waiting == 0 && !layer::is_drained(conn) {
+        if waiting == 0 && !conn.protocol().is_drained() {
             return;
         }
         let is_written = |(end, _): &&(u64, LogEntry)| waiting <= self.queued.wrapping_sub(*end);
@@ -219,19 +218,19 @@ impl AccessLog {
     pub fn close(&mut self, conn: &mut TcpConnection, reason: &CloseReason) {
         self.flush(conn);
         // A refusal is no clean end, and yet the client has all that was sent.
-        let is_complete = !layer::was_reset(conn) && reason.kind() != CloseKind::Tls;
+        let is_complete = !reason.was_reset() && reason.kind() != CloseKind::Tls;
         self.log_first(conn, self.unwritten.len(), is_complete);
         let Some(current) = self.current.take() else { return };
         // A request that moves in a restart is logged by the process that answers it.
         if reason.kind() != CloseKind::Moved {
             let entry = current.into_entry(conn.context());
-            catch_panic(conn, |_| (self.write)(&entry));
+            conn.protocol().run_request(|_| (self.write)(&entry));
         }
     }
 
     fn log_first(&mut self, conn: &mut TcpConnection, count: usize, is_complete: bool) {
         for (_, entry) in self.unwritten.drain(..count) {
-            catch_panic(conn, |_| (self.write)(&LogEntry { is_complete, ..entry }));
+            conn.protocol().run_request(|_| (self.write)(&LogEntry { is_complete, ..entry }));
         }
         // A burst of pipelined requests must not leave an idle connection holding its room.
         if self.unwritten.is_empty() {

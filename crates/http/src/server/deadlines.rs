@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use handbell_net::TcpConnection;
-use handbell_net::layer::{self, Awaited};
 
 use crate::proto::{Refusal, Status};
 
@@ -67,18 +66,18 @@ impl Deadlines {
         if self.awaiting.replace(awaiting) == Some(awaiting) {
             return;
         }
-        let (awaited, timeout) = match awaiting {
-            Awaiting::Request => (Awaited::Input, self.keep_alive),
-            Awaiting::Head => (Awaited::Input, self.head),
-            Awaiting::Body(_) => (Awaited::Input, self.body),
-            // `on_idle` does not run while a pipelined request waits, so this stands in for it.
+        let timeout = match awaiting {
+            Awaiting::Request => Some(self.keep_alive),
+            Awaiting::Head => Some(self.head),
+            Awaiting::Body(_) => Some(self.body),
             Awaiting::Reply => {
-                let idle = layer::idle_timeout(conn).unwrap_or(Duration::MAX);
-                (Awaited::Output, self.half_close.unwrap_or(self.keep_alive).min(idle))
+                return conn
+                    .protocol()
+                    .set_output_deadline(self.half_close.unwrap_or(self.keep_alive));
             }
-            Awaiting::Nothing => return layer::clear_deadline(conn),
+            Awaiting::Nothing => None,
         };
-        layer::set_deadline(conn, awaited, timeout);
+        conn.protocol().set_deadline(timeout);
     }
 
     /// What to do now that the deadline has passed, if one was running.

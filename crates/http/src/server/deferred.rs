@@ -1,7 +1,7 @@
 //! The methods of `Reply` that put the answer off until the route has returned.
 
 use handbell_core::WorkerPool;
-use handbell_net::TcpConnection;
+use handbell_net::Conn;
 
 use super::later::Notice;
 use super::{LaterReply, Reply};
@@ -17,7 +17,7 @@ impl Reply<'_> {
     /// The later reply starts with this one's status and headers. A header that it sets replaces
     /// those of the same name, except for `Set-Cookie` and `Vary`, which add up. The server's own
     /// errors, such as 500 and 504, have none of them.
-    pub fn later(mut self, start: impl FnOnce(LaterReply, &mut TcpConnection)) {
+    pub fn later(mut self, start: impl FnOnce(LaterReply, &mut Conn)) {
         self.defer();
         let watch = self.exchange.interrupts.watch(self.conn.context());
         start(LaterReply::new(&mut self.conn, self.exchange.serial(), watch), &mut self.conn);

@@ -1,17 +1,16 @@
 //! `EventStream`: a reply of server-sent events.
 
-use std::io;
 use std::time::Duration;
 
 use handbell_core::Context;
-use handbell_net::{ConnHandle, ConnId, ContextExt, Framing, TcpConnection, layer};
+use handbell_net::{Conn, ConnClosed, ConnHandle, ConnId, ContextExt, Framing};
 
 use super::later::Notice;
 use super::{Reply, ReplyWatch};
 use crate::proto::event::{self, HEARTBEAT};
 
 const HEADER_LINES: &[u8] = b"Cache-Control: no-cache\r\nContent-Type: text/event-stream\r\n";
-/// Sends each message of a topic as [`EventStream::send`] would.
+/// Sends each message as [`EventStream::send`] would.
 const FRAMING: Framing = Framing::new("server-sent events", |message, wire| {
     event::encode(None, None, &String::from_utf8_lossy(message), wire);
 });
@@ -34,7 +33,7 @@ impl Reply<'_> {
     /// body, as for `HEAD`. A comment is sent at once, and then every `heartbeat`, so that proxies
     /// keep the stream open and a client that has vanished is found. `None` or zero sends no more.
     ///
-    /// If the connection [subscribes](TcpConnection::subscribe) to a topic, each message becomes
+    /// Each message that the connection [is sent](Conn::send_message), or gets from a topic, becomes
     /// one event, in which bytes that are not UTF-8 become U+FFFD. A subscription with a
     /// [`Framing`] of its own must write whole events itself, which lets it give them names or ids.
     ///
@@ -59,7 +58,7 @@ impl Reply<'_> {
     pub fn events(
         self,
         heartbeat: impl Into<Option<Duration>>,
-        start: impl FnOnce(EventStream, &mut TcpConnection),
+        start: impl FnOnce(EventStream, &mut Conn),
     ) {
         let mut reply = self.or_header_lines(HEADER_LINES);
         // Without chunks, every subscriber of a topic can be sent the same bytes.
@@ -74,7 +73,8 @@ impl Reply<'_> {
         let ending = conn.clone();
         // This fails only if the connection has gone.
         watch.on_interrupt(move |_, _| _ = ending.notify(Notice::StreamEnded));
-        layer::set_default_framing(&mut reply.conn, &FRAMING);
+        reply.exchange.extras().is_event_stream = true;
+        reply.conn.set_framing(FRAMING);
         start(EventStream { conn, watch }, &mut reply.conn);
     }
 }
@@ -82,7 +82,7 @@ impl Reply<'_> {
 /// Every event is queued in one piece, so a heartbeat cannot land inside one.
 fn beat(cx: &mut Context, id: ConnId) {
     if let Some(mut conn) = cx.connection(id).filter(|conn| conn.queued_bytes() == 0) {
-        conn.send(HEARTBEAT);
+        conn.notify(Notice::Heartbeat);
     }
 }
 
@@ -92,14 +92,19 @@ impl EventStream {
     ///
     /// # Errors
     /// If the stream has ended.
-    pub fn send(&self, data: &str) -> io::Result<()> {
+    pub fn send(&self, data: &str) -> Result<(), ConnClosed> {
         self.send_with(None, None, data)
     }
 
     /// As [`send`](Self::send), with a name for the event, an id, or both. A client that reconnects
     /// sends the last id that it saw as `Last-Event-ID`. Control characters in `name` and `id`
     /// become spaces.
-    pub fn send_with(&self, name: Option<&str>, id: Option<&str>, data: &str) -> io::Result<()> {
+    pub fn send_with(
+        &self,
+        name: Option<&str>,
+        id: Option<&str>,
+        data: &str,
+    ) -> Result<(), ConnClosed> {
         let mut wire = Vec::new();
         event::encode(name, id, data, &mut wire);
         self.conn.send(&wire)?;
@@ -107,10 +112,20 @@ impl EventStream {
         Ok(())
     }
 
-    /// As [`BodyStream::is_output_full`](crate::BodyStream::is_output_full).
+    /// As [`ConnHandle::is_output_full`].
     #[must_use]
     pub fn is_output_full(&self) -> bool {
-        self.watch.is_output_full()
+        self.conn.is_output_full()
+    }
+
+    /// As [`ConnHandle::wait_until_drained`].
+    pub fn wait_until_drained(&self) -> Result<(), ConnClosed> {
+        self.conn.wait_until_drained()
+    }
+
+    /// As [`ConnHandle::when_drained`].
+    pub fn when_drained(self, resume: impl FnOnce(Self, &mut Context) + Send + 'static) {
+        self.conn.clone().when_drained(|_, cx| resume(self, cx));
     }
 
     /// Reports when the client leaves or the server shuts down. Either one ends the stream.

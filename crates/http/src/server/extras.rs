@@ -9,10 +9,8 @@ use handbell_net::{CloseReason, ContextExt, TcpConnection};
 
 use super::access_log::AccessLog;
 use super::exchange::Exchange;
-use super::later::{Notice, OnDrained};
-use super::panics::catch_panic;
+use super::later::Notice;
 use super::reply::Draft;
-use super::watch::Interrupts;
 use super::{Reply, ReplyWatch, Request};
 use crate::proto::head::Head;
 use crate::proto::head_buffer::HeadBuffer;
@@ -45,8 +43,8 @@ pub(crate) struct Extras {
     pub error_body: Option<(&'static str, MakeErrorBody)>,
     pub log: Option<AccessLog>,
     pub kept: Vec<Box<dyn Any>>,
-    /// What a `BodyStream` has asked to run once the output has drained.
-    pub on_drained: Option<OnDrained>,
+    /// Whether the reply is an event stream.
+    pub is_event_stream: bool,
     /// The limit from `Reply::timeout`, until the reply is put off or begins.
     pub reply_timeout: Option<Duration>,
     /// What was set on the reply before it was put off.
@@ -79,8 +77,9 @@ pub(crate) fn begin_exchange(
     }
     let Some(mut prepare) = extras.prepare.take() else { return Ok(()) };
     let request = head.map(|head| Request::new(head, &[]));
-    let outcome =
-        catch_panic(conn, |conn| _ = prepare(request.as_ref(), Reply::new(conn, exchange, buffer)));
+    let outcome = conn
+        .protocol()
+        .run_request(|conn| _ = prepare(request.as_ref(), Reply::new(conn, exchange, buffer)));
     let extras = exchange.extras();
     extras.prepare = Some(prepare);
     outcome.ok_or(PANICKED)?;
@@ -109,7 +108,7 @@ impl Extras {
         cause: &str,
     ) -> Option<(&'static str, Vec<u8>)> {
         let (content_type, make) = self.error_body.as_ref()?;
-        catch_panic(conn, |_| (*content_type, make(status, cause)))
+        conn.protocol().run_request(|_| (*content_type, make(status, cause)))
     }
 
     /// Starts the deadline that was set for a reply which is being put off. If none was set, one
@@ -153,20 +152,6 @@ impl Extras {
     pub fn end_stream(&mut self, cx: &Context) {
         if let Some(log) = &mut self.log {
             log.end_reply(cx);
-        }
-    }
-
-    /// Logs the replies that have been written. If the output is empty, this also tells the stream.
-    #[inline(never)]
-    pub fn check_output(&mut self, conn: &mut TcpConnection, interrupts: &Interrupts) {
-        if let Some(log) = &mut self.log {
-            log.flush(conn);
-        }
-        if conn.queued_bytes() == 0 {
-            interrupts.report_full(false);
-            if let Some(resume) = self.on_drained.take() {
-                catch_panic(conn, |conn| resume(conn.context()));
-            }
         }
     }
 

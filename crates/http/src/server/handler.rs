@@ -4,15 +4,15 @@ use std::any::Any;
 use std::time::Duration;
 use std::{fmt, io};
 
-use handbell_net::{CloseReason, Handler, Input, Payload, TcpConnection, layer};
+use handbell_net::{CloseReason, Handler, Input, Payload, TcpConnection};
 
 use super::deadlines::{Awaiting, TimeoutAction};
 use super::exchange::Progress;
 use super::later::{LocalNotice, Message, Notice};
-use super::route::{Route, Stateful};
+use super::route::{Nothing, Route, Stateful};
 use super::session::{MAX_HEADERS, Session, Settings};
 use super::upgraded::Upgraded;
-use super::{Reply, Request, kept};
+use super::{Reply, Request, hooks};
 use crate::proto::body::MAX_FRAMING;
 use crate::proto::head_buffer::HeadBuffer;
 use crate::proto::{Refusal, Status};
@@ -31,9 +31,8 @@ const FULL: &str = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConten
 /// In a restart, a connection moves unless it owes a reply or is streaming a request's body. It gets
 /// a new route there, so whatever the old route had captured for that connection is lost.
 ///
-/// A handler that wraps this one must pass on the `on_notify` values that are not its own, because
-/// deadlines and later replies arrive that way. The wrapper may use any `TimerKey`, and
-/// `pause_read`, since `Http` uses neither.
+/// A [`Layer`](handbell_net::Layer) around it may use any `TimerKey`, and `pause_read`, since `Http`
+/// uses neither.
 ///
 /// ```
 /// use handbell::http::Http;
@@ -51,7 +50,7 @@ pub struct Http<F> {
     upgraded: Upgraded,
 }
 
-impl<F: FnMut(&Request, Reply)> Http<F> {
+impl<F: FnMut(&Request, Reply) -> R, R: Nothing> Http<F> {
     /// A handler with the default limits.
     pub fn new(route: F) -> Self {
         Self::with_route(route)
@@ -61,9 +60,9 @@ impl<F: FnMut(&Request, Reply)> Http<F> {
 impl<F> Http<Stateful<F>> {
     /// As [`new`](Http::new), for a route that also gets its loop's state as a third argument. See
     /// [`Stateful`] for an example.
-    pub fn stateful<S>(route: F) -> Self
+    pub fn stateful<S, R: Nothing>(route: F) -> Self
     where
-        F: FnMut(&Request, Reply, &mut S),
+        F: FnMut(&Request, Reply, &mut S) -> R,
     {
         Self::with_route(Stateful(route))
     }
@@ -191,7 +190,10 @@ impl<F> Http<F> {
                     session.exchange.end_stream();
                     session.exchange.extras().end_stream(conn.context());
                 }
-                Message::WhenDrained(resume) => session.exchange.extras().on_drained = Some(resume),
+                Message::Heartbeat if session.exchange.is_reply_pending() => {
+                    conn.send(crate::proto::event::HEARTBEAT)
+                }
+                Message::Heartbeat => {}
             }
             if !session.exchange.is_reply_pending() {
                 session.exchange.interrupts.end_reply();
@@ -201,32 +203,17 @@ impl<F> Http<F> {
         self.check_output(conn);
         if self.session.is_between_requests() {
             self.session.deadlines.wait_for(conn, Awaiting::Request);
-            layer::resume_read(conn);
+            conn.protocol().resume();
         }
     }
 
-    fn on_deadline(&mut self, conn: &mut TcpConnection) {
-        match self.session.deadlines.expired() {
-            Some(TimeoutAction::Close) => self.session.close_as_idle(conn),
-            Some(TimeoutAction::Refuse(refusal)) => self.refuse(conn, refusal),
-            None => {}
-        }
-    }
-
-    fn on_client_ended(&mut self, conn: &mut TcpConnection) {
-        self.session.exchange.interrupts.report_client_ended();
-        // An upload that is still being delivered keeps its own deadline.
-        if self.session.exchange.is_reply_pending() && !self.session.is_mid_request() {
-            self.session.deadlines.wait_for(conn, Awaiting::Reply);
-        }
-    }
-
-    /// Acts on what has been written since the last call.
+    /// Logs the replies that have been written since the last call.
     #[inline]
     fn check_output(&mut self, conn: &mut TcpConnection) {
-        let exchange = &mut self.session.exchange;
-        if let Some(extras) = &mut exchange.extras {
-            extras.check_output(conn, &exchange.interrupts);
+        if let Some(extras) = &mut self.session.exchange.extras
+            && let Some(log) = &mut extras.log
+        {
+            log.flush(conn);
         }
     }
 }
@@ -234,15 +221,16 @@ impl<F> Http<F> {
 impl<F: Route<S>, S> Handler<S> for Http<F> {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
         if let Some(handler) = self.upgraded.take_restored() {
-            kept::hand_over(conn, &mut self.session.exchange, handler);
+            hooks::hand_over(conn, &mut self.session.exchange, handler);
             self.session.exchange.close();
             return Ok(());
         }
+        conn.protocol().reserve_output();
         let Settings { max_head, max_body, .. } = self.session.settings;
         let request = max_head.saturating_add(max_body);
         let needed = request.saturating_add(MAX_FRAMING + (1 << 20));
         // The default cap on unread input fits only a request of the default size.
-        if request > MAX_HEAD + MAX_BODY && needed > layer::max_input(conn) {
+        if request > MAX_HEAD + MAX_BODY && needed > conn.protocol().max_input() {
             conn.set_limits(conn.limits().max_input(needed));
         }
         self.session.deadlines.wait_for(conn, Awaiting::Request);
@@ -271,14 +259,37 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
         Ok(())
     }
 
-    fn on_high_water(&mut self, _: &mut TcpConnection, _: &mut S) -> io::Result<()> {
-        self.session.exchange.interrupts.report_full(true);
+    fn on_deadline(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
+        match self.session.deadlines.expired() {
+            Some(TimeoutAction::Close) => self.session.close_as_idle(conn),
+            Some(TimeoutAction::Refuse(refusal)) => self.refuse(conn, refusal),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn on_peer_end(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
+        self.session.exchange.interrupts.report_client_ended();
+        // An upload that is still being delivered keeps its own deadline.
+        if self.session.exchange.is_reply_pending() && !self.session.is_mid_request() {
+            self.session.deadlines.wait_for(conn, Awaiting::Reply);
+        }
+        Ok(())
+    }
+
+    /// An event stream ends now, and any other reply is finished first.
+    fn on_close_request(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
+        self.session.exchange.close_after_reply();
+        if self.session.exchange.extras.as_ref().is_some_and(|extras| extras.is_event_stream) {
+            self.continue_reply(conn, Notice::StreamEnded);
+        }
+        self.finish_exchange(conn);
         Ok(())
     }
 
     fn on_write_complete(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
         if self.session.exchange.queued_files.drained() {
-            layer::resume_read(conn);
+            conn.protocol().resume();
         }
         self.check_output(conn);
         Ok(())
@@ -293,11 +304,7 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
         match value.downcast::<Notice>().map_err(|other| other.downcast::<LocalNotice>()) {
             Ok(notice) => self.continue_reply(conn, *notice),
             Err(Ok(notice)) => self.continue_reply(conn, *notice),
-            Err(Err(other)) => match other.downcast_ref() {
-                Some(layer::Notice::Deadline) => self.on_deadline(conn),
-                Some(layer::Notice::PeerEnded) => self.on_client_ended(conn),
-                _ => {}
-            },
+            Err(Err(_)) => {}
         }
         Ok(())
     }
@@ -327,7 +334,6 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
         Ok(())
     }
 
-    /// If a wrapper does not forward this, the reply's owner is told when the handler is dropped.
     fn on_closing(&mut self, _: &mut TcpConnection, _: &mut S, _: &CloseReason) {
         self.session.exchange.interrupts.report_closed();
     }
@@ -343,8 +349,7 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
     }
 
     fn save(&self) -> Option<Vec<u8>> {
-        let extras = self.session.exchange.extras.as_ref();
-        self.session.save().filter(|_| extras.is_none_or(|extras| extras.on_drained.is_none()))
+        self.session.save()
     }
 
     fn restore(&mut self, saved: &[u8]) -> io::Result<()> {

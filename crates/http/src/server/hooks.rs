@@ -1,6 +1,11 @@
 //! The methods of `Http` that apply to all of a connection's replies, including the server's own.
 
+use std::any::Any;
+
+use handbell_net::{Handler, Layer, TcpConnection};
+
 use super::access_log::AccessLog;
+use super::exchange::Exchange;
 use super::{Http, LogEntry, Reply, Request};
 use crate::proto::Status;
 
@@ -73,5 +78,27 @@ impl<F> Http<F> {
     pub fn keep(mut self, value: impl Sized + 'static) -> Self {
         self.session.exchange.extras().kept.push(Box::new(value));
         self
+    }
+}
+
+/// Carries the values of [`Http::keep`] along with the handler of an upgraded connection.
+struct Keeping {
+    _values: Vec<Box<dyn Any>>,
+}
+
+impl Layer for Keeping {}
+
+/// Hands the connection to `handler`, along with any values that are kept for it.
+pub(super) fn hand_over(
+    conn: &mut TcpConnection,
+    exchange: &mut Exchange,
+    handler: impl Handler + 'static,
+) {
+    match exchange.extras.as_mut().map(|extras| std::mem::take(&mut extras.kept)) {
+        Some(kept) if !kept.is_empty() => {
+            let handler: Box<dyn Handler> = Box::new(handler);
+            conn.hand_over(handler.layer(Keeping { _values: kept }));
+        }
+        _ => conn.hand_over(handler),
     }
 }

@@ -6,8 +6,6 @@ use handbell_net::{ConnHandle, ConnId, ContextExt, TcpConnection};
 use super::extras::Serial;
 use super::{Reply, ReplyWatch};
 
-pub(crate) type OnDrained = Box<dyn FnOnce(&mut Context) + Send>;
-
 /// A message from any thread.
 pub(crate) type Notice = Message<dyn FnOnce(Reply) + Send>;
 /// A message from the connection's own loop.
@@ -19,8 +17,8 @@ pub(crate) enum Message<A: ?Sized> {
     Reply(Serial, Box<A>),
     /// The deadline of this reply has passed.
     TimedOut(Serial),
-    /// Run this function once the kernel has taken all the output.
-    WhenDrained(OnDrained),
+    /// An event stream's heartbeat is due.
+    Heartbeat,
     /// The last byte of a streamed body has been queued.
     StreamEnded,
 }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use handbell_core::Context;
-use handbell_net::{ContextExt, Handler, Payload, TcpConnection, layer};
+use handbell_net::{Conn, Handler, Payload, TcpConnection};
 
 use super::exchange::{Exchange, ReplyBody, ReplyPlan};
 use super::extras::Body;
-use super::{BodyStream, kept};
+use super::{BodyStream, hooks};
 use crate::proto::Status;
 use crate::proto::body_encoder::BodyEncoder;
 use crate::proto::head_buffer::{CONTINUE, HeadBuffer, ReplyFraming, find_in_lines};
@@ -53,11 +53,9 @@ impl<'a> Reply<'a> {
         exchange: &'a mut Exchange,
         head: &'a mut HeadBuffer,
     ) -> Self {
-        let id = conn.id();
-        let conn = conn.context().connection(id).expect("its callback is running");
         head.start();
         Self {
-            conn,
+            conn: conn.reborrow(),
             exchange,
             head,
             status: Status::OK,
@@ -74,13 +72,12 @@ impl<'a> Reply<'a> {
 
     /// The connection, for its peer, its TLS session and its id.
     #[must_use]
-    pub fn connection(&self) -> &TcpConnection<'a> {
+    pub fn connection(&self) -> &Conn<'a> {
         &self.conn
     }
 
-    /// The connection, to pause it, change its limits or set a timer. Do not send on it, since those
-    /// bytes would not be part of any reply.
-    pub fn connection_mut(&mut self) -> &mut TcpConnection<'a> {
+    /// The connection, to pause it, change its limits or set a timer.
+    pub fn connection_mut(&mut self) -> &mut Conn<'a> {
         &mut self.conn
     }
 
@@ -256,8 +253,11 @@ impl<'a> Reply<'a> {
     }
 
     /// Ends the reply with a range of a file. See [`TcpConnection::send_file`].
-    pub fn file(self, file: File, range: Range<u64>) {
-        self.shared_file(Arc::new(file), range);
+    pub fn file(mut self, file: impl Into<Arc<File>>, range: Range<u64>) {
+        if self.send_head(range.end.saturating_sub(range.start)) {
+            self.conn.send_file(file, range);
+            self.exchange.queued_files.add();
+        }
     }
 
     /// Sends the head now, and returns a stream on which to send the body in pieces. The body is
@@ -297,8 +297,6 @@ impl<'a> Reply<'a> {
     }
 
     pub(super) fn start_stream(&mut self, length: Option<u64>) -> BodyStream {
-        // The extras are what hears that the output has drained.
-        self.exchange.extras();
         self.is_stream = true;
         if length.is_none() && self.reply_header("X-Accel-Buffering").is_none() {
             self.head.add_missing(UNBUFFERED);
@@ -320,7 +318,6 @@ impl<'a> Reply<'a> {
         self.conn.send(head);
         self.exchange.begin_stream();
         let watch = self.exchange.interrupts.watch(self.conn.context());
-        self.exchange.interrupts.report_full(self.conn.is_output_full());
         BodyStream::new(self.conn.handle(), encoder, watch)
     }
 
@@ -336,7 +333,7 @@ impl<'a> Reply<'a> {
             }
             self.head.finish_upgrade();
             self.conn.send(self.head.as_bytes());
-            kept::hand_over(&mut self.conn, self.exchange, handler);
+            hooks::hand_over(&mut self.conn, self.exchange, handler);
             self.exchange.close();
         }
     }
@@ -399,14 +396,6 @@ impl Reply<'_> {
     pub(crate) fn or_header_lines(self, lines: &[u8]) -> Self {
         self.head.add_missing(lines);
         self
-    }
-
-    /// [`file`](Self::file), for a file that stays open for other replies.
-    pub(crate) fn shared_file(mut self, file: Arc<File>, range: Range<u64>) {
-        if self.send_head(range.end.saturating_sub(range.start)) {
-            layer::send_shared_file(&mut self.conn, file, range);
-            self.exchange.queued_files.add();
-        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 
-use handbell_net::TcpConnection;
+use handbell_net::Conn;
 use percent_encoding::percent_decode_str;
 
 use crate::proto::Method;
@@ -13,8 +13,8 @@ use crate::proto::syntax::has_token;
 
 /// Receives a request's body piece by piece.
 pub(crate) trait BodySink {
-    fn data(&mut self, bytes: &[u8], conn: &mut TcpConnection);
-    fn end(self: Box<Self>, conn: &mut TcpConnection);
+    fn data(&mut self, bytes: &[u8], conn: &mut Conn);
+    fn end(self: Box<Self>, conn: &mut Conn);
 }
 
 /// The arguments of [`Request::read_body`].
@@ -26,14 +26,14 @@ struct Callbacks<T, D, E> {
 
 impl<T, D, E> BodySink for Callbacks<T, D, E>
 where
-    D: FnMut(&mut T, &[u8], &mut TcpConnection),
-    E: FnOnce(T, &mut TcpConnection),
+    D: FnMut(&mut T, &[u8], &mut Conn),
+    E: FnOnce(T, &mut Conn),
 {
-    fn data(&mut self, bytes: &[u8], conn: &mut TcpConnection) {
+    fn data(&mut self, bytes: &[u8], conn: &mut Conn) {
         (self.on_data)(&mut self.state, bytes, conn);
     }
 
-    fn end(self: Box<Self>, conn: &mut TcpConnection) {
+    fn end(self: Box<Self>, conn: &mut Conn) {
         (self.on_end)(self.state, conn);
     }
 }
@@ -162,8 +162,8 @@ impl<'a> Request<'a> {
     pub fn read_body<T: 'static>(
         &self,
         state: T,
-        on_data: impl FnMut(&mut T, &[u8], &mut TcpConnection) + 'static,
-        on_end: impl FnOnce(T, &mut TcpConnection) + 'static,
+        on_data: impl FnMut(&mut T, &[u8], &mut Conn) + 'static,
+        on_end: impl FnOnce(T, &mut Conn) + 'static,
     ) {
         self.sink.set(Some(Box::new(Callbacks { state, on_data, on_end })));
     }

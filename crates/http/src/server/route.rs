@@ -11,10 +11,31 @@ pub trait Route<S> {
     fn lend(&mut self, state: &mut S, serve: impl FnOnce(PlainRoute));
 }
 
-impl<F: FnMut(&Request, Reply)> Route<()> for F {
+/// What a route may return. Users cannot name this trait, which is here for its message.
+#[diagnostic::on_unimplemented(
+    message = "a route must answer through its `Reply` and return nothing, but this one returns `{Self}`",
+    label = "a route cannot be an `async fn`, or return its answer",
+    note = "to await something, call `reply.spawn(future, |output, reply| ..)` in a plain `fn`"
+)]
+pub trait Nothing {}
+
+impl Nothing for () {}
+
+/// Names the type `!`, which a closure that only panics returns.
+pub trait Returns {
+    type Output;
+}
+
+impl<R> Returns for fn() -> R {
+    type Output = R;
+}
+
+impl Nothing for <fn() -> ! as Returns>::Output {}
+
+impl<F: FnMut(&Request, Reply) -> R, R> Route<()> for F {
     #[inline]
     fn lend(&mut self, _: &mut (), serve: impl FnOnce(PlainRoute)) {
-        serve(self);
+        serve(&mut |request, reply| _ = self(request, reply));
     }
 }
 
@@ -41,10 +62,10 @@ impl<F: FnMut(&Request, Reply)> Route<()> for F {
 /// ```
 pub struct Stateful<F>(pub(super) F);
 
-impl<F: FnMut(&Request, Reply, &mut S), S> Route<S> for Stateful<F> {
+impl<F: FnMut(&Request, Reply, &mut S) -> R, R, S> Route<S> for Stateful<F> {
     #[inline]
     fn lend(&mut self, state: &mut S, serve: impl FnOnce(PlainRoute)) {
-        serve(&mut |request, reply| self.0(request, reply, state));
+        serve(&mut |request, reply| _ = self.0(request, reply, state));
     }
 }
 

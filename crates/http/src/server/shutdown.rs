@@ -1,6 +1,6 @@
 //! `ShutdownQuota`: which requests a connection still serves once its server is shutting down.
 
-use handbell_net::{TcpConnection, layer};
+use handbell_net::TcpConnection;
 
 /// How many bytes of the input that had arrived before the shutdown have yet to be consumed. A
 /// request that begins within them is served. Later ones are not, so a client that goes on
@@ -25,8 +25,8 @@ impl ShutdownQuota {
 
     /// Whether another request is still to be served. `lent` is the unconsumed input that the
     /// running callback has. The first call sets the quota.
-    pub fn has_more(&mut self, conn: &TcpConnection, lent: &[u8]) -> bool {
-        let elsewhere = layer::waiting_input(conn);
+    pub fn has_more(&mut self, conn: &mut TcpConnection, lent: &[u8]) -> bool {
+        let elsewhere = conn.protocol().waiting_input();
         let left = *self.0.get_or_insert(saturate(lent.len() + elsewhere));
         // Some clients send an empty line after a body, and that begins no request.
         left > 0 && (elsewhere > 0 || lent.iter().any(|byte| !matches!(byte, b'\r' | b'\n')))

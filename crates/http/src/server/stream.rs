@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use handbell_core::Context;
-use handbell_net::ConnHandle;
+use handbell_net::{CloseKind, CloseReason, ConnClosed, ConnHandle};
 
 use super::ReplyWatch;
 use super::later::Notice;
@@ -58,14 +58,10 @@ impl BodyStream {
         Some((self.conn.take()?, self.watch()))
     }
 
-    /// Whether the client has fallen behind: its output has passed the
-    /// [high-water mark](handbell_net::Limits::high_water), and has not drained since. A sender that
-    /// cannot wait can then skip a piece or drop the stream.
-    ///
-    /// Pieces count once the connection's loop has tried to write them.
+    /// As [`ConnHandle::is_output_full`].
     #[must_use]
     pub fn is_output_full(&self) -> bool {
-        self.watch.is_output_full()
+        self.conn.as_ref().is_some_and(ConnHandle::is_output_full)
     }
 
     /// Reports when the client ends, the connection goes or the server shuts down, so that a quiet
@@ -75,10 +71,10 @@ impl BodyStream {
         self.watch.clone()
     }
 
-    fn conn(&self) -> io::Result<&ConnHandle> {
+    fn conn(&self) -> Result<&ConnHandle, ConnClosed> {
         self.conn
             .as_ref()
-            .ok_or_else(|| io::Error::new(io::ErrorKind::BrokenPipe, "the reply has no body"))
+            .ok_or_else(|| refused(io::ErrorKind::BrokenPipe, "the reply has no body"))
     }
 
     fn encoder(&self) -> MutexGuard<'_, BodyEncoder> {
@@ -88,10 +84,10 @@ impl BodyStream {
     /// Queues the next piece.
     ///
     /// # Errors
-    /// If the client has gone, or the reply has no body, as for `HEAD`. Also with `InvalidInput`,
+    /// If the client has gone, or the reply has no body, as for `HEAD`. Also
     /// if the piece goes past the [stated length](crate::Reply::stream_sized), which closes the
     /// connection. In each case, stop.
-    pub fn send(&self, piece: impl AsRef<[u8]>) -> io::Result<()> {
+    pub fn send(&self, piece: impl AsRef<[u8]>) -> Result<(), ConnClosed> {
         let (conn, piece) = (self.conn()?, piece.as_ref());
         // The lock is held until the piece is queued, so that pieces from several threads are sent
         // in the order in which they were counted.
@@ -99,7 +95,7 @@ impl BodyStream {
         let Ok(bytes) = encoder.encode(piece) else {
             let _ = conn.close();
             let why = "the body is longer than its stated length";
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+            return Err(refused(io::ErrorKind::InvalidInput, why));
         };
         conn.send_owned(bytes)?;
         self.watch.count_sent(piece.len());
@@ -110,15 +106,15 @@ impl BodyStream {
     ///
     /// # Panics
     /// On the connection's own loop thread, where it would wait for ever.
-    pub fn wait_until_drained(&self) -> io::Result<()> {
-        Ok(self.conn()?.wait_until_drained()?)
+    pub fn wait_until_drained(&self) -> Result<(), ConnClosed> {
+        self.conn()?.wait_until_drained()
     }
 
     /// Gives the stream to `resume`, on the connection's loop, once the kernel has taken all that
     /// was sent. If the client goes first, `resume` is dropped.
     pub fn when_drained(self, resume: impl FnOnce(Self, &mut Context) + Send + 'static) {
         if let Some(conn) = self.conn.clone() {
-            let _ = conn.notify(Notice::WhenDrained(Box::new(|cx| resume(self, cx))));
+            conn.when_drained(|_, cx| resume(self, cx));
         }
     }
 
@@ -135,6 +131,10 @@ impl BodyStream {
             }),
         };
     }
+}
+
+fn refused(kind: io::ErrorKind, why: &str) -> ConnClosed {
+    CloseReason::because(CloseKind::Closed, io::Error::new(kind, why)).into()
 }
 
 impl Drop for BodyStream {

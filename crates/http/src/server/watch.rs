@@ -1,6 +1,6 @@
 //! `ReplyWatch`: tells the owner of an unfinished reply what has happened to its connection.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, mem};
 
@@ -54,8 +54,6 @@ struct Watched {
     /// The connection's loop, on which the callbacks run.
     home: LoopHandle,
     state: Mutex<WatchState>,
-    /// Whether the output has passed the high-water mark since it last drained.
-    is_full: AtomicBool,
     /// How many bytes of a streamed body have been queued.
     sent: AtomicU64,
 }
@@ -78,16 +76,12 @@ fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl ReplyWatch {
     fn new(cx: &Context) -> Self {
-        let (state, is_full, sent) = Default::default();
-        Self(Arc::new(Watched { home: cx.handle(), state, is_full, sent }))
+        let (state, sent) = Default::default();
+        Self(Arc::new(Watched { home: cx.handle(), state, sent }))
     }
 
     pub(crate) fn home(&self) -> &LoopHandle {
         &self.0.home
-    }
-
-    pub(crate) fn is_output_full(&self) -> bool {
-        self.0.is_full.load(Ordering::Relaxed)
     }
 
     pub(crate) fn sent(&self) -> u64 {
@@ -165,8 +159,7 @@ impl fmt::Debug for ReplyWatch {
     }
 }
 
-/// The connection's side of its replies' watches. Dropping it reports `Closed`, so that reaches the
-/// owner whichever callbacks a wrapper forwards.
+/// The connection's side of its replies' watches. Dropping it reports `Closed`.
 #[derive(Debug, Default)]
 pub(crate) struct Interrupts {
     /// `None` unless a reply is deferred or streaming, so that other replies allocate nothing.
@@ -194,25 +187,29 @@ impl Interrupts {
 
     pub fn report_client_ended(&mut self) {
         self.client_ended = true;
-        self.current.iter().for_each(|watch| watch.raise(Interrupt::ClientEnded));
+        if let Some(watch) = &self.current {
+            watch.raise(Interrupt::ClientEnded);
+        }
     }
 
     pub fn report_shutdown(&mut self) {
         self.shutting_down = true;
-        self.current.iter().for_each(|watch| watch.raise(Interrupt::Shutdown));
-    }
-
-    pub fn report_full(&self, is_full: bool) {
-        self.current.iter().for_each(|watch| watch.0.is_full.store(is_full, Ordering::Relaxed));
+        if let Some(watch) = &self.current {
+            watch.raise(Interrupt::Shutdown);
+        }
     }
 
     pub fn report_closed(&mut self) {
-        self.current.take().iter().for_each(ReplyWatch::close);
+        if let Some(watch) = self.current.take() {
+            watch.close();
+        }
     }
 
     /// The current reply is complete, so nothing can interrupt it any more.
     pub fn end_reply(&mut self) {
-        self.current.take().iter().for_each(ReplyWatch::end);
+        if let Some(watch) = self.current.take() {
+            watch.end();
+        }
     }
 }
 

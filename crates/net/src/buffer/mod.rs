@@ -1,6 +1,7 @@
 //! Bytes on their way in and out. Nothing here does I/O on a socket.
 
 mod fifo;
+mod framing;
 mod input;
 mod ledger;
 mod output;
@@ -8,6 +9,8 @@ mod payload;
 mod pool;
 
 pub(crate) use fifo::Fifo;
+pub use framing::Framing;
+pub(crate) use framing::MessageFormat;
 pub use input::Input;
 pub(crate) use input::{Unread, frame_length};
 pub(crate) use ledger::{Ledger, Usage};

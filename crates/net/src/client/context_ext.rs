@@ -11,7 +11,7 @@ use socket2::{Socket, Type};
 use super::{Connector, dial};
 use crate::conn::Role;
 use crate::reactor::start_connecting;
-use crate::{Address, CloseKind, CloseReason, ConnId, Handler, TcpConnection};
+use crate::{Address, CloseKind, CloseReason, Conn, ConnId, Handler, TcpConnection};
 
 mod sealed {
     pub trait Sealed {}
@@ -22,6 +22,9 @@ mod sealed {
 pub trait ContextExt: sealed::Sealed {
     /// The connection with this id, if it is on this loop and has not had its `on_close`. That
     /// includes the one whose callback is running.
+    ///
+    /// If it is a WebSocket or an event stream, whatever you send through the result goes out as a
+    /// [message](Conn::send_message), and closing it is [`Conn::close`].
     fn connection(&mut self, id: ConnId) -> Option<TcpConnection<'_>>;
 
     /// Dials `target`, which is an address or a [`Connector`], on this loop. The handler gets
@@ -45,7 +48,7 @@ pub trait ContextExt: sealed::Sealed {
 impl ContextExt for Context {
     #[inline]
     fn connection(&mut self, id: ConnId) -> Option<TcpConnection<'_>> {
-        id.find(self)
+        id.find(self).map(TcpConnection::found)
     }
 
     fn connect(&mut self, target: impl Into<Connector>, handler: impl Handler + 'static) -> ConnId {
@@ -92,7 +95,19 @@ fn prepare(socket: &Socket) -> io::Result<Address> {
     Ok(peer)
 }
 
+/// This repeats a method of `Conn`, for the reason that `api/stream.rs` gives.
+#[doc(hidden)]
 impl TcpConnection<'_> {
+    pub fn connect(
+        &mut self,
+        target: impl Into<Connector>,
+        handler: impl Handler + 'static,
+    ) -> ConnId {
+        self.conn.connect(target, handler)
+    }
+}
+
+impl Conn<'_> {
     /// As [`ContextExt::connect`], and the new connection joins this one's server: it counts in
     /// the buffer budget, gets `on_shutdown`, and is waited for.
     pub fn connect(
@@ -101,7 +116,7 @@ impl TcpConnection<'_> {
         handler: impl Handler + 'static,
     ) -> ConnId {
         let home = self.context().handle();
-        let membership = self.membership().map(|member| member.group().admit_dialled(&home));
+        let membership = self.0.membership().map(|member| member.group().admit_dialled(&home));
         dial::dial(self.context(), target.into(), Box::new(handler), membership, None)
     }
 }

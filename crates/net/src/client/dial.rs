@@ -11,8 +11,9 @@ use handbell_core::driver::{self, explain};
 use super::socket::{DescriptorClaim, check_connected, connect};
 use super::{Connector, lookup, race};
 use crate::conn::{Exit, Role};
-use crate::reactor::{Attempt, Membership, Owner, start_connecting};
-use crate::{Address, CloseKind, CloseReason, ConnId, Handler, TcpConnection};
+use crate::reactor::ConnRef;
+use crate::reactor::{Attempt, Callbacks, Membership, Owner, start_connecting};
+use crate::{Address, CloseKind, CloseReason, ConnId};
 
 /// A Unix socket with a full backlog cannot be waited for, so it is tried again this often.
 const BACKLOG_RETRY: Duration = Duration::from_millis(10);
@@ -32,7 +33,7 @@ struct Dial {
 pub(super) fn dial(
     cx: &mut Context,
     connector: Connector,
-    handler: Box<dyn Handler>,
+    handler: Box<dyn Callbacks>,
     membership: Option<Membership>,
     owner: Option<Rc<dyn Owner>>,
 ) -> ConnId {
@@ -50,7 +51,7 @@ pub(super) fn dial(
     conn.id()
 }
 
-fn fail(conn: &mut TcpConnection, connector: &Connector, error: io::Error) {
+fn fail(conn: &mut ConnRef, connector: &Connector, error: io::Error) {
     let error = explain(format_args!("cannot connect to {}", connector.endpoint), error);
     conn.state_mut().end(Exit::Orderly, CloseReason::because(CloseKind::ConnectFailed, error));
 }
@@ -65,14 +66,14 @@ fn copy(error: &io::Error) -> io::Error {
 
 impl Dial {
     /// Makes the connection fail if it still has no socket at its deadline.
-    fn give_up_at_deadline(&self, conn: &mut TcpConnection, timeout: Option<Duration>) {
+    fn give_up_at_deadline(&self, conn: &mut ConnRef, timeout: Option<Duration>) {
         let connector = self.connector.clone();
         conn.await_attempt(timeout, move |conn, _| {
             fail(conn, &connector, io::ErrorKind::TimedOut.into());
         });
     }
 
-    fn proceed(self, conn: &mut TcpConnection) {
+    fn proceed(self, conn: &mut ConnRef) {
         match &self.addresses[..] {
             [] => {
                 if let Err(error) = self.look_up(conn) {
@@ -94,10 +95,10 @@ impl Dial {
         }
     }
 
-    fn look_up(&self, conn: &mut TcpConnection) -> io::Result<()> {
+    fn look_up(&self, conn: &mut ConnRef) -> io::Result<()> {
         let (host, port) = self.connector.endpoint.name()?;
         let (id, dial) = (conn.id(), self.clone());
-        lookup::look_up(conn.context(), host, move |cx, answer| {
+        lookup::look_up(conn.cx, host, move |cx, answer| {
             let Some(conn) = &mut id.find_connecting(cx) else { return };
             let with_port = |mut found: SocketAddr| {
                 found.set_port(port);
@@ -114,11 +115,11 @@ impl Dial {
     }
 
     /// Makes the only attempt, on the connection's own socket.
-    fn connect(self, conn: &mut TcpConnection, address: Address) {
+    fn connect(self, conn: &mut ConnRef, address: Address) {
         let is_unix = address.as_inet().is_none();
         let begun = conn
             .set_socket(None, address.clone())
-            .and_then(|()| connect(conn.context(), &address))
+            .and_then(|()| connect(conn.cx, &address))
             .and_then(|socket| conn.set_socket(Some(socket), address));
         match begun {
             Ok(()) => conn.await_attempt(Some(self.connector.timeout), |conn, attempt| {
@@ -135,7 +136,7 @@ impl Dial {
         }
     }
 
-    fn finish(mut self, conn: &mut TcpConnection, outcome: io::Result<()>) {
+    fn finish(mut self, conn: &mut ConnRef, outcome: io::Result<()>) {
         match outcome {
             Ok(()) => conn.connected(self.connector.codec.as_ref(), self.connector.preamble.len()),
             Err(error) if driver::is_out_of_descriptors(&error) && self.may_wait(conn) => {
@@ -148,21 +149,21 @@ impl Dial {
     /// Whether to go on waiting for a descriptor. Each dial waits for a random time between half its
     /// timeout and all of it. If a proxy's clients hold every descriptor and all wait for another,
     /// the first to give up then frees one for the rest, where otherwise all would fail together.
-    fn may_wait(&mut self, conn: &mut TcpConnection) -> bool {
-        let (now, timeout) = (conn.context().now(), self.connector.timeout);
+    fn may_wait(&mut self, conn: &mut ConnRef) -> bool {
+        let (now, timeout) = (conn.cx.now(), self.connector.timeout);
         let patience = timeout - (timeout / 2).mul_f64(fastrand::f64());
         self.patience_ends = self.patience_ends.or(now.checked_add(patience));
         self.patience_ends.is_none_or(|end| now < end)
     }
 
-    fn retry(self, conn: &mut TcpConnection, delay: Duration, claim: Option<DescriptorClaim>) {
+    fn retry(self, conn: &mut ConnRef, delay: Duration, claim: Option<DescriptorClaim>) {
         // A wait for a descriptor ends by itself, with the error that names the cause.
         self.give_up_at_deadline(
             conn,
             claim.as_ref().map(|_| self.connector.timeout.max(2 * delay)),
         );
         let id = conn.id();
-        conn.context().run_after(delay, move |cx| {
+        conn.cx.run_after(delay, move |cx| {
             if let Some(conn) = &mut id.find_connecting(cx) {
                 self.proceed(conn);
             }

@@ -10,13 +10,14 @@ use handbell_core::{Channel, ChannelId, Context, Interest, TimerId, driver};
 use socket2::Socket;
 
 use super::socket::{check_connected, connect};
-use crate::{Address, ConnId, TcpConnection};
+use crate::reactor::ConnRef;
+use crate::{Address, ConnId};
 
 /// How long an attempt runs alone before the next begins beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 
 type Outcome = io::Result<(Socket, Address)>;
-type OnOutcome = Box<dyn FnOnce(&mut TcpConnection, Outcome)>;
+type OnOutcome = Box<dyn FnOnce(&mut ConnRef, Outcome)>;
 
 /// The connection has no socket during the race. Each attempt is a channel of the loop.
 struct Race {
@@ -38,10 +39,10 @@ struct Runner {
 /// Gives `then` the first socket that connects, or else the last error. The race is lost when
 /// `timeout` has passed since the last attempt began.
 pub(super) fn start(
-    conn: &mut TcpConnection,
+    conn: &mut ConnRef,
     addresses: &[Address],
     timeout: Duration,
-    then: impl FnOnce(&mut TcpConnection, Outcome) + 'static,
+    then: impl FnOnce(&mut ConnRef, Outcome) + 'static,
 ) {
     let race = Rc::new(Race {
         id: conn.id(),
@@ -51,7 +52,7 @@ pub(super) fn start(
         timer: Cell::new(None),
         on_outcome: Cell::new(Some(Box::new(then))),
     });
-    race.advance(conn.context(), io::ErrorKind::AddrNotAvailable.into());
+    race.advance(conn.cx, io::ErrorKind::AddrNotAvailable.into());
 }
 
 /// Keeps the resolver's order within each family, so that a family that is broken costs one delay.
@@ -82,25 +83,25 @@ impl Race {
             }
         }
         if self.running.borrow().is_empty() {
-            self.stop(conn.context());
+            self.stop(conn.cx);
             return self.report(conn, Err(error));
         }
-        let (race, cx) = (self.clone(), conn.context());
+        let (race, cx) = (self.clone(), &mut *conn.cx);
         let timer = cx.run_after(HEAD_START, move |cx| race.advance(cx, error));
         if let Some(earlier) = self.timer.replace(Some(timer)) {
             cx.cancel(earlier);
         }
     }
 
-    fn begin(self: &Rc<Self>, conn: &mut TcpConnection, address: &Address) -> io::Result<()> {
+    fn begin(self: &Rc<Self>, conn: &mut ConnRef, address: &Address) -> io::Result<()> {
         conn.set_socket(None, address.clone())?;
-        let (socket, race) = (Rc::new(connect(conn.context(), address)?), self.clone());
+        let (socket, race) = (Rc::new(connect(conn.cx, address)?), self.clone());
         let channel = Channel::new(socket.clone())
             .interest(Interest::Write)
-            .register(conn.context(), move |_, event, cx| race.judge(cx, event.channel()))?;
+            .register(conn.cx, move |_, event, cx| race.judge(cx, event.channel()))?;
         self.running.borrow_mut().push(Runner { channel, socket, address: address.clone() });
         let race = self.clone();
-        conn.await_attempt(Some(self.timeout), move |conn, _| race.time_out(conn.context()));
+        conn.await_attempt(Some(self.timeout), move |conn, _| race.time_out(conn.cx));
         Ok(())
     }
 
@@ -146,7 +147,7 @@ impl Race {
         }
     }
 
-    fn report(&self, conn: &mut TcpConnection, outcome: Outcome) {
+    fn report(&self, conn: &mut ConnRef, outcome: Outcome) {
         conn.forget_attempt();
         if let Some(then) = self.on_outcome.take() {
             then(conn, outcome);

@@ -9,7 +9,7 @@ use handbell_core::driver::{self, KeepAlive};
 use socket2::Socket;
 
 use crate::Address;
-use crate::reactor::release_pipe;
+use crate::relay::release_pipe;
 
 static CLAIMS: AtomicUsize = AtomicUsize::new(0);
 

@@ -10,6 +10,7 @@ use handbell_core::driver::{self, DropGuard};
 use handbell_core::{Context, TimerId};
 
 use super::dial;
+use crate::reactor::Callbacks;
 use crate::reactor::{Group, Owner};
 use crate::{ConnId, Connector, ContextExt, Handler, TcpConnection};
 
@@ -72,7 +73,7 @@ enum Stage {
 /// What a client shares with its connection and its timer.
 struct ClientState {
     settings: ClientBuilder,
-    factory: RefCell<Box<dyn FnMut() -> Box<dyn Handler>>>,
+    factory: RefCell<Box<dyn FnMut() -> Box<dyn Callbacks>>>,
     stage: Cell<Stage>,
     opened: Cell<Option<Instant>>,
     delay: Cell<Option<Duration>>,
@@ -146,7 +147,11 @@ impl ClientState {
         self.gone.set(true);
         match self.stage.replace(Stage::Idle) {
             Stage::Idle => {}
-            Stage::Dialled(id) => cx.connection(id).iter_mut().for_each(TcpConnection::close),
+            Stage::Dialled(id) => {
+                if let Some(mut conn) = id.find(cx) {
+                    conn.state_to_end().close_normally();
+                }
+            }
             Stage::BackingOff(timer) => cx.cancel(timer),
         }
     }

@@ -21,6 +21,7 @@ pub(crate) enum Event {
     /// Tell the protocol that the peer has ended its output, which may be ahead of `Eof`.
     PeerEnded,
     Eof,
+    CloseRequest,
     Shutdown,
     Closing,
 }
@@ -38,6 +39,7 @@ pub(crate) enum Round {
     Input,
     PeerEnded,
     Eof,
+    CloseRequest,
     Shutdown,
     Closing,
     Over,
@@ -55,7 +57,8 @@ impl Connection {
                     (Round::PeerEnded, self.has_input_to_deliver().then_some(Event::Input))
                 }
                 Round::PeerEnded => (Round::Eof, self.poll_peer_ended()),
-                Round::Eof => (Round::Shutdown, self.poll_eof()),
+                Round::Eof => (Round::CloseRequest, self.poll_eof()),
+                Round::CloseRequest => (Round::Shutdown, self.poll_close_request()),
                 Round::Shutdown => (Round::Closing, self.poll_shutdown()),
                 Round::Closing => (Round::Over, self.poll_closing()),
                 Round::Over => return None,
@@ -76,6 +79,7 @@ impl Connection {
             && self.inbound.is_steady()
             && self.outbound.is_steady()
             && !self.is_shutting_down()
+            && !self.facts.contains(Facts::CLOSE_REQUESTED)
     }
 
     #[inline]
@@ -155,6 +159,18 @@ impl Connection {
             return None;
         }
         Some(Event::Eof)
+    }
+
+    /// During a hand-over, the request waits for the next handler.
+    fn poll_close_request(&mut self) -> Option<Event> {
+        if !self.facts.contains(Facts::CLOSE_REQUESTED)
+            || !self.is_open()
+            || self.is_paused(Pause::HAND_OVER)
+        {
+            return None;
+        }
+        self.facts -= Facts::CLOSE_REQUESTED;
+        Some(Event::CloseRequest)
     }
 
     fn poll_closing(&mut self) -> Option<Event> {

@@ -20,7 +20,7 @@ const SHUTDOWN_LINGER: Duration = Duration::from_secs(1);
 
 /// What a protocol's deadline waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Awaited {
+pub(crate) enum Awaited {
     /// The peer's input. The deadline does not run while we do not read, or output is backed up.
     Input,
     /// Our own output. The deadline starts again whenever some is written.

@@ -26,13 +26,12 @@ pub(crate) enum Exit {
 /// can have one too, such as when a connection is closed before it is established.
 pub(super) struct Lifecycle {
     phase: Phase,
-    exit: Exit,
     reason: Option<CloseReason>,
 }
 
 impl Lifecycle {
     pub fn new() -> Self {
-        Self { phase: Phase::Connecting, exit: Exit::Orderly, reason: None }
+        Self { phase: Phase::Connecting, reason: None }
     }
 
     #[inline]
@@ -41,7 +40,7 @@ impl Lifecycle {
     }
 
     pub fn exit(&self) -> Exit {
-        self.exit
+        if self.reason().is_some_and(CloseReason::was_reset) { Exit::Reset } else { Exit::Orderly }
     }
 
     pub fn reason(&self) -> Option<&CloseReason> {
@@ -63,7 +62,7 @@ impl Lifecycle {
             first.is_clean() && (!reason.is_clean() || says_more)
         });
         if wins && self.phase < Phase::Closed {
-            self.reason = Some(reason);
+            self.reason = Some(reason.ended_in_reset(false));
         }
     }
 
@@ -71,7 +70,8 @@ impl Lifecycle {
     pub fn end(&mut self, exit: Exit, reason: CloseReason) {
         if self.phase < Phase::Closed {
             self.record(reason);
-            self.exit = exit;
+            self.reason =
+                self.reason.take().map(|reason| reason.ended_in_reset(exit == Exit::Reset));
             self.advance(Phase::Closed);
         }
     }

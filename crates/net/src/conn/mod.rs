@@ -29,8 +29,7 @@ use crate::{CloseKind, CloseReason, Limits};
 pub use deadlines::TimerKey;
 use deadlines::{Deadlines, PeerDeadline};
 pub(crate) use events::{Event, Round};
-pub use expiry::Awaited;
-pub(crate) use expiry::{Expiry, KernelQueues};
+pub(crate) use expiry::{Awaited, Expiry, KernelQueues};
 pub(crate) use flow::READ_SIZE;
 pub(crate) use inbound::Pause;
 use inbound::{Inbound, InputEnd};
@@ -81,6 +80,10 @@ bitflags::bitflags! {
         const RELAYED = 1 << 12;
         /// The relay wants its next read to be a splice.
         const SPLICES = 1 << 13;
+        /// Only the handler's protocol may send raw bytes, or end the output.
+        const OUTPUT_RESERVED = 1 << 14;
+        /// Someone else has asked that protocol to close, and it has yet to hear.
+        const CLOSE_REQUESTED = 1 << 15;
     }
 }
 
@@ -214,6 +217,25 @@ impl Connection {
     pub fn end_sends(&mut self) {
         self.facts |= Facts::HAS_LAST_BYTES;
         self.outbound.begin_ending();
+    }
+
+    /// Whether the protocol has given its last bytes.
+    pub fn has_last_bytes(&self) -> bool {
+        self.facts.contains(Facts::HAS_LAST_BYTES)
+    }
+
+    #[inline]
+    pub fn is_output_reserved(&self) -> bool {
+        self.facts.contains(Facts::OUTPUT_RESERVED)
+    }
+
+    pub fn set_output_reserved(&mut self, is_reserved: bool) {
+        self.facts.set(Facts::OUTPUT_RESERVED, is_reserved);
+    }
+
+    /// Asks for one [`Event::CloseRequest`].
+    pub fn request_close(&mut self) {
+        self.facts |= Facts::CLOSE_REQUESTED;
     }
 
     /// How many holds have yet to be released.

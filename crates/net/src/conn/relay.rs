@@ -12,7 +12,7 @@ impl Connection {
         self.facts |= Facts::RELAYED;
     }
 
-    pub(super) fn is_relayed(&self) -> bool {
+    pub fn is_relayed(&self) -> bool {
         self.facts.contains(Facts::RELAYED)
     }
 

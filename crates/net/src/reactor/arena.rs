@@ -11,7 +11,7 @@ use crate::conn::READ_SIZE;
 const STRIDE: usize = READ_SIZE + 64;
 
 /// One slot for each receive of a batch, and a spare one. Only the pages that get used are resident.
-pub(super) struct Arena {
+pub(crate) struct Arena {
     /// `None` while handlers look at it.
     pages: Option<Pages>,
     /// The addresses that output may refer to until the flush, in place of a copy.
@@ -19,7 +19,7 @@ pub(super) struct Arena {
 }
 
 /// The arena's memory, while it is out of the reactor.
-pub(super) struct Slots(Pages);
+pub(crate) struct Slots(Pages);
 
 impl Arena {
     pub fn new() -> Self {

@@ -1,152 +1,80 @@
 //! Puts a connection on a loop, and takes it off again: to close it, or to send it elsewhere.
 
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use handbell_core::driver::{self, Key};
 use handbell_core::{Context, LoopHandle};
-use socket2::Socket;
 
-use super::entry::{Carried, Extra};
-use super::hand_over::Successor;
-use super::{ConnId, Entry, Follower, Handler, Membership, PRESENT, Reactor, TcpConnection};
-use super::{call, commands, entry, follower, notices, relay, timers};
-use crate::conn::{Connection, Direction, Exit, Pause, Phase, Role};
-use crate::rate::SetBy;
-use crate::remote::{MailboxReceiver, Ticket};
-use crate::transport::{CodecFactory, Transport};
-use crate::{Address, CloseKind, CloseReason, Limits, ProxyHeader, Throttle};
-
-/// A connection that is on no loop and has no handler. It is `Send`.
-pub(crate) struct Detached {
-    pub(super) state: Connection,
-    pub(super) transport: Transport,
-    pub(super) socket: Option<Socket>,
-    pub(super) peer: Address,
-    pub(super) membership: Option<Membership>,
-    pub(super) mailbox: Option<MailboxReceiver>,
-    carried: Option<Box<Carried>>,
-    pub(super) follower: Option<Box<dyn Follower>>,
-}
-
-impl Detached {
-    /// A socket that has just been accepted.
-    pub fn accepted(
-        socket: Socket,
-        peer: Address,
-        limits: Arc<Limits>,
-        membership: Option<Membership>,
-        now: Instant,
-    ) -> Self {
-        let unconnected = Self::without_socket(Role::Accepted, limits, membership, now);
-        Self { socket: Some(socket), peer, ..unconnected }
-    }
-
-    pub(super) fn without_socket(
-        role: Role,
-        limits: Arc<Limits>,
-        membership: Option<Membership>,
-        now: Instant,
-    ) -> Self {
-        Self {
-            state: Connection::new(role, limits, now),
-            transport: Transport::default(),
-            socket: None,
-            peer: Address::UNNAMED,
-            membership,
-            mailbox: None,
-            carried: None,
-            follower: None,
-        }
-    }
-
-    pub fn peer(&self) -> &Address {
-        &self.peer
-    }
-
-    pub fn proxy_header(&self) -> Option<&ProxyHeader> {
-        self.carried.as_ref()?.proxy_header.as_ref()
-    }
-
-    /// Makes the client that `header` names the peer.
-    pub fn set_proxy_header(&mut self, header: ProxyHeader) {
-        self.peer = header.source().clone();
-        self.carried.get_or_insert_default().proxy_header = Some(header);
-    }
-
-    /// Keeps `slot` for as long as the connection lives, and applies its peer's read and write rates.
-    pub fn set_peer_limits(&mut self, slot: Box<dyn Send>, throttles: [Option<Throttle>; 2]) {
-        let carried = self.carried.get_or_insert_default();
-        carried.peer_slot = Some(slot);
-        for (direction, throttle) in [Direction::Read, Direction::Write].into_iter().zip(throttles)
-        {
-            self.state.set_throttled(direction, throttle.is_some());
-            carried.throttles[direction as usize].set(SetBy::PeerLimits, throttle);
-        }
-    }
-
-    /// Counts the connection in the load of its server's `index`th loop.
-    pub fn assign(&mut self, index: usize) {
-        self.membership.iter_mut().for_each(|membership| membership.assign(Some(index)));
-    }
-
-    /// Resets the connection, because it can get no loop or no handler.
-    pub fn abort(mut self, reason: &CloseReason) {
-        self.socket.inspect(reset_on_close);
-        self.mailbox.iter_mut().for_each(|mailbox| _ = mailbox.close(reason));
-    }
-}
-
-fn reset_on_close(socket: &Socket) {
-    let _ = socket.set_linger(Some(Duration::ZERO));
-}
+use super::callbacks::{Callbacks, Owner};
+use super::entry::{Detached, Entry, NextHandler, Setup};
+use super::group::Membership;
+use super::table::{ConnId, ConnRef, PRESENT, Reactor, entry};
+use super::{call, memory, notices};
+use crate::conn::{Exit, Pause, Phase, Role};
+use crate::remote::Ticket;
+use crate::transport::CodecFactory;
+use crate::{CloseKind, CloseReason, Limits};
 
 /// Adds a connection to the table, and runs nothing.
-pub(super) fn insert(
+fn insert(
     cx: &mut Context,
-    detached: Detached,
-    handler: Option<Box<dyn Handler>>,
-) -> Key {
-    let Detached { state, transport, socket, peer, membership, mailbox, carried, follower } =
-        detached;
+    Detached { conn, socket }: Detached,
+    handler: Option<Box<dyn Callbacks>>,
+) -> ConnRef<'_> {
     let (reactor, io) = Reactor::with_io(cx);
     reactor.counters.open.add(1);
-    reactor.counters.change_queued(0, state.backlog());
-    let plan = membership.as_ref().and_then(|membership| membership.group().shutdown_plan());
-    let key = reactor.table.entries.insert_with_key(|key| Entry {
-        state,
-        transport,
-        socket: socket.map(|socket| io.add_socket(socket, key)),
-        handler,
-        peer,
-        membership,
-        meter: None,
-        extra: carried.map(|it| Box::new(Extra { carried: Some(it), ..Extra::default() })),
-        dirty: false,
-    });
-    reactor.table.mark_dirty(key);
-    if let Some(mut mailbox) = mailbox {
-        mailbox.set_route(commands::route(cx.handle(), Some(key)));
-        entry(cx, key).extra().mailbox = Some(mailbox);
+    reactor.counters.change_queued(0, conn.state.backlog());
+    let plan = conn.membership.as_ref().and_then(|membership| membership.group().shutdown_plan());
+    let make = |key| Entry::new(conn, socket.map(|socket| io.add_socket(socket, key)), handler);
+    let key = reactor.table.entries.insert_with_key(make);
+
+    let mut conn = ConnRef { cx, key };
+    if conn.entry_mut().has_mailbox() {
+        set_route(&mut conn, None);
     }
-    if let Some(follower) = follower {
-        follower::arrive(cx, key, follower);
-    }
+    conn.with_follower(|follower, conn| follower.arrive(conn.cx, key));
     if let Some(plan) = plan {
-        TcpConnection { cx, key }.begin_shutdown(plan);
+        conn.begin_shutdown(plan);
     }
-    key
+    conn
+}
+
+/// Tells the connection's mailbox that it is here, or on its way to `target`.
+fn set_route(conn: &mut ConnRef, target: Option<&LoopHandle>) {
+    let home = target.cloned().unwrap_or_else(|| conn.cx.handle());
+    let route = Reactor::of(conn.cx).route(home, target.is_none().then_some(conn.key));
+    if let Some(mailbox) = entry(conn.cx, conn.key).mailbox() {
+        mailbox.set_route(route);
+    }
+}
+
+/// Puts a connection that has no socket yet on this loop.
+pub(crate) fn start_connecting<'a>(
+    cx: &'a mut Context,
+    handler: Box<dyn Callbacks>,
+    (role, limits): (Role, Arc<Limits>),
+    membership: Option<Membership>,
+    owner: Option<Rc<dyn Owner>>,
+) -> ConnRef<'a> {
+    let detached = Detached::without_socket(role, limits, membership, cx.now());
+    let mut conn = insert(cx, detached, Some(handler));
+    if let Some(owner) = owner {
+        conn.entry_mut().handlers_mut().set_owner(owner);
+    }
+    conn
 }
 
 /// Puts a connected socket on this loop, and runs `on_open` unless `codec` has a handshake to make.
 pub(crate) fn attach(
     cx: &mut Context,
     detached: Detached,
-    handler: Option<Box<dyn Handler>>,
+    handler: Option<Box<dyn Callbacks>>,
     codec: Option<&CodecFactory>,
 ) -> ConnId {
     let (now, has_handler) = (cx.now(), handler.is_some());
-    let key = insert(cx, detached, handler);
+    let id @ ConnId { key, .. } = insert(cx, detached, handler).id();
     let (reactor, io) = Reactor::with_io(cx);
     let entry = &mut reactor.table.entries[key];
     let socket = entry.socket.expect("it is connected");
@@ -159,29 +87,29 @@ pub(crate) fn attach(
         entry.state.fail(CloseReason::because(CloseKind::Io, error));
     } else if entry.state.phase() < Phase::Open {
         reactor.counters.accepted.add(has_handler.into());
-        TcpConnection { cx, key }.connected(codec, 0);
+        ConnRef { cx, key }.connected(codec, 0);
     } else {
-        call::run_on_open(cx, key);
-        commands::deliver(cx, key, Ticket::ALL);
+        notices::run_on_open(cx, key);
+        notices::deliver_mail(cx, key, Ticket::ALL);
     }
-    TcpConnection { cx, key }.id()
+    id
 }
 
 /// Takes a connection that has no handler off this loop, to send it to `target`.
 pub(super) fn detach(cx: &mut Context, key: Key, target: &LoopHandle) -> Detached {
-    timers::disarm(cx, key);
+    let conn = &mut ConnRef { cx, key };
+    conn.disarm();
+    conn.with_follower(|follower, _| follower.depart());
+    set_route(conn, Some(target));
+
     let (reactor, io) = Reactor::with_io(cx);
-    let mut entry = reactor.table.entries.remove(key).expect(PRESENT);
+    let entry = reactor.table.entries.remove(key).expect(PRESENT);
     reactor.counters.forget(entry.state.backlog());
-    let Extra { mut mailbox, carried, mut follower, .. } =
-        entry.extra.take().map(|it| *it).unwrap_or_default();
-    follower.iter_mut().for_each(|follower| follower.depart());
-    mailbox.iter_mut().for_each(|it| it.set_route(commands::route(target.clone(), None)));
-    let Entry { mut state, transport, socket, peer, membership, .. } = entry;
+    let socket = entry.socket.map(|socket| io.remove_socket(socket));
+    let mut conn = entry.into_portable();
     // The posts that it waits for would resume it on this loop.
-    state.resume(Pause::POSTS);
-    let socket = socket.map(|socket| io.remove_socket(socket));
-    Detached { state, transport, socket, peer, membership, mailbox, carried, follower }
+    conn.state.resume(Pause::POSTS);
+    Detached { conn, socket }
 }
 
 /// Closes the socket of a connection that is over, runs `on_close`, and frees its slot.
@@ -195,31 +123,32 @@ pub(super) fn close(cx: &mut Context, key: Key) {
     if let Some(socket) = closed.socket.take().map(|socket| io.remove_socket(socket))
         && closed.state.exit() == Exit::Reset
     {
-        reset_on_close(&socket);
+        let _ = socket.set_linger(Some(Duration::ZERO));
     }
     log::debug!("{}: {reason}", closed.peer);
     reactor.counters.forget(closed.state.backlog());
-    let after_preamble = closed.extra.as_mut().and_then(|extra| extra.after_preamble.take());
-    reactor.counters.closes[reason.kind() as usize].add(after_preamble.is_none().into());
+    reactor.counters.closes[reason.kind() as usize].add((!closed.is_reading_preamble()).into());
     let undelivered = closed.mailbox().map(|mailbox| mailbox.close(&reason));
-    super::release::note_level(cx, key);
+    memory::note_level(cx, key);
 
-    if let Some(handler) = entry(cx, key).handler.take() {
+    if let Some(handler) = entry(cx, key).take_handler() {
         call::run_on_close(cx, key, handler, &reason);
     }
-    while let Some(next) = entry(cx, key).extra.as_mut().and_then(|it| it.successors.pop_front()) {
+    while let Some(next) = entry(cx, key).take_next_handler() {
         match next {
-            Successor::Here(handler) => call::run_on_close(cx, key, handler, &reason),
-            Successor::Elsewhere(unused) => _ = driver::contain(cx, "a handler", |_| drop(unused)),
-            Successor::Relay => relay::end(cx, key, &reason),
+            NextHandler::Here(handler) => call::run_on_close(cx, key, handler, &reason),
+            NextHandler::Elsewhere(_, unused) => {
+                _ = driver::contain(cx, "a handler", |_| drop(unused))
+            }
+            NextHandler::Relay => (Reactor::of(cx).relay_hooks().end)(cx, key, &reason),
         }
     }
-    timers::disarm(cx, key);
-    notices::discard(cx, key);
 
+    ConnRef { cx, key }.disarm();
+    notices::deliver_waiting(cx, key);
     let mut entry = Reactor::of(cx).table.entries.remove(key).expect(PRESENT);
-    let owner = entry.extra.as_mut().and_then(|extra| extra.owner.take());
-    if let Some(then) = after_preamble {
+    let owner = entry.owner().cloned();
+    if let Setup::Preamble(then) = entry.take_setup() {
         driver::contain(cx, "a handler factory", |cx| then(cx, Err((&entry.peer, &reason))));
     }
     // This drops users' values, and perhaps a server's last handler factory.

@@ -1,12 +1,13 @@
 //! Runs handlers, which nothing else does.
 
-use std::any::Any;
 use std::io;
 
 use handbell_core::Context;
 use handbell_core::driver::{self, DropGuard, Key, PostMeter};
 
-use super::{Entry, Handler, Reactor, TcpConnection, entry, mark_dirty, notices};
+use super::callbacks::{Callbacks, ConnEvent};
+use super::entry::Entry;
+use super::table::{ConnRef, entry, mark_dirty};
 use crate::conn::Pause;
 use crate::{CloseKind, CloseReason};
 
@@ -15,7 +16,7 @@ pub(crate) const MAX_POSTS: usize = 64;
 
 /// A handler that is out of its entry, so that a callback can be lent the whole `Context`.
 pub(super) struct Call {
-    handler: Box<dyn Handler>,
+    handler: Box<dyn Callbacks>,
     meter: Option<PostMeter>,
 }
 
@@ -30,7 +31,7 @@ impl Call {
 
     #[inline]
     fn begin_in_any_phase(entry: &mut Entry) -> Option<Self> {
-        Some(Self { handler: entry.handler.take()?, meter: entry.meter.take() })
+        Some(Self { handler: entry.take_handler()?, meter: entry.take_meter() })
     }
 
     /// Runs `callback`, puts the handler back, and acts on how the callback ended.
@@ -39,18 +40,16 @@ impl Call {
         self,
         cx: &mut Context,
         key: Key,
-        callback: impl FnOnce(&mut dyn Handler, &mut TcpConnection) -> io::Result<()>,
+        callback: impl FnOnce(&mut dyn Callbacks, &mut Context) -> io::Result<()>,
     ) {
         let Self { mut handler, mut meter } = self;
         let outcome = PostMeter::measure(&mut meter, || {
-            driver::contain(cx, "a handler", |cx| {
-                callback(&mut *handler, &mut TcpConnection { cx, key })
-            })
+            driver::contain(cx, "a handler", |cx| callback(&mut *handler, cx))
         });
         if meter.is_some() || !matches!(outcome, Some(Ok(()))) {
             after_unusual_call(cx, key, meter, outcome);
         }
-        entry(cx, key).handler.get_or_insert(handler);
+        entry(cx, key).put_handler(handler);
     }
 }
 
@@ -62,16 +61,17 @@ fn after_unusual_call(
     meter: Option<PostMeter>,
     outcome: Option<io::Result<()>>,
 ) {
-    let conn = &mut TcpConnection { cx, key };
-    match meter {
-        Some(meter) if meter.outstanding() >= MAX_POSTS => {
+    let conn = &mut ConnRef { cx, key };
+    if let Some(mut meter) = meter {
+        if meter.outstanding() >= MAX_POSTS {
             conn.state_mut().pause(Pause::POSTS);
-            let resume = DropGuard::new(conn.cx, move |cx| {
-                mark_dirty(cx, key).into_iter().for_each(|entry| entry.state.resume(Pause::POSTS));
-            });
-            entry(conn.cx, key).meter = Some(meter.drop_when_done(resume));
+            meter = meter.drop_when_done(DropGuard::new(conn.cx, move |cx| {
+                if let Some(entry) = mark_dirty(cx, key) {
+                    entry.state.resume(Pause::POSTS);
+                }
+            }));
         }
-        meter => entry(conn.cx, key).meter = meter,
+        entry(conn.cx, key).handlers_mut().put_meter(meter);
     }
     match outcome {
         Some(Ok(())) => {}
@@ -80,37 +80,20 @@ fn after_unusual_call(
     }
 }
 
-/// Runs a callback, if the connection is there and open.
-pub(super) fn call(
-    cx: &mut Context,
-    key: Key,
-    callback: impl FnOnce(&mut dyn Handler, &mut TcpConnection) -> io::Result<()>,
-) {
+/// Gives the handler an event, if the connection is there and open. The next flush looks at it.
+pub(super) fn run_event(cx: &mut Context, key: Key, event: ConnEvent) {
     if let Some(call) = mark_dirty(cx, key).and_then(Call::begin) {
-        call.run(cx, key, callback);
+        call.run(cx, key, |handler, cx| handler.on_event(cx, key, event));
     }
 }
 
-/// Runs `work` as if it were one of the connection's callbacks, in any phase. Returns false, and
-/// runs nothing, if the connection has no handler.
-pub(super) fn run_as_callback(
-    conn: &mut TcpConnection,
-    work: impl FnOnce(&mut Context) -> io::Result<()>,
-) -> bool {
-    let call = Call::begin_in_any_phase(entry(conn.cx, conn.key));
-    call.map(|call| call.run(conn.cx, conn.key, |_, conn| work(conn.cx))).is_some()
-}
-
-pub(super) fn run_on_open(cx: &mut Context, key: Key) {
-    let earlier = Reactor::of(cx).notices.latest();
-    call(cx, key, |handler, conn| handler.on_open(conn, &mut ()));
-    if let Some(earlier) = earlier {
-        notices::deliver(cx, key, earlier);
+impl ConnRef<'_> {
+    /// Runs `work` as if it were one of the connection's callbacks, in any phase. Returns false, and
+    /// runs nothing, if the connection has no handler.
+    pub fn run_as_callback(&mut self, work: impl FnOnce(&mut Context) -> io::Result<()>) -> bool {
+        let call = Call::begin_in_any_phase(entry(self.cx, self.key));
+        call.map(|call| call.run(self.cx, self.key, |_, cx| work(cx))).is_some()
     }
-}
-
-pub(super) fn run_on_notify(cx: &mut Context, key: Key, value: Box<dyn Any>) {
-    call(cx, key, |handler, conn| handler.on_notify(conn, &mut (), value));
 }
 
 pub(super) fn run_on_closing(cx: &mut Context, key: Key) {
@@ -118,26 +101,23 @@ pub(super) fn run_on_closing(cx: &mut Context, key: Key) {
     let is_wanted = entry.owner().is_none_or(|owner| !owner.is_gone());
     let Some(reason) = entry.state.reason().filter(|_| is_wanted).cloned() else { return };
     if let Some(call) = Call::begin_in_any_phase(entry) {
-        call.run(cx, key, |handler, conn| {
-            handler.on_closing(conn, &mut (), &reason);
-            Ok(())
-        });
+        call.run(cx, key, |handler, cx| handler.on_event(cx, key, ConnEvent::Closing(&reason)));
     }
 }
 
 /// Runs `on_close`, and drops the handler.
-pub(super) fn run_on_close(
+pub(crate) fn run_on_close(
     cx: &mut Context,
     key: Key,
-    mut handler: Box<dyn Handler>,
+    mut handler: Box<dyn Callbacks>,
     reason: &CloseReason,
 ) {
     let ran = driver::contain(cx, "a handler", |cx| {
-        handler.on_close(&mut TcpConnection { cx, key }, &mut (), reason);
+        _ = handler.on_event(cx, key, ConnEvent::Close(reason))
     });
     // This is apart, because a drop that panics while another panic unwinds aborts the process.
     let dropped = driver::contain(cx, "a handler", |_| drop(handler));
     if ran.and(dropped).is_none() {
-        TcpConnection { cx, key }.state_mut().fail(CloseReason::new(CloseKind::Panicked));
+        ConnRef { cx, key }.state_mut().fail(CloseReason::new(CloseKind::Panicked));
     }
 }

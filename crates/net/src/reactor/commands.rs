@@ -1,85 +1,113 @@
-//! Carries out what other threads have put in a connection's mailbox.
+//! Carries out what other threads have put in a connection's mailbox, and ends the output behind that.
 
-use handbell_core::driver::Key;
-use handbell_core::{Context, LoopHandle};
+use std::any::Any;
 
-use super::api::Source;
-use super::{TcpConnection, call, hand_over, mark_dirty, memory};
-use crate::conn::{Phase, Sender};
-use crate::remote::{Command, Route, Ticket};
+use super::callbacks::Before;
+use super::memory;
+use super::send::Source;
+use super::table::{ConnRef, Reactor};
+use crate::conn::{Connection, Sender};
+use crate::remote::{Command, Ticket};
 use crate::{CloseKind, CloseReason};
 
-/// The way to a connection that is on `home` under `key`, or on its way there.
-pub(super) fn route(home: LoopHandle, key: Option<Key>) -> Route {
-    Route { home, key, deliver }
-}
+impl ConnRef<'_> {
+    /// The state machine, to end the output in order. What its handles have sent, and what was
+    /// published to it, is queued first.
+    pub fn state_to_end(&mut self) -> &mut Connection {
+        let entry = self.entry();
+        if entry.has_ties() && entry.state.accepts(Sender::Ordinary) {
+            self.run_commands_before_end();
+            self.catch_up(Before::End);
+        }
+        self.state_mut()
+    }
 
-/// Carries out the commands up to `last`.
-pub(super) fn deliver(cx: &mut Context, key: Key, last: Ticket) {
-    // The commands for a connection that is about to move wait for its new loop.
-    while let Some(entry) = mark_dirty(cx, key).filter(|entry| !hand_over::is_leaving(entry)) {
-        match entry.mailbox().map(|mailbox| mailbox.next(last)) {
-            Some(Ok(Some(command))) => run_in_turn(&mut TcpConnection { cx, key }, command),
-            Some(Err(_)) => memory::answer_demand(cx, key),
-            Some(Ok(None)) | None => return,
+    /// Closes the connection for someone other than its handler. If the handler's protocol has
+    /// reserved the output, it is asked to close in its own way.
+    pub fn request_close(&mut self) {
+        if self.state().is_output_reserved() {
+            self.state_mut().request_close();
+        } else {
+            self.state_to_end().close_normally();
         }
     }
-}
 
-/// Carries out the commands that are waiting, since the output is about to end. If one of them is
-/// what ends it, those behind it come too late.
-pub(super) fn run_before_end(conn: &mut TcpConnection) {
-    let mailbox = conn.entry_mut().mailbox().filter(|mailbox| !mailbox.is_running_command);
-    let Some(last) = mailbox.map(|mailbox| mailbox.latest()) else { return };
-    loop {
-        match memory::mailbox(conn.cx, conn.key).next(last) {
-            // A callback may be running.
-            Ok(Some(Command::Notify(value))) => conn.notify(value),
-            Ok(Some(command)) => run_in_turn(conn, command),
-            Err(_) => memory::answer_demand(conn.cx, conn.key),
-            Ok(None) => return,
+    /// Sends `bytes` behind all that the present holds send, and drops every other send from now on.
+    pub fn send_last(&mut self, bytes: &[u8]) {
+        if !self.state_to_end().accepts(Sender::Ordinary) {
+            return;
+        }
+        if self.state().holds() > 0 && !bytes.is_empty() {
+            memory::mailbox(self.cx, self.key).last_bytes = Some(bytes.into());
+        } else {
+            self.send(bytes);
+        }
+        self.state_mut().end_sends();
+    }
+
+    /// If one of the commands is what ends the output, those behind it come too late.
+    fn run_commands_before_end(&mut self) {
+        let mailbox = self.entry_mut().mailbox().filter(|mailbox| !mailbox.is_running_command);
+        let Some(last) = mailbox.map(|mailbox| mailbox.latest()) else { return };
+        // A callback may be running, so each value waits for the post that came with it.
+        while let Some(value) = self.run_commands(last) {
+            Reactor::of(self.cx).notices.push(self.key, value);
         }
     }
-}
 
-fn run_in_turn(conn: &mut TcpConnection, command: Command) {
-    memory::mailbox(conn.cx, conn.key).is_running_command = true;
-    run(conn, command);
-    memory::mailbox(conn.cx, conn.key).is_running_command = false;
-}
-
-fn run(conn: &mut TcpConnection, command: Command) {
-    match command {
-        Command::Send(sender, _) | Command::SendCopy(sender, _)
-            if !conn.state().accepts(sender) =>
-        {
-            memory::mailbox(conn.cx, conn.key).refuse(sender);
+    /// Carries out the commands up to `last`. It stops at a value for `on_notify`, and returns that.
+    pub(super) fn run_commands(&mut self, last: Ticket) -> Option<Box<dyn Any>> {
+        loop {
+            match self.entry_mut().mailbox()?.next(last) {
+                Ok(command) => {
+                    let command = command?;
+                    memory::mailbox(self.cx, self.key).is_running_command = true;
+                    let value = self.run(command);
+                    memory::mailbox(self.cx, self.key).is_running_command = false;
+                    if value.is_some() {
+                        return value;
+                    }
+                }
+                Err(_) => memory::answer_demand(self.cx, self.key),
+            }
         }
-        Command::Send(_, payload) if payload.unsent().is_empty() => {}
-        // The mailbox has charged the budget for it already.
-        Command::Send(sender, payload) => {
-            conn.queue(Source::Posted(sender), 0, |output, _| output.push_payload(payload));
-        }
-        Command::SendCopy(_, bytes) if bytes.is_empty() => {}
-        Command::SendCopy(sender, bytes) => {
-            conn.queue(Source::Posted(sender), 0, |output, _| output.push_copy(&bytes))
-        }
-        // After a close, that send would have been dropped anyway.
-        Command::OverCap(sender) if !conn.state().accepts(sender) => {}
-        Command::OverCap(_) => conn.state_mut().fail(CloseReason::new(CloseKind::OutputLimit)),
-        Command::Shutdown => conn.shutdown(),
-        Command::Close => conn.close(),
-        Command::Abort => conn.abort(),
-        Command::Notify(value) if conn.state().phase() < Phase::Open => conn.notify(value),
-        Command::Notify(value) => call::run_on_notify(conn.cx, conn.key, value),
-        Command::ReleaseHold => release_hold(conn),
     }
-}
 
-fn release_hold(conn: &mut TcpConnection) {
-    let is_last = conn.state().holds() == 1;
-    if let Some(bytes) = memory::mailbox(conn.cx, conn.key).last_bytes.take_if(|_| is_last) {
-        conn.queue(Source::Posted(Sender::Hold), bytes.len(), |output, _| output.push_copy(&bytes));
+    fn run(&mut self, command: Command) -> Option<Box<dyn Any>> {
+        match command {
+            Command::Send(sender, _) | Command::SendCopy(sender, _)
+                if !self.state().accepts(sender) =>
+            {
+                memory::mailbox(self.cx, self.key).refuse(sender);
+            }
+            Command::Send(_, payload) if payload.unsent().is_empty() => {}
+            // The mailbox has charged the budget for it already.
+            Command::Send(sender, payload) => {
+                self.queue(Source::Posted(sender), 0, |output, _| output.push_payload(payload));
+            }
+            Command::SendCopy(_, bytes) if bytes.is_empty() => {}
+            Command::SendCopy(sender, bytes) => {
+                self.queue(Source::Posted(sender), 0, |output, _| output.push_copy(&bytes));
+            }
+            // After a close, that send would have been dropped anyway.
+            Command::OverCap(sender) if !self.state().accepts(sender) => {}
+            Command::OverCap(_) => self.state_mut().fail(CloseReason::new(CloseKind::OutputLimit)),
+            Command::Shutdown => self.state_to_end().end_output(),
+            Command::Close => self.state_to_end().close_normally(),
+            Command::RequestClose => self.request_close(),
+            Command::Abort => self.state_mut().fail(CloseReason::new(CloseKind::Aborted)),
+            Command::Notify(value) => return Some(value),
+            Command::WhenDrained(resume) => memory::mailbox(self.cx, self.key).await_drain(resume),
+            Command::ReleaseHold => self.release_hold(),
+        }
+        None
     }
-    conn.state_mut().release_hold();
+
+    fn release_hold(&mut self) {
+        let is_last = self.state().holds() == 1;
+        if let Some(bytes) = memory::mailbox(self.cx, self.key).last_bytes.take_if(|_| is_last) {
+            self.send_copy(Source::Posted(Sender::Hold), &bytes);
+        }
+        self.state_mut().release_hold();
+    }
 }

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use handbell_core::driver::{self, Io};
 
-use super::Entry;
+use super::entry::{Entry, Portable};
 use crate::buffer::{Fifo, Output, Pool};
 use crate::stats::Counters;
 use crate::transport::{RECORD, Sources};
@@ -26,7 +26,7 @@ impl Encoder {
         outputs: &mut Pool<Output>,
         counters: &Counters,
     ) {
-        let Entry { state, transport, socket, .. } = entry;
+        let (socket, Portable { state, transport, .. }) = (entry.socket, &mut **entry);
         let is_large = |output: &Output| output.wire().is_empty() && output.len() > RECORD as u64;
         if !transport.can_encode(state.output()) {
             return seal_if_ready(entry, outputs);
@@ -58,7 +58,7 @@ impl Encoder {
         arena: &[u8],
         outputs: &mut Pool<Output>,
     ) -> usize {
-        let (Entry { state, transport, .. }, Self { gathered, wire }) = (entry, self);
+        let (Portable { state, transport, .. }, Self { gathered, wire }) = (&mut **entry, self);
         wire.clear();
         let outcome = state.encode(outputs, |output| {
             transport.encode(output, Sources { arena, gathered }, wire)?;
@@ -79,7 +79,7 @@ impl Encoder {
 
 #[inline]
 pub(super) fn seal_if_ready(entry: &mut Entry, outputs: &mut Pool<Output>) {
-    let Entry { state, transport, .. } = entry;
+    let Portable { state, transport, .. } = &mut **entry;
     if state.is_ready_to_seal() && state.seal() && !transport.is_plain() {
         state.encode(outputs, |output| transport.finish(output));
     }

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use handbell_core::{Context, LoopHandle, driver};
+use handbell_core::{LoopHandle, driver};
 use parking_lot::Mutex;
 
-use super::{ConnId, Reactor, TcpConnection, release_pipe};
 use crate::buffer::Ledger;
 use crate::conn::ShutdownPlan;
 use crate::remote::Budget;
@@ -67,12 +66,9 @@ impl Group {
         own.chain(&*self.other_loops.lock()).cloned().collect()
     }
 
-    /// Asks the relays on all those loops to give up their pipes, since descriptors have run out.
-    pub fn release_pipes(&self) {
-        for target in self.all_loops() {
-            // A loop that has quit has no pipe.
-            let _ = target.queue_in_loop(|cx| _ = release_pipe(cx));
-        }
+    /// The server's own loops.
+    pub fn own_loops(&self) -> Vec<LoopHandle> {
+        self.loops.iter().map(|(handle, _)| handle.clone()).collect()
     }
 
     /// How many accepted connections each of the server's own loops has.
@@ -119,27 +115,15 @@ impl Group {
         self.shutting_down.load(SeqCst).then(|| *self.shutdown.lock())?
     }
 
-    /// Begins the shutdown of the group's connections on this loop, and of any that come later to
-    /// any loop. If there is a plan already, the nearer deadline stands.
-    pub fn shut_down(&self, cx: &mut Context, mut plan: ShutdownPlan) {
+    /// Records `plan`, and returns it with the nearer of its deadline and any earlier plan's.
+    pub(super) fn adopt_plan(&self, mut plan: ShutdownPlan) -> ShutdownPlan {
         let mut stored = self.shutdown.lock();
         let deadlines = [plan.deadline, stored.and_then(|stored| stored.deadline)];
         plan.deadline = deadlines.into_iter().flatten().min();
         *stored = Some(plan);
         drop(stored);
         self.shutting_down.store(true, SeqCst);
-        for id in self.connections(cx) {
-            id.find(cx).into_iter().for_each(|mut conn| conn.begin_shutdown(plan));
-        }
-    }
-
-    /// The group's connections on this loop.
-    pub fn connections(&self, cx: &mut Context) -> Vec<ConnId> {
-        let is_member = |membership: &Membership| std::ptr::eq(&*membership.group, self);
-        let entries = Reactor::of(cx).table.entries.iter();
-        let members = entries.filter(|(_, entry)| entry.membership.as_ref().is_some_and(is_member));
-        let keys: Vec<_> = members.map(|(key, _)| key).collect();
-        keys.into_iter().map(|key| TcpConnection { cx, key }.id()).collect()
+        plan
     }
 }
 
@@ -148,13 +132,6 @@ impl Drop for Group {
         if let Some(listener) = &self.listener {
             listener.ended(self.all_loops(), self.shutdown_plan());
         }
-    }
-}
-
-impl TcpConnection<'_> {
-    pub(super) fn begin_shutdown(&mut self, plan: ShutdownPlan) {
-        let (unread, now) = (self.kernel_queues().unread, driver::clock(self.cx));
-        self.state_mut().begin_shutdown(plan, unread, now);
     }
 }
 
@@ -213,7 +190,9 @@ impl Drop for Membership {
         if matches!(self.kind, Kind::Accepted { .. }) {
             self.assign(None);
             self.group.open.fetch_sub(1, SeqCst);
-            self.group.listener.iter().for_each(|listener| listener.vacancy());
+            if let Some(listener) = &self.group.listener {
+                listener.vacancy();
+            }
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Reports a connection's output and memory to its mailbox, and meets the budget's demands.
 
-use std::sync::Weak;
-
 use handbell_core::Context;
-use handbell_core::driver::Key;
+use handbell_core::driver::{self, Key};
 
-use super::{Entry, Membership, Reactor, commands, entry, mark_dirty, release};
+use super::entry::{Entry, Handlers};
+use super::group::Membership;
+use super::release;
+use super::table::{ConnRef, Reactor, entry, mark_dirty};
 use crate::conn::Sender;
 use crate::remote::{Demand, MailboxReceiver, Report, Threshold};
 use crate::{CloseKind, CloseReason};
@@ -17,22 +18,8 @@ const HEAVY_TURN: usize = 2 << 20;
 /// blocks that were left to fill the budget would come on top of the copies that replace them.
 const LARGE_SLACK: usize = 1 << 20;
 
-/// The buffers that a protocol keeps for one connection, outside that connection's own.
-pub trait Buffers {
-    /// Frees them, because the budget has reset the connection and no longer counts them. This can
-    /// be called from inside any callback on the loop, including one of the same connection.
-    fn free(&self);
-}
-
-/// What the budget counts for a connection's protocol.
-pub(super) struct ProtocolMemory {
-    bytes: usize,
-    buffers: Weak<dyn Buffers>,
-}
-
 fn protocol_bytes(entry: &Entry) -> usize {
-    let memory = entry.extra.as_ref().and_then(|extra| extra.protocol_memory.as_ref());
-    memory.map_or(0, |memory| memory.bytes)
+    entry.handlers().map_or(0, Handlers::memory)
 }
 
 /// Counts `bytes` that are being queued or stored, and returns whether to charge them now.
@@ -49,22 +36,20 @@ pub(super) fn note_allocated(cx: &mut Context, key: Key, bytes: usize) {
     }
 }
 
-/// Records how much the protocol holds in buffers of its own.
-pub(super) fn set_protocol_memory(
-    cx: &mut Context,
-    key: Key,
-    bytes: usize,
-    buffers: Weak<dyn Buffers>,
-) {
-    let Some(entry) = mark_dirty(cx, key) else { return };
-    let (before, memory) = (protocol_bytes(entry), ProtocolMemory { bytes, buffers });
-    match &mut entry.extra().protocol_memory {
-        Some(earlier) => **earlier = memory,
-        none => *none = Some(Box::new(memory)),
+impl ConnRef<'_> {
+    /// The connection's mailbox, which is made if need be.
+    pub fn mailbox(&mut self) -> &mut MailboxReceiver {
+        mailbox(self.cx, self.key)
     }
-    // The flush reports the memory of every connection that has a mailbox.
-    mailbox(cx, key);
-    note_allocated(cx, key, bytes.saturating_sub(before));
+
+    /// Records how much the protocol holds in buffers of its own.
+    pub fn set_protocol_memory(&mut self, bytes: usize) {
+        let before = protocol_bytes(self.entry());
+        self.entry_mut().handlers_mut().set_memory(bytes);
+        // The flush reports the memory of every connection that has a mailbox.
+        self.mailbox();
+        note_allocated(self.cx, self.key, bytes.saturating_sub(before));
+    }
 }
 
 /// Charges a connection before the flush, for what it holds and for `coming` bytes more. This is how
@@ -85,8 +70,7 @@ pub(super) fn charge_early(cx: &mut Context, key: Key, coming: usize) {
 
 #[inline(always)]
 pub(super) fn has_something_to_report(entry: &Entry) -> bool {
-    let has_mailbox = entry.extra.as_ref().is_some_and(|extra| extra.mailbox.is_some());
-    has_mailbox || entry.state.holds_buffers() || entry.transport.memory() > 0
+    entry.has_mailbox() || entry.state.holds_buffers() || entry.transport.memory() > 0
 }
 
 pub(super) fn charge_after_flush(cx: &mut Context, key: Key) {
@@ -108,7 +92,15 @@ pub(super) fn charge_after_flush(cx: &mut Context, key: Key) {
     let has_grown = publish(cx, key, 0, None);
     if holds_memory && enforce(cx, key, Threshold::Flushed) && has_grown {
         // Until some other loop has met its demands, more input could only add to the excess.
-        mark_dirty(cx, key).into_iter().for_each(|entry| entry.state.pause_for_budget(now));
+        ConnRef { cx, key }.state_mut().pause_for_budget(now);
+    }
+    let entry = super::table::entry(cx, key);
+    if entry.state.is_drained()
+        && let Some(mailbox) = entry.mailbox()
+    {
+        for resume in mailbox.take_drain_waiters() {
+            cx.defer(resume);
+        }
     }
 }
 
@@ -123,14 +115,15 @@ pub(super) fn mailbox(cx: &mut Context, key: Key) -> &mut MailboxReceiver {
 /// Returns whether the connection's memory has grown.
 fn publish(cx: &mut Context, key: Key, coming: usize, answered: Option<Demand>) -> bool {
     if entry(cx, key).mailbox().is_none() {
-        let route = commands::route(cx.handle(), Some(key));
+        let home = cx.handle();
+        let route = Reactor::of(cx).route(home, Some(key));
         let entry = entry(cx, key);
         let budget = entry.membership.as_ref().map(|member| member.group().budget().clone());
         let mut mailbox = MailboxReceiver::new(route, budget);
         if let Some(reason) = entry.state.reason().filter(|_| entry.state.is_closed()) {
             mailbox.close(reason);
         }
-        entry.extra().mailbox = Some(mailbox);
+        entry.set_mailbox(mailbox);
     }
     let entry = entry(cx, key);
     let protocol_memory = protocol_bytes(entry);
@@ -138,6 +131,8 @@ fn publish(cx: &mut Context, key: Key, coming: usize, answered: Option<Demand>) 
     let mut report = Report {
         backlog: state.backlog(),
         max_output: state.limits().max_output,
+        high_water: state.limits().high_water,
+        is_full: state.is_output_full(),
         drained: state.is_drained(),
         usage: state.usage(),
         slack: state.slack(),
@@ -147,7 +142,7 @@ fn publish(cx: &mut Context, key: Key, coming: usize, answered: Option<Demand>) 
     }
     let change = entry.mailbox().expect("made above").publish(report, answered);
     if change.is_ne() {
-        release::note_level(cx, key);
+        note_level(cx, key);
     }
     change.is_gt()
 }
@@ -183,9 +178,8 @@ fn meet_demand(cx: &mut Context, key: Key) {
 /// other connections may have filled the budget many times over.
 fn evict(entry: &mut Entry) {
     entry.state.fail(CloseReason::new(CloseKind::BufferBudget));
-    if let Some(buffers) = entry.extra().protocol_memory.take().and_then(|it| it.buffers.upgrade())
-    {
-        buffers.free();
+    if entry.handlers().is_some() {
+        entry.handlers_mut().evict();
     }
 }
 
@@ -194,4 +188,23 @@ fn evict(entry: &mut Entry) {
 pub(super) fn answer_demand(cx: &mut Context, key: Key) {
     meet_demand(cx, key);
     enforce(cx, key, Threshold::Flushed);
+}
+
+/// Follows the server's memory, after that of the connection `key` has changed or it has closed.
+pub(super) fn note_level(cx: &mut Context, key: Key) {
+    let Reactor { table, counters, release, .. } = Reactor::of(cx);
+    let Some(membership) = &table.entries[key].membership else { return };
+    release.set_usage(membership.ledger().total(), counters.open.get() as usize);
+    release_if_level_stays_low(cx);
+}
+
+fn release_if_level_stays_low(cx: &mut Context) {
+    if Reactor::of(cx).release.begin_wait() {
+        cx.run_after(release::DELAY, |cx| {
+            if Reactor::of(cx).release.end_wait() {
+                driver::release_freed_memory();
+            }
+            release_if_level_stays_low(cx);
+        });
+    }
 }

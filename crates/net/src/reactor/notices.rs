@@ -1,78 +1,70 @@
-//! `Notices`: the values from `notify` that wait for their connections' handlers.
+//! Delivers the values from `notify`, whether they come from this loop or through a mailbox.
 //!
-//! A deferred task delivers each one. They are kept here and not in that task, so that a handler
-//! can be given its values before it is replaced, and so that they can wait for `on_open`.
+//! A value waits in the loop's `Notices`, and not in the task that delivers it. So a handler can be
+//! given its values before it is replaced, and they can wait for `on_open`.
 
 use std::any::Any;
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use handbell_core::Context;
 use handbell_core::driver::{self, Key};
 
-use super::{Reactor, TcpConnection, call};
+use super::call;
+use super::callbacks::ConnEvent;
+use super::entry::{Entry, Handlers, NextHandler};
+use super::queues::Serial;
+use super::table::{ConnRef, Reactor, mark_dirty};
 use crate::conn::Phase;
-use crate::remote::boxed;
+use crate::remote::Ticket;
 
 /// A handler that is about to be replaced gets at most this many values beyond those that were
 /// waiting. One that notifies itself from every `on_notify` would otherwise never let go.
 const MOST_FOLLOW_UPS: usize = 64;
 
-/// Numbers a loop's values in the order in which they were given.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Serial(u64);
-
-impl Serial {
-    const LAST: Self = Self(u64::MAX);
-}
-
-#[derive(Default)]
-pub(super) struct Notices {
-    waiting: BTreeMap<(Key, Serial), Box<dyn Any>>,
-    latest: Serial,
-}
-
-fn up_to(key: Key, last: Serial) -> RangeInclusive<(Key, Serial)> {
-    (key, Serial::default())..=(key, last)
-}
-
-impl Notices {
-    /// The number of the latest value, unless none is waiting for any connection.
-    #[inline]
-    pub fn latest(&self) -> Option<Serial> {
-        (!self.waiting.is_empty()).then_some(self.latest)
-    }
-
-    /// How many values wait for a connection.
-    pub fn count(&self, key: Key) -> usize {
-        self.waiting.range(up_to(key, Serial::LAST)).count()
-    }
-
-    /// Takes a connection's first value, unless that came after `last`.
-    fn take(&mut self, key: Key, last: Serial) -> Option<Box<dyn Any>> {
-        let (&first, _) = self.waiting.range(up_to(key, last)).next()?;
-        self.waiting.remove(&first)
-    }
-}
-
-impl TcpConnection<'_> {
-    /// Passes `value` to [`on_notify`](crate::Handler::on_notify) later in this turn or the next.
-    /// A `Box<dyn Any>` arrives as it is, so `on_notify` can pass its own value on.
-    ///
-    /// The present handler gets it, even if it then hands the connection over or moves it. If the
-    /// connection has yet to open, the value waits for `on_open`. A handler whose connection has
-    /// begun to close gets no more values.
-    pub fn notify(&mut self, value: impl Any) {
-        let (key, notices) = (self.key, &mut Reactor::of(self.cx).notices);
-        notices.latest.0 += 1;
-        let serial = notices.latest;
-        notices.waiting.insert((key, serial), boxed::local(value));
+impl ConnRef<'_> {
+    pub fn notify(&mut self, value: Box<dyn Any>) {
+        let key = self.key;
+        let serial = Reactor::of(self.cx).notices.push(key, value);
         self.cx.defer(move |cx| deliver(cx, key, serial));
     }
+
+    /// Runs `on_notify` at once. No handler may be running.
+    pub fn notify_now(self, value: Box<dyn Any>) {
+        call::run_event(self.cx, self.key, ConnEvent::Notify(value));
+    }
+}
+
+/// Runs `on_open`, and then gives the handler the values that have waited for that.
+pub(super) fn run_on_open(cx: &mut Context, key: Key) {
+    let earlier = Reactor::of(cx).notices.latest();
+    call::run_event(cx, key, ConnEvent::Open);
+    if let Some(earlier) = earlier {
+        deliver(cx, key, earlier);
+    }
+}
+
+/// Carries out the commands in the connection's mailbox, up to `last`.
+pub(super) fn deliver_mail(cx: &mut Context, key: Key, last: Ticket) {
+    deliver_waiting(cx, key);
+    // The commands for a connection that is about to move wait for its new loop.
+    while mark_dirty(cx, key).is_some_and(|entry| !is_leaving(entry)) {
+        let mut conn = ConnRef { cx, key };
+        match conn.run_commands(last) {
+            Some(value) if conn.state().phase() < Phase::Open => conn.notify(value),
+            Some(value) => conn.notify_now(value),
+            None => return,
+        }
+    }
+}
+
+/// Whether the next flush takes the connection off this loop.
+fn is_leaving(entry: &Entry) -> bool {
+    matches!(entry.handlers().and_then(Handlers::first), Some(NextHandler::Elsewhere(..)))
+        && entry.state.is_open()
+        && !entry.state.is_handshaking()
 }
 
 /// Gives the handler its values up to `last`, unless it has yet to get `on_open`.
-pub(super) fn deliver(cx: &mut Context, key: Key, last: Serial) {
+fn deliver(cx: &mut Context, key: Key, last: Serial) {
     let entry = Reactor::of(cx).table.entries.get(key);
     if entry.is_none_or(|entry| entry.state.phase() >= Phase::Open) {
         while deliver_next(cx, key, last) {}
@@ -88,9 +80,9 @@ pub(super) fn deliver_last(cx: &mut Context, key: Key) {
     }
 }
 
-/// Drops the values of a connection that has closed.
+/// Gives the handler the values that are waiting now. If the connection has closed, they are dropped.
 #[inline]
-pub(super) fn discard(cx: &mut Context, key: Key) {
+pub(super) fn deliver_waiting(cx: &mut Context, key: Key) {
     if let Some(latest) = Reactor::of(cx).notices.latest() {
         deliver(cx, key, latest);
     }
@@ -99,6 +91,6 @@ pub(super) fn discard(cx: &mut Context, key: Key) {
 /// Returns whether there was a value. If the connection is not open, that value is dropped.
 fn deliver_next(cx: &mut Context, key: Key, last: Serial) -> bool {
     let Some(value) = Reactor::of(cx).notices.take(key, last) else { return false };
-    driver::contain(cx, "a handler", |cx| call::run_on_notify(cx, key, value));
+    driver::contain(cx, "a handler", |cx| call::run_event(cx, key, ConnEvent::Notify(value)));
     true
 }

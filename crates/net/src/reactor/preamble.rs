@@ -6,13 +6,11 @@ use std::os::fd::AsFd;
 use handbell_core::Context;
 use handbell_core::driver::{self, Key};
 
-use super::{ConnId, Detached, Reactor, attach, entry};
+use super::attach;
+use super::entry::{Detached, Setup};
+use super::table::{ConnId, Reactor, entry};
 use crate::transport::{Codec, CodecFactory};
 use crate::{Address, CloseReason};
-
-/// Gets the connection and the codec that has read its preamble, or else why there was none.
-pub(super) type AfterPreamble =
-    Box<dyn FnOnce(&mut Context, Result<(Detached, Box<dyn Codec>), (&Address, &CloseReason)>)>;
 
 /// Puts a connection on this loop until `codec` has finished its handshake. Then the connection
 /// leaves the loop again, and `then` gets it.
@@ -24,15 +22,14 @@ pub(crate) fn read_preamble(
     + 'static,
 ) {
     let ConnId { key, .. } = attach::attach(cx, detached, None, Some(codec));
-    entry(cx, key).extra().after_preamble = Some(Box::new(then));
+    entry(cx, key).set_setup(Setup::Preamble(Box::new(then)));
 }
 
 /// The most to receive now, if the connection is reading a preamble. The bytes behind that stay in
 /// the kernel, since the rate that applies to them is not yet known.
 pub(super) fn read_limit(cx: &mut Context, key: Key) -> Option<usize> {
     let (reactor, io) = Reactor::with_io(cx);
-    let entry = &reactor.table.entries[key];
-    entry.extra.as_ref()?.after_preamble.as_ref()?;
+    let entry = Some(&reactor.table.entries[key]).filter(|entry| entry.is_reading_preamble())?;
     let (socket, codec) = (io.sockets()[entry.socket?].as_fd(), entry.transport.codec()?);
     let mut slots = reactor.arena.take(false);
     let buffer = slots.spare();
@@ -45,7 +42,7 @@ pub(super) fn read_limit(cx: &mut Context, key: Key) -> Option<usize> {
 /// Takes the connection off the loop, if it has been reading a preamble. Returns whether it has.
 pub(super) fn finish(cx: &mut Context, key: Key) -> bool {
     let entry = entry(cx, key);
-    let Some(then) = entry.extra.as_mut().and_then(|extra| extra.after_preamble.take()) else {
+    let Setup::Preamble(then) = entry.take_setup() else {
         return false;
     };
     entry.state.end_preamble();

@@ -7,12 +7,17 @@ use handbell_core::Context;
 use handbell_core::driver::{self, Batch, Key, Ready, SocketId, Token};
 
 use super::call::Call;
-use super::{Attempt, Entry, Handler, Reactor, TcpConnection};
-use super::{connect, entry, handshake, mark_dirty, memory, relay, throttle};
+use super::callbacks::{Callbacks, ConnEvent};
+use super::entry::{Attempt, Entry, Portable};
+use super::table::{Reactor, entry, mark_dirty};
+use super::{memory, open, preamble, throttle};
 use crate::buffer::Unread;
 use crate::conn::{Direction, Exit, Pause, Phase};
 use crate::stats::Counters;
 use crate::{CloseKind, CloseReason, Input};
+
+/// What a step from the work queue counts for, beyond the work that it reports.
+const STEP_OVERHEAD: usize = 4 << 10;
 
 /// Reads every connection that is ready, and runs its handler.
 #[inline(always)]
@@ -95,12 +100,12 @@ fn take_other_event(cx: &mut Context, key: Key, ready: Ready) {
     let reactor = Reactor::of(cx);
     let entry = &mut reactor.table.entries[key];
     if entry.state.phase() == Phase::Connecting {
-        connect::end_attempt(cx, key, Attempt::Ended);
+        open::end_attempt(cx, key, Attempt::Ended);
     } else if entry.state.wants_read() {
         match (ready == Ready::WRITE, entry.state.is_handshaking()) {
             (true, _) => {}
-            (false, true) => handshake::enqueue(reactor, key),
-            (false, false) if entry.state.splices() => relay::enqueue(cx, key),
+            (false, true) => reactor.queue_handshake(key),
+            (false, false) if entry.state.splices() => (reactor.relay_hooks().splice)(cx, key),
             (false, false) => receive_now(cx, key),
         }
     } else if ready.intersects(Ready::HANG_UP | Ready::ERROR) {
@@ -119,10 +124,11 @@ pub(super) fn check_for_error(cx: &mut Context, key: Key) {
 }
 
 /// Reads a connection outside any batch, if it wants to be read and its throttles allow it.
-pub(super) fn receive_now(cx: &mut Context, key: Key) {
+pub(crate) fn receive_now(cx: &mut Context, key: Key) {
     let wanted = mark_dirty(cx, key).filter(|entry| entry.state.wants_read());
     let Some(socket) = wanted.and_then(|entry| entry.socket) else { return };
-    let Some(most) = throttle::read_allowance(cx, key) else { return };
+    let most = preamble::read_limit(cx, key).or_else(|| throttle::read_allowance(cx, key));
+    let Some(most) = most else { return };
     let (reactor, io) = Reactor::with_io(cx);
     let entry = &mut reactor.table.entries[key];
     let mut slots = reactor.arena.take(false);
@@ -171,7 +177,7 @@ impl Delivery<'_> {
             Self::Stored(wire) => store_and_deliver(cx, key, wire),
             Self::InPlace(call, bytes) => {
                 let mut input = Input::lent(bytes);
-                call.run(cx, key, |handler, conn| handler.on_message(conn, &mut (), &mut input));
+                call.run(cx, key, |handler, cx| handler.on_message(cx, key, &mut input));
                 if input.unconsumed() > 0 {
                     keep_tail(cx, key, &input);
                 }
@@ -182,7 +188,7 @@ impl Delivery<'_> {
 
 /// Acts on a receive that gave no bytes: it failed with `error`, or met the end of input.
 #[inline(never)]
-fn take_end(entry: &mut Entry, error: Option<io::Error>) {
+fn take_end(entry: &mut Portable, error: Option<io::Error>) {
     match (error, entry.transport.codec()) {
         (Some(error), _) if driver::is_transient(&error) => return,
         (Some(error), _) => entry.state.socket_failed(error),
@@ -211,7 +217,7 @@ pub(super) fn store_and_deliver(cx: &mut Context, key: Key, wire: &[u8]) {
     // A codec can call into users' code, such as a rustls configuration.
     let decoded = driver::contain(cx, "a TLS callback", |cx| {
         let reactor = Reactor::of(cx);
-        let entry = &mut reactor.table.entries[key];
+        let entry: &mut Portable = &mut reactor.table.entries[key];
         // Until a new transport has had the older input, newer bytes must line up behind that.
         let is_early = entry.state.is_paused(Pause::NEW_TRANSPORT);
         entry.state.store_input(&mut reactor.inputs, |plain| {
@@ -229,7 +235,7 @@ pub(super) fn store_and_deliver(cx: &mut Context, key: Key, wire: &[u8]) {
                 state.input_ended(true);
             }
             if decoded.established {
-                connect::establish(cx, key);
+                open::establish(cx, key);
             }
         }
         Some(Err(reason)) => fail_transport(Reactor::of(cx), key, reason),
@@ -244,18 +250,33 @@ pub(super) fn store_and_deliver(cx: &mut Context, key: Key, wire: &[u8]) {
 /// Drops the plain output, and queues what the codec has to say about its failure.
 fn fail_transport(reactor: &mut Reactor, key: Key, reason: CloseReason) {
     let entry = &mut reactor.table.entries[key];
-    if entry.handler.is_none() {
+    if entry.is_reading_preamble() {
         // A preamble has no answer, so there is nothing to linger for.
         return entry.state.end(Exit::Orderly, reason);
     }
-    entry.state.transport_failed(reason);
-    entry.state.encode(&mut reactor.outputs, |output| entry.transport.drain(output));
+    let Portable { state, transport, .. } = &mut **entry;
+    state.transport_failed(reason);
+    state.encode(&mut reactor.outputs, |output| transport.drain(output));
 }
 
 /// Runs `on_message` with the stored input, if there is any.
 pub(super) fn deliver_stored(cx: &mut Context, key: Key) {
     if let Some(unread) = entry(cx, key).state.take_input() {
-        lend(cx, key, unread, |handler, conn, input| handler.on_message(conn, &mut (), input));
+        lend(cx, key, unread, |handler, cx, key, input| handler.on_message(cx, key, input));
+    }
+}
+
+/// Gives the connections that have yielded their input again, until the turn is spent.
+#[inline(never)]
+pub(super) fn serve_work_queue(cx: &mut Context) {
+    Reactor::of(cx).work.restart();
+    while let Some(key) = Reactor::of(cx).work.pop() {
+        let Some(entry) = mark_dirty(cx, key) else { continue };
+        entry.state.resume(Pause::WORK_QUEUE);
+        if entry.state.has_input_to_deliver() {
+            deliver_stored(cx, key);
+        }
+        Reactor::of(cx).work.add_work(STEP_OVERHEAD);
     }
 }
 
@@ -264,15 +285,17 @@ pub(super) fn deliver_eof(cx: &mut Context, key: Key) {
     let reactor = Reactor::of(cx);
     let unread = reactor.table.entries[key].state.take_input();
     let unread = unread.unwrap_or_else(|| reactor.inputs.take());
-    lend(cx, key, unread, |handler, conn, input| handler.on_eof(conn, &mut (), input));
+    lend(cx, key, unread, |handler, cx, key, input| {
+        handler.on_event(cx, key, ConnEvent::Eof(input))
+    });
 }
 
-type InputCallback = fn(&mut dyn Handler, &mut TcpConnection, &mut Input) -> io::Result<()>;
+type InputCallback = fn(&mut dyn Callbacks, &mut Context, Key, &mut Input) -> io::Result<()>;
 
 /// Shows `unread` to a callback, and keeps what it leaves.
 fn lend(cx: &mut Context, key: Key, mut unread: Box<Unread>, callback: InputCallback) {
     if let Some(call) = Call::begin(entry(cx, key)) {
-        unread.lend(|input| call.run(cx, key, |handler, conn| callback(handler, conn, input)));
+        unread.lend(|input| call.run(cx, key, |handler, cx| callback(handler, cx, key, input)));
     }
     let reactor = Reactor::of(cx);
     reactor.table.entries[key].state.keep_input(unread, &mut reactor.inputs);

@@ -6,13 +6,8 @@
 
 use std::time::Duration;
 
-use handbell_core::Context;
-use handbell_core::driver::{self, Key};
-
-use super::Reactor;
-
 /// How long the level must stay low.
-const DELAY: Duration = Duration::from_secs(1);
+pub(super) const DELAY: Duration = Duration::from_secs(1);
 /// A smaller fall, or one of less than a quarter, is not worth a release.
 const LEAST_FALL: usize = 4 << 20;
 /// An estimate of what a connection holds outside the budget: its handler, and any TLS session.
@@ -29,6 +24,11 @@ pub(super) struct Release {
 }
 
 impl Release {
+    /// Takes what the budget counts, and how many connections the loop has.
+    pub fn set_usage(&mut self, buffered: usize, connections: usize) {
+        self.set_level(buffered + connections * PER_CONNECTION);
+    }
+
     fn set_level(&mut self, level: usize) {
         (self.level, self.peak) = (level, self.peak.max(level));
         self.recent_peak = self.recent_peak.map(|recent| recent.max(level));
@@ -39,7 +39,7 @@ impl Release {
     }
 
     /// Returns whether to set the timer.
-    fn begin_wait(&mut self) -> bool {
+    pub fn begin_wait(&mut self) -> bool {
         let begins = self.recent_peak.is_none() && self.is_far_below_peak(self.level);
         if begins {
             self.recent_peak = Some(self.level);
@@ -48,32 +48,13 @@ impl Release {
     }
 
     /// Returns whether to release, now that the timer has fired.
-    fn end_wait(&mut self) -> bool {
+    pub fn end_wait(&mut self) -> bool {
         let recent = self.recent_peak.take();
         let is_over = recent.is_some_and(|recent| self.is_far_below_peak(recent));
         if is_over {
             self.peak = self.level;
         }
         is_over
-    }
-}
-
-/// Takes the level after the memory of the connection `key` has changed, or it has closed.
-pub(super) fn note_level(cx: &mut Context, key: Key) {
-    let Reactor { table, counters, release, .. } = Reactor::of(cx);
-    let Some(membership) = &table.entries[key].membership else { return };
-    release.set_level(membership.ledger().total() + counters.open.get() as usize * PER_CONNECTION);
-    wait_if_low(cx);
-}
-
-fn wait_if_low(cx: &mut Context) {
-    if Reactor::of(cx).release.begin_wait() {
-        cx.run_after(DELAY, |cx| {
-            if Reactor::of(cx).release.end_wait() {
-                driver::release_freed_memory();
-            }
-            wait_if_low(cx);
-        });
     }
 }
 

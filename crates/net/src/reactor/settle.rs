@@ -1,7 +1,6 @@
 //! The second half of the flush: runs the callbacks that a connection is owed, and then makes its
 //! socket, its timer and its share of the budget agree with its state.
 
-use std::io;
 use std::net::Shutdown;
 use std::time::Instant;
 
@@ -9,9 +8,9 @@ use handbell_core::Context;
 use handbell_core::driver::{Key, Ready};
 
 use super::call::{self, Call};
-use super::layer::Notice;
-use super::{Handler, PRESENT, Reactor, TcpConnection, attach, entry, hand_over, handshake};
-use super::{encode, memory, receive, throttle, timers, write};
+use super::callbacks::ConnEvent;
+use super::table::{PRESENT, Reactor, entry};
+use super::{attach, encode, hand_over, handshake, memory, receive, throttle, timers, write};
 use crate::conn::{Direction, Event, Round};
 use crate::{CloseKind, CloseReason};
 
@@ -23,7 +22,7 @@ pub(super) fn settle(cx: &mut Context, index: usize, flushed_at: &mut Option<Ins
     let (reactor, io) = Reactor::with_io(cx);
     let key = reactor.table.dirty[index];
     let Some(mut entry) = reactor.table.entries.get_mut(key) else { return };
-    entry.dirty = false;
+    entry.set_dirty(false);
     let is_steady = entry.state.is_steady()
         && !memory::has_something_to_report(entry)
         && (entry.transport.is_plain() || !entry.transport.can_encode(None))
@@ -33,7 +32,7 @@ pub(super) fn settle(cx: &mut Context, index: usize, flushed_at: &mut Option<Ins
     }
     if entry.state.has_deadlines() {
         timers::arm(cx, key, flushed_at);
-        entry = super::entry(cx, key);
+        entry = super::table::entry(cx, key);
     } else {
         entry.state.note_time(now);
     }
@@ -41,7 +40,7 @@ pub(super) fn settle(cx: &mut Context, index: usize, flushed_at: &mut Option<Ins
     if entry.state.take_write_complete()
         && let Some(call) = Call::begin(entry)
     {
-        call.run(cx, key, |handler, conn| handler.on_write_complete(conn, &mut ()));
+        call.run(cx, key, |handler, cx| handler.on_write_complete(cx, key));
     }
 }
 
@@ -88,16 +87,18 @@ fn settle_in_full(cx: &mut Context, key: Key, flushed_at: &mut Option<Instant>) 
 }
 
 fn run_event(cx: &mut Context, key: Key, event: Event) {
-    let mut run = |callback: Callback| {
+    // This does not mark the connection dirty, since the rest of `settle_in_full` acts on the outcome.
+    let mut run = |event| {
         if let Some(call) = Call::begin(entry(cx, key)) {
-            call.run(cx, key, callback);
+            call.run(cx, key, |handler, cx| handler.on_event(cx, key, event));
         }
     };
     match event {
-        Event::HighWater => run(|handler, conn| handler.on_high_water(conn, &mut ())),
-        Event::WriteComplete => run(|handler, conn| handler.on_write_complete(conn, &mut ())),
-        Event::Shutdown => run(|handler, conn| handler.on_shutdown(conn, &mut ())),
-        Event::PeerEnded => call::run_on_notify(cx, key, Box::new(Notice::PeerEnded)),
+        Event::HighWater => run(ConnEvent::HighWater),
+        Event::WriteComplete => run(ConnEvent::WriteComplete),
+        Event::Shutdown => run(ConnEvent::Shutdown),
+        Event::PeerEnded => run(ConnEvent::PeerEnd),
+        Event::CloseRequest => run(ConnEvent::CloseRequest),
         Event::NewTransport => handshake::change_transport(cx, key),
         Event::HandOver => hand_over::run(cx, key),
         Event::Input => receive::deliver_stored(cx, key),
@@ -108,5 +109,3 @@ fn run_event(cx: &mut Context, key: Key, event: Event) {
         }
     }
 }
-
-type Callback = fn(&mut dyn Handler, &mut TcpConnection) -> io::Result<()>;

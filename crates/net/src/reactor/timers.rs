@@ -6,43 +6,18 @@
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use handbell_core::Context;
 use handbell_core::driver::{self, Key};
-use handbell_core::{Context, TimerId};
 
-use super::call::{call, run_on_notify};
-use super::layer::Notice;
-use super::{
-    Attempt, Reactor, TcpConnection, connect, entry, handshake, mark_dirty, receive, relay,
-};
-use crate::TimerKey;
+use super::call::run_event;
+use super::callbacks::ConnEvent;
+use super::entry::{Attempt, Timer};
+use super::table::{ConnRef, Reactor, entry, mark_dirty};
+use super::{open, receive};
 use crate::conn::{Expiry, Phase};
 
 /// The most keyed timers that one connection runs in one turn.
 const KEYED_PER_TURN: usize = 256;
-
-#[derive(Clone, Copy, Default)]
-pub(super) enum Timer {
-    #[default]
-    Unset,
-    Set(Instant, TimerId),
-    /// It has fired, and a post is on its way to judge the peer.
-    Judging,
-}
-
-impl TcpConnection<'_> {
-    /// Calls [`on_timer`](crate::Handler::on_timer) with `key` once, `delay` from now, in place of
-    /// any timer with that key. Postponing a timer this way is cheap enough to do for every
-    /// message.
-    pub fn set_timer(&mut self, key: TimerKey, delay: Duration) {
-        let due = driver::clock(self.cx).checked_add(delay);
-        self.state_mut().set_timer(key, due);
-    }
-
-    /// Makes sure that the timer with this key does not fire.
-    pub fn cancel_timer(&mut self, key: TimerKey) {
-        self.state_mut().set_timer(key, None);
-    }
-}
 
 /// Starts the deadlines that were waiting for the flush, and makes sure that the timer fires no
 /// later than the first.
@@ -50,14 +25,13 @@ pub(super) fn arm(cx: &mut Context, key: Key, flushed_at: &mut Option<Instant>) 
     let turn_began = cx.now();
     let state = &entry(cx, key).state;
     let is_timed = state.has_deadlines() || state.backlog() > 0 || !state.is_open();
-    let now =
-        if is_timed { *flushed_at.get_or_insert_with(|| driver::clock(cx)) } else { turn_began };
+    let now = if is_timed { *flushed_at.get_or_insert_with(|| cx.clock()) } else { turn_began };
     let entry = entry(cx, key);
     if !entry.state.start_deadlines(now) {
         return;
     }
     let Some(due) = entry.state.next_deadline() else { return };
-    match entry.extra().timer {
+    match entry.timer() {
         Timer::Judging => return,
         Timer::Set(set, _) if set <= due => return,
         Timer::Set(_, old) => cx.cancel(old),
@@ -65,62 +39,57 @@ pub(super) fn arm(cx: &mut Context, key: Key, flushed_at: &mut Option<Instant>) 
     }
     // It is strictly later, so that a timeout of zero cannot keep a frozen clock's loop busy.
     let id = cx.run_at(due.max(turn_began + Duration::from_nanos(1)), move |cx| fire(cx, key));
-    super::entry(cx, key).extra().timer = Timer::Set(due, id);
-}
-
-pub(super) fn disarm(cx: &mut Context, key: Key) {
-    let extra = entry(cx, key).extra.as_mut();
-    if let Some(Timer::Set(_, id)) = extra.map(|extra| std::mem::take(&mut extra.timer)) {
-        cx.cancel(id);
-    }
+    super::table::entry(cx, key).set_timer(Timer::Set(due, id));
 }
 
 fn fire(cx: &mut Context, key: Key) {
     let now = cx.now();
     let Some(fired) = mark_dirty(cx, key) else { return };
-    fired.extra().timer = Timer::Unset;
+    fired.set_timer(Timer::Unset);
     if fired.state.tick(now) {
         fired.state.trim();
     }
     for _ in 0..KEYED_PER_TURN {
         let Some(timer) = entry(cx, key).state.take_due_timer(now) else { break };
-        call(cx, key, |handler, conn| handler.on_timer(conn, &mut (), timer));
+        run_event(cx, key, ConnEvent::Timer(timer));
     }
     // The post goes behind all that other threads have sent, such as a hold's reply or the result
     // of a look-up, so that none of it is taken for missing.
     if entry(cx, key).state.next_peer_deadline().is_some_and(|due| due <= now)
         && cx.handle().queue_in_loop(move |cx| judge(cx, key, now)).is_ok()
     {
-        entry(cx, key).extra().timer = Timer::Judging;
+        entry(cx, key).set_timer(Timer::Judging);
     }
 }
 
 /// Acts on the deadlines that were due at `now`, after a look at what the peer has done meanwhile.
 fn judge(cx: &mut Context, key: Key, now: Instant) {
     let Some(judged) = mark_dirty(cx, key) else { return };
-    judged.extra().timer = Timer::Unset;
+    judged.set_timer(Timer::Unset);
     look_at_socket(cx, key);
     // What a side of a relay has to send comes from the other side's socket.
-    if let Some(other) = relay::other_side(cx, key) {
+    if entry(cx, key).state.is_relayed()
+        && let Some(other) = (Reactor::of(cx).relay_hooks().other_side)(cx, key)
+    {
         look_at_socket(cx, other);
     }
-    let kernel = TcpConnection { cx, key }.kernel_queues();
+    let kernel = ConnRef { cx, key }.kernel_queues();
     while let Some(expiry) = entry(cx, key).state.expired(now, kernel) {
         match expiry {
-            Expiry::Connect => connect::end_attempt(cx, key, Attempt::TimedOut),
-            Expiry::Protocol => run_on_notify(cx, key, Box::new(Notice::Deadline)),
-            Expiry::Idle => call(cx, key, |handler, conn| handler.on_idle(conn, &mut ())),
+            Expiry::Connect => open::end_attempt(cx, key, Attempt::TimedOut),
+            Expiry::Protocol => run_event(cx, key, ConnEvent::Deadline),
+            Expiry::Idle => run_event(cx, key, ConnEvent::Idle),
         }
     }
 }
 
 /// Does what an event would, since a busy loop may not have come to this socket's yet.
 fn look_at_socket(cx: &mut Context, key: Key) {
-    let conn = TcpConnection { cx, key };
+    let conn = ConnRef { cx, key };
     let Some(socket) = conn.raw_socket() else { return };
     if conn.state().phase() == Phase::Connecting {
         if socket.peer_addr().is_ok() {
-            connect::end_attempt(cx, key, Attempt::Ended);
+            open::end_attempt(cx, key, Attempt::Ended);
         }
     } else if !conn.state().is_handshaking() && !conn.state().wants_read() {
         // After both FINs the poller is silent, even about a reset.
@@ -128,6 +97,6 @@ fn look_at_socket(cx: &mut Context, key: Key) {
     } else if !conn.state().is_handshaking() {
         receive::receive_now(cx, key);
     } else if driver::unread_bytes(socket.as_fd()).is_ok_and(|unread| unread > 0) {
-        handshake::enqueue(Reactor::of(cx), key);
+        Reactor::of(cx).queue_handshake(key);
     }
 }

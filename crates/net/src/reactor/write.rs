@@ -5,7 +5,8 @@ use std::{io, iter};
 
 use handbell_core::driver::{self, Io, Key, SigpipeGuard};
 
-use super::{Entry, Reactor};
+use super::entry::{Entry, Portable};
+use super::table::Reactor;
 use crate::buffer::{FileRange, Output, Pool};
 use crate::stats::Counters;
 
@@ -134,7 +135,7 @@ fn send_file(socket: BorrowedFd<'_>, file: &FileRange, most: usize) -> (usize, i
 
 /// Whether the flush stopped short of a full kernel, at a file or at its own limit.
 pub(super) fn has_more_to_write(entry: &Entry) -> bool {
-    let Entry { state, transport, .. } = entry;
+    let Portable { state, transport, .. } = &**entry;
     let is_sendable = |output: &Output| transport.is_plain() || !output.wire().is_empty();
     state.can_write()
         && (state.output().is_some_and(is_sendable) || transport.can_encode(state.output()))
@@ -162,10 +163,9 @@ fn finish_with_backlog(
     outputs: &mut Pool<Output>,
     counters: &Counters,
 ) {
-    let state = &mut entry.state;
+    let (socket, Portable { state, transport, .. }) = (entry.socket, &mut **entry);
     if let Some(file) = state.output().and_then(Output::file)
-        && let Some(socket) =
-            entry.socket.filter(|_| entry.transport.is_plain() && state.can_write_freely())
+        && let Some(socket) = socket.filter(|_| transport.is_plain() && state.can_write_freely())
     {
         let (len, sent) = send_file(io.sockets()[socket].as_fd(), file, MOST_PER_TURN);
         counters.sent.add(state.written(len, sent, outputs) as u64);

@@ -5,12 +5,23 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::{error::Error, fmt, io};
 
+use handbell_core::Context;
+
 use super::hold::Release;
 use super::mailbox::Mailbox;
 use super::{Command, boxed};
-use crate::buffer::frame_length;
+use crate::buffer::{MessageFormat, frame_length};
 use crate::conn::Sender;
-use crate::{CloseReason, Payload};
+use crate::{CloseKind, CloseReason, Payload};
+
+/// Whose view or handle it is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    /// The handler's, which may always send raw bytes.
+    Handler,
+    /// Anyone else's. If a protocol has reserved the output, its bytes are sent as messages.
+    Guest,
+}
 
 /// A send up to this size passes through the mailbox's own buffer. A larger one is copied only once.
 const LARGEST_COPY: usize = 16 << 10;
@@ -21,6 +32,10 @@ const LARGEST_COPY: usize = 16 << 10;
 /// after whatever the loop sends directly in the meantime, though before a close that it makes.
 /// `Ok` means that the call was queued: the connection may still end before the peer has the bytes.
 /// For a reply that a close must wait for, use a [`Hold`](crate::Hold).
+///
+/// Every sender has the same three ways to keep to its peer's pace: ask with
+/// [`is_output_full`](Self::is_output_full), wait with [`wait_until_drained`](Self::wait_until_drained),
+/// or be called back with [`when_drained`](Self::when_drained).
 ///
 /// ```
 /// use handbell::TcpConnection;
@@ -35,9 +50,10 @@ pub struct ConnHandle {
     pub(super) mailbox: Arc<Mailbox>,
     /// In a hold, this releases it when the last clone is dropped.
     release: Option<Arc<Release>>,
+    access: Access,
 }
 
-/// The connection behind a [`ConnHandle`] is gone, or takes no more output.
+/// The error of every handle, hold and stream: its connection is gone, or takes no more from it.
 ///
 /// ```
 /// fn reply(handle: &handbell::ConnHandle) {
@@ -50,8 +66,13 @@ pub struct ConnHandle {
 pub struct ConnClosed(CloseReason);
 
 impl ConnHandle {
-    pub(super) fn new(mailbox: Arc<Mailbox>) -> Self {
-        Self { mailbox, release: None }
+    pub(super) fn new(mailbox: Arc<Mailbox>, access: Access) -> Self {
+        Self { mailbox, release: None, access }
+    }
+
+    /// Whether the connection's protocol keeps this handle from sending raw bytes.
+    fn is_shut_out(&self) -> bool {
+        self.access == Access::Guest && self.mailbox.state.lock().format.is_reserved
     }
 
     /// This handle, as the one inside a hold.
@@ -68,17 +89,38 @@ impl ConnHandle {
     }
 
     /// Queues a copy of `bytes`. From now on they count against the cap on output and the server's
-    /// budget, so a thread that sends in bulk should pace itself with
-    /// [`wait_until_drained`](Self::wait_until_drained).
+    /// budget, so a thread that sends in bulk should pace itself.
     ///
     /// While the server is far past its budget, and its loops have yet to free what they must, this
     /// can wait for up to 100 ms. It never waits on a loop's thread.
     pub fn send(&self, bytes: impl AsRef<[u8]>) -> Result<(), ConnClosed> {
         let bytes = bytes.as_ref();
+        if self.is_shut_out() { self.send_message(bytes) } else { self.send_raw(bytes) }
+    }
+
+    fn send_raw(&self, bytes: &[u8]) -> Result<(), ConnClosed> {
         if bytes.len() > LARGEST_COPY {
-            return self.send_owned(Payload::copy_from(bytes));
+            return self.mailbox.send(self.sender(), Payload::copy_from(bytes)).map_err(ConnClosed);
         }
         self.mailbox.send_copy(self.sender(), bytes).map_err(ConnClosed)
+    }
+
+    /// As [`send`](Self::send), in the connection's framing, like [`Conn::send_message`](crate::Conn::send_message).
+    pub fn send_message(&self, message: impl AsRef<[u8]>) -> Result<(), ConnClosed> {
+        let format = self.mailbox.state.lock().format;
+        if format.refuses_messages() {
+            let refusal = || {
+                CloseReason::because(
+                    CloseKind::Closed,
+                    io::Error::other(MessageFormat::NO_MESSAGES),
+                )
+            };
+            return Err(ConnClosed(self.close_reason().unwrap_or_else(refusal)));
+        }
+        let Some(framing) = format.framing else { return self.send_raw(message.as_ref()) };
+        let mut wire = Vec::new();
+        framing.encode(message.as_ref(), &mut wire);
+        self.send_raw(&wire)
     }
 
     /// As [`send`](Self::send), with the length in front, like
@@ -90,20 +132,23 @@ impl ConnHandle {
 
     /// [`send`](Self::send), for a `Vec`, a `String` or a shared [`Payload`], without a copy.
     pub fn send_owned(&self, bytes: impl Into<Payload>) -> Result<(), ConnClosed> {
+        if self.is_shut_out() {
+            return self.send_message(&*bytes.into());
+        }
         self.mailbox.send(self.sender(), bytes.into()).map_err(ConnClosed)
     }
 
     /// [`TcpConnection::shutdown`](crate::TcpConnection::shutdown).
     pub fn shutdown(&self) -> Result<(), ConnClosed> {
-        self.post(Command::Shutdown)
+        self.post(if self.is_shut_out() { Command::RequestClose } else { Command::Shutdown })
     }
 
     /// [`TcpConnection::close`](crate::TcpConnection::close).
     pub fn close(&self) -> Result<(), ConnClosed> {
-        self.post(Command::Close)
+        self.post(if self.access == Access::Guest { Command::RequestClose } else { Command::Close })
     }
 
-    /// [`TcpConnection::abort`](crate::TcpConnection::abort).
+    /// [`Conn::abort`](crate::Conn::abort).
     pub fn abort(&self) -> Result<(), ConnClosed> {
         self.post(Command::Abort)
     }
@@ -119,6 +164,21 @@ impl ConnHandle {
     #[must_use]
     pub fn close_reason(&self) -> Option<CloseReason> {
         self.mailbox.close_reason()
+    }
+
+    /// Whether the peer has fallen behind: the output, with what this handle has yet to deliver to the
+    /// loop, is past the [high-water mark](crate::Limits::high_water). A sender that cannot wait can then
+    /// skip a message.
+    #[must_use]
+    pub fn is_output_full(&self) -> bool {
+        self.mailbox.is_output_full()
+    }
+
+    /// Gives the handle to `resume`, on the connection's loop, once the kernel has taken all that was
+    /// sent. If the connection ends first, `resume` is dropped.
+    pub fn when_drained(self, resume: impl FnOnce(Self, &mut Context) + Send + 'static) {
+        // This fails only if the connection is gone.
+        let _ = self.mailbox.clone().post(Command::WhenDrained(Box::new(|cx| resume(self, cx))));
     }
 
     /// Blocks until the kernel has taken all the output, whoever sent it, or the connection has
@@ -157,6 +217,13 @@ impl ConnClosed {
     #[must_use]
     pub fn reason(&self) -> &CloseReason {
         &self.0
+    }
+}
+
+/// For the senders of a protocol of your own.
+impl From<CloseReason> for ConnClosed {
+    fn from(reason: CloseReason) -> Self {
+        Self(reason)
     }
 }
 

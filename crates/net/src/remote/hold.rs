@@ -4,6 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::thread;
 
+use handbell_core::Context;
+
 use super::mailbox::Mailbox;
 use super::{Command, ConnHandle};
 
@@ -33,6 +35,16 @@ impl Hold {
     /// The connection must have counted this hold already.
     pub(crate) fn new(handle: ConnHandle) -> Self {
         Self(handle.into_holding())
+    }
+
+    /// A hold that keeps nothing open, and whose sends are dropped as a plain handle's would be.
+    pub(crate) fn too_late(handle: ConnHandle) -> Self {
+        Self(handle)
+    }
+
+    /// As [`ConnHandle::when_drained`]. The hold lasts meanwhile.
+    pub fn when_drained(self, resume: impl FnOnce(Self, &mut Context) + Send + 'static) {
+        self.0.clone().when_drained(|_, cx| resume(self, cx));
     }
 }
 

@@ -14,7 +14,7 @@ use slab::Slab;
 
 use super::queue::CommandQueue;
 use super::{Budget, Command, Threshold, Ticket};
-use crate::buffer::{QueuedPayload, Usage};
+use crate::buffer::{MessageFormat, QueuedPayload, Usage};
 use crate::conn::Sender;
 use crate::{CloseKind, CloseReason, Payload};
 
@@ -25,13 +25,15 @@ pub(crate) enum Demand {
     Evict,
 }
 
+/// Carries out any demand on a connection, and its commands up to a ticket.
+pub(crate) type Deliver = fn(&mut Context, Key, Ticket);
+
 /// Where a connection is, and how to have its loop look in the mailbox.
 pub(crate) struct Route {
     pub home: LoopHandle,
     /// `None` while the connection is on its way to `home`. It looks in the mailbox on arrival.
     pub key: Option<Key>,
-    /// Carries out any demand, and the commands up to a ticket.
-    pub deliver: fn(&mut Context, Key, Ticket),
+    pub deliver: Deliver,
 }
 
 /// A connection's output and memory, as of its last flush.
@@ -39,6 +41,9 @@ pub(crate) struct Route {
 pub(crate) struct Report {
     pub backlog: usize,
     pub max_output: usize,
+    pub high_water: usize,
+    /// The output has passed the high-water mark, and has not drained to half of it.
+    pub is_full: bool,
     /// The kernel has taken all the output.
     pub drained: bool,
     pub usage: Usage,
@@ -57,6 +62,7 @@ pub(super) struct MailboxState {
     pub route: Route,
     pub commands: CommandQueue,
     pub report: Report,
+    pub format: MessageFormat,
     /// What the budget has asked for, and how much it expects that to give back.
     pub demand: Option<(Demand, usize)>,
     /// Why sends are being dropped, if they are. A hold can send for longer than a plain handle, so
@@ -104,6 +110,7 @@ impl Mailbox {
             route,
             commands: CommandQueue::default(),
             report: Report::default(),
+            format: MessageFormat::default(),
             demand: None,
             refusals: [None, None],
             reason: None,
@@ -184,6 +191,13 @@ impl Mailbox {
         let before = state.demand.replace((demand, expected));
         budget.expected().change(before.map_or(0, |(_, bytes)| bytes), expected);
         state.wake(Ticket::NONE);
+    }
+
+    /// Whether the output is full, counting the sends that the loop has yet to take.
+    pub fn is_output_full(&self) -> bool {
+        let state = self.state.lock();
+        state.report.is_full
+            || state.commands.weight() + state.report.backlog > state.report.high_water
     }
 
     pub fn close_reason(&self) -> Option<CloseReason> {

@@ -11,8 +11,9 @@ mod receiver;
 
 pub(crate) use budget::{Budget, Threshold};
 pub use end_watch::EndWatch;
+pub(crate) use handle::Access;
 pub use handle::{ConnClosed, ConnHandle};
 pub use hold::Hold;
-pub(crate) use mailbox::{Demand, Report, Route};
+pub(crate) use mailbox::{Deliver, Demand, Report, Route};
 pub(crate) use queue::{Command, Ticket};
 pub(crate) use receiver::MailboxReceiver;

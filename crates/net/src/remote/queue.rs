@@ -15,6 +15,9 @@ const MOST_ALLOCATED: usize = 16 << 10;
 /// An empty queue keeps room for this many commands.
 const KEPT_CAPACITY: usize = 16;
 
+/// Runs once the kernel has taken all of a connection's output.
+pub(crate) type DrainWaiter = Box<dyn FnOnce(&mut handbell_core::Context) + Send>;
+
 /// What a handle asks of its connection.
 pub(crate) enum Command {
     Send(Sender, QueuedPayload),
@@ -23,8 +26,11 @@ pub(crate) enum Command {
     OverCap(Sender),
     Shutdown,
     Close,
+    /// A close from someone other than the handler, which a protocol may carry out in its own way.
+    RequestClose,
     Abort,
     Notify(Box<dyn Any + Send>),
+    WhenDrained(DrainWaiter),
     ReleaseHold,
 }
 

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use super::budget::HolderId;
 use super::mailbox::Mailbox;
-use super::{Budget, Command, ConnHandle, Demand, Report, Route, Ticket};
+use super::queue::DrainWaiter;
+use super::{Access, Budget, Command, ConnHandle, Demand, Report, Route, Ticket};
+use crate::buffer::MessageFormat;
 use crate::conn::Sender;
 use crate::{CloseKind, CloseReason};
 
@@ -20,17 +22,37 @@ pub(crate) struct MailboxReceiver {
     pub last_bytes: Option<Box<[u8]>>,
     /// The loop is carrying out one of the commands.
     pub is_running_command: bool,
+    drain_waiters: Vec<DrainWaiter>,
 }
 
 impl MailboxReceiver {
     pub fn new(route: Route, budget: Option<Arc<Budget>>) -> Self {
         let mailbox = Arc::new(Mailbox::new(route, budget));
         let holder = mailbox.budget.as_ref().map(|budget| budget.add_holder(&mailbox));
-        Self { mailbox, holder, published: None, last_bytes: None, is_running_command: false }
+        Self {
+            mailbox,
+            holder,
+            published: None,
+            last_bytes: None,
+            is_running_command: false,
+            drain_waiters: Vec::new(),
+        }
     }
 
-    pub fn handle(&self) -> ConnHandle {
-        ConnHandle::new(self.mailbox.clone())
+    pub fn handle(&self, access: Access) -> ConnHandle {
+        ConnHandle::new(self.mailbox.clone(), access)
+    }
+
+    pub fn set_format(&mut self, format: MessageFormat) {
+        self.mailbox.state.lock().format = format;
+    }
+
+    pub fn await_drain(&mut self, waiter: DrainWaiter) {
+        self.drain_waiters.push(waiter);
+    }
+
+    pub fn take_drain_waiters(&mut self) -> Vec<DrainWaiter> {
+        mem::take(&mut self.drain_waiters)
     }
 
     pub fn set_route(&mut self, route: Route) {
@@ -106,7 +128,8 @@ impl MailboxReceiver {
     #[cfg(feature = "restart")]
     pub fn suspend(&mut self) -> Option<Vec<u8>> {
         let mut state = self.mailbox.state.lock();
-        let sent = state.commands.bytes_if_only_sends()?;
+        let sent =
+            state.commands.bytes_if_only_sends().filter(|_| self.drain_waiters.is_empty())?;
         // An eviction has dropped sends already.
         state.suspended = state.demand.is_none_or(|(demand, _)| demand != Demand::Evict);
         state.suspended.then_some(sent)
@@ -140,7 +163,7 @@ impl MailboxReceiver {
         if let Some((budget, holder)) = self.mailbox.budget.as_ref().zip(self.holder.take()) {
             budget.remove_holder(holder);
         }
-        commands
+        (commands, self.take_drain_waiters())
     }
 }
 

@@ -112,7 +112,7 @@ impl Accepting {
             }
             Stop::Failed(error) => {
                 if driver::is_out_of_descriptors(&error) {
-                    self.group.release_pipes();
+                    crate::relay::release_pipes(&self.group);
                     SpareDescriptors::reclaim(cx);
                 }
                 self.rest(cx, listener, channel, &error);

@@ -20,7 +20,8 @@ use crate::{Address, Endpoint, ProxyProtocol};
 /// ```
 #[must_use = "an acceptor listens only once its server has started"]
 pub struct Acceptor {
-    pub(super) source: Source,
+    /// There is at least one.
+    pub(super) sources: Vec<Source>,
     pub(super) backlog: i32,
     pub(super) reuse_port: bool,
     /// `None` if the user has not chosen, so that the server's other addresses decide.
@@ -33,6 +34,13 @@ pub struct Acceptor {
 pub(super) enum Source {
     Endpoint(Endpoint),
     Inherited(Socket),
+}
+
+impl Source {
+    pub fn is_numeric_ipv4(&self) -> bool {
+        let Self::Endpoint(endpoint) = self else { return false };
+        endpoint.known().and_then(Address::as_inet).is_some_and(|inet| inet.is_ipv4())
+    }
 }
 
 impl Acceptor {
@@ -51,10 +59,31 @@ impl Acceptor {
         Self::with(Source::Inherited(listener.into().into()))
     }
 
+    /// Also listens on `endpoint`, with the same settings and handlers.
+    pub fn and(mut self, endpoint: impl Into<Endpoint>) -> Self {
+        self.sources.push(Source::Endpoint(endpoint.into()));
+        self
+    }
+
+    /// One acceptor for each source.
+    pub(super) fn split(mut self) -> impl Iterator<Item = Self> {
+        std::mem::take(&mut self.sources).into_iter().map(move |source| Self {
+            sources: vec![source],
+            proxy_protocol: self.proxy_protocol.clone(),
+            codec: self.codec.clone(),
+            ..self
+        })
+    }
+
+    /// The source of an acceptor that has been [split](Self::split).
+    pub(super) fn source(&self) -> &Source {
+        &self.sources[0]
+    }
+
     fn with(source: Source) -> Self {
         // The kernel reduces a backlog that is too large to its own maximum.
         Self {
-            source,
+            sources: vec![source],
             backlog: i32::MAX,
             reuse_port: false,
             only_v6: None,
@@ -85,11 +114,6 @@ impl Acceptor {
     pub fn only_v6(self, only_v6: bool) -> Self {
         Self { only_v6: Some(only_v6), ..self }
     }
-
-    pub(super) fn is_numeric_ipv4(&self) -> bool {
-        let Source::Endpoint(endpoint) = &self.source else { return false };
-        endpoint.known().and_then(Address::as_inet).is_some_and(|inet| inet.is_ipv4())
-    }
 }
 
 impl<E: Into<Endpoint>> From<E> for Acceptor {
@@ -101,7 +125,7 @@ impl<E: Into<Endpoint>> From<E> for Acceptor {
 impl fmt::Debug for Acceptor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Acceptor")
-            .field("source", &self.source)
+            .field("sources", &self.sources)
             .field("reuse_port", &self.reuse_port)
             .field("only_v6", &self.only_v6)
             .field("proxy_protocol", &self.proxy_protocol)

@@ -37,7 +37,7 @@ pub(super) struct Bound {
 impl Bound {
     /// Takes the sockets that `acceptor` names from `offered`, and binds those that are not there.
     pub fn new(
-        acceptor: Acceptor,
+        mut acceptor: Acceptor,
         default_only_v6: bool,
         offered: &mut Vec<Offered>,
     ) -> io::Result<Self> {
@@ -49,7 +49,7 @@ impl Bound {
             reuse_port: acceptor.reuse_port,
             only_v6: acceptor.only_v6.unwrap_or(default_only_v6),
         };
-        match acceptor.source {
+        match acceptor.sources.remove(0) {
             Source::Endpoint(endpoint) => {
                 bound
                     .bind_endpoint(&endpoint, offered)

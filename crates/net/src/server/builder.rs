@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use handbell_core::{Context, EventLoop, LoopHandle, LoopState};
+use handbell_core::{Backend, Context, EventLoop, LoopBuilder, LoopHandle, LoopState, driver};
 
 use super::restart::Restart;
 use super::service::{Factory, Filter};
@@ -20,12 +20,13 @@ pub(super) enum Loops {
 pub(super) type Callback = Box<dyn FnOnce(&mut Context)>;
 type OnEachLoop = Arc<dyn Fn(&mut Context) + Send + Sync>;
 type OnStarted = Box<dyn FnOnce(&TcpServer, &mut Context)>;
-/// Makes a factory, once the server's loops are known.
-type MakeFactory = Box<dyn FnOnce(&[LoopHandle]) -> Box<Factory>>;
+/// Binds a `LoopState` to the server's loops, and returns whether it had no others.
+type BindState = Box<dyn FnOnce(&[LoopHandle]) -> bool>;
 
 /// What one `listen` call says about its handlers.
+#[derive(Clone)]
 pub(super) struct Handlers {
-    pub make_factory: MakeFactory,
+    pub factory: Arc<Factory>,
     /// Their [`Handler::refusal`].
     pub refusal: fn(Payload) -> Payload,
 }
@@ -50,6 +51,9 @@ pub(super) struct Handlers {
 #[must_use = "a builder does nothing until `run` or `start`"]
 pub struct ServerBuilder {
     pub(super) loops: Loops,
+    /// `None` leaves the threads with the settings of the loop that starts them.
+    pub(super) loop_settings: Option<LoopBuilder>,
+    pub(super) states: Vec<BindState>,
     pub(super) acceptors: Vec<(Acceptor, Handlers)>,
     pub(super) limits: Limits,
     pub(super) buffer_budget: usize,
@@ -70,6 +74,8 @@ impl TcpServer {
     pub fn builder() -> ServerBuilder {
         ServerBuilder {
             loops: Loops::Threads(0),
+            loop_settings: None,
+            states: Vec::new(),
             acceptors: Vec::new(),
             limits: Limits::default(),
             buffer_budget: ServerBuilder::default_buffer_budget(),
@@ -95,27 +101,44 @@ impl ServerBuilder {
         address: impl Into<Acceptor>,
         factory: impl Fn(&Incoming) -> H + Send + Sync + 'static,
     ) -> Self {
-        let make_factory: MakeFactory = Box::new(|_| boxed(factory));
-        self.acceptors.push((address.into(), Handlers { make_factory, refusal: H::refusal }));
+        let factory: Arc<Factory> = Arc::new(move |incoming| Box::new(factory(incoming)));
+        let handlers = Handlers { factory, refusal: H::refusal };
+        self.acceptors.extend(address.into().split().map(|acceptor| (acceptor, handlers.clone())));
         self
     }
 
-    /// As [`listen`](Self::listen), for handlers that share state with the others on their loop.
-    /// `make` creates one value for each of the server's loops, and a handler's callbacks get their
-    /// loop's value as an argument. `factory` also gets the [`LoopState`], through which other code
-    /// can reach the values. Each value lives as long as its loop.
+    /// [`listen`](Self::listen) and [`state`](Self::state) in one, for state that one listener's
+    /// handlers have to themselves. `make` creates the value for each loop, and both closures also get the
+    /// [`LoopState`].
     pub fn listen_with_state<H: Handler<S> + 'static, S: 'static>(
-        mut self,
+        self,
         address: impl Into<Acceptor>,
         make: impl Fn(&mut Context, &LoopState<S>) -> S + Send + Sync + 'static,
         factory: impl Fn(&Incoming, &LoopState<S>) -> H + Send + Sync + 'static,
     ) -> Self {
-        let make_factory: MakeFactory = Box::new(|loops| {
-            let state = LoopState::new(loops, make);
-            boxed(move |incoming| factory(incoming, &state).with_state(&state))
-        });
-        self.acceptors.push((address.into(), Handlers { make_factory, refusal: H::refusal }));
+        let state = LoopState::per_loop_with_key(make);
+        self.state(&state)
+            .listen(address, move |incoming| factory(incoming, &state).with_state(&state))
+    }
+
+    /// Gives each of the server's loops a value of `state`, from [`LoopState::per_loop`], when the
+    /// server starts. Any of its listeners can then use it, through [`Handler::with_state`].
+    pub fn state<S: 'static>(mut self, state: &LoopState<S>) -> Self {
+        let state = state.clone();
+        self.states.push(Box::new(move |loops| driver::bind(&state, loops)));
         self
+    }
+
+    /// Chooses the back end of the loops that the server makes. The default is [`Backend::Auto`].
+    pub fn backend(mut self, backend: Backend) -> Self {
+        let settings = self.loop_settings.take().unwrap_or_else(EventLoop::builder);
+        self.loop_settings(settings.backend(backend))
+    }
+
+    /// Gives all the settings, including the back end, of the loops that the server makes: its threads,
+    /// and the loop of [`run`](Self::run).
+    pub fn loop_settings(self, settings: LoopBuilder) -> Self {
+        Self { loop_settings: Some(settings), ..self }
     }
 
     /// Starts this many threads, each with a loop, and runs the connections on them. With 0, the
@@ -192,8 +215,7 @@ impl ServerBuilder {
     }
 
     /// Runs `callback` once on each of the server's loops, and on the loop that starts it. On every
-    /// loop, it comes before the server's first connection and before the state of
-    /// [`listen_with_state`](Self::listen_with_state) is made.
+    /// loop, it comes before the server's first connection and before any [`state`](Self::state) is made.
     pub fn on_each_loop(mut self, callback: impl Fn(&mut Context) + Send + Sync + 'static) -> Self {
         self.on_each_loop.push(Arc::new(callback));
         self
@@ -213,7 +235,7 @@ impl ServerBuilder {
         self
     }
 
-    /// Runs the server on this thread until it has stopped, on a new loop with default settings.
+    /// Runs the server on this thread until it has stopped.
     ///
     /// # Errors
     /// As for [`start`](Self::start), or if a loop fails. It also fails for a [`pool`](Self::pool)
@@ -226,16 +248,11 @@ impl ServerBuilder {
                 "cannot run the server: its pool has no threads, so start it on the pool's loop";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        let mut event_loop = EventLoop::new()?;
+        let mut event_loop =
+            self.loop_settings.clone().unwrap_or_else(EventLoop::builder).build()?;
         self.on_stopped(Context::quit).start(event_loop.context())?;
         event_loop.run()
     }
-}
-
-fn boxed<H: Handler + 'static>(
-    factory: impl Fn(&Incoming) -> H + Send + Sync + 'static,
-) -> Box<Factory> {
-    Box::new(move |incoming| Box::new(factory(incoming)))
 }
 
 impl fmt::Debug for ServerBuilder {

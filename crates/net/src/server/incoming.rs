@@ -27,7 +27,7 @@ pub struct Incoming<'a> {
 
 impl<'a> Incoming<'a> {
     pub(super) fn new(connection: &'a Detached, server: &'a TcpServer) -> Self {
-        Self { peer: connection.peer(), proxy_header: connection.proxy_header(), server }
+        Self { peer: connection.peer(), proxy_header: connection.conn.proxy_header(), server }
     }
 
     /// Who is connecting. Behind a PROXY header, this is the client that the header names.

@@ -97,8 +97,8 @@ impl Refuser {
         let (deadline, settings) = (self.deadline.clone(), (Role::Accepted, Arc::default()));
         let mut conn = reactor::start_connecting(cx, Box::new(self), settings, None, None);
         let id = conn.id();
-        deadline.set(Some(conn.context().run_after(LONGEST, move |cx| {
-            if let Some(mut conn) = id.find(cx) {
+        deadline.set(Some(conn.cx.run_after(LONGEST, move |cx| {
+            if let Some(mut conn) = id.find(cx).map(TcpConnection::found) {
                 conn.abort();
             }
         })));

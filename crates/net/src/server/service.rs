@@ -16,19 +16,19 @@ use super::listener::AcceptedBy;
 use super::peers::{Arrival, PeerTable};
 use super::refusal::{self, Refusals};
 use super::{Assignment, Incoming, ProxyProtocol, TcpServer, WhenFull};
-use crate::reactor::{self, Detached, Group, Membership};
+use crate::reactor::{self, Callbacks, Detached, Group, Membership};
 use crate::stats::Counters;
 use crate::transport::{CodecFactory, ProxyReader};
-use crate::{Address, CloseKind, CloseReason, Handler, Limits, Payload};
+use crate::{Address, CloseKind, CloseReason, Limits, Payload};
 
-pub(super) type Factory = dyn Fn(&Incoming) -> Box<dyn Handler> + Send + Sync;
+pub(super) type Factory = dyn Fn(&Incoming) -> Box<dyn Callbacks> + Send + Sync;
 pub(super) type Filter = dyn Fn(&Address) -> bool + Send + Sync;
 
 /// What all the sockets of one `listen` call have in common.
 pub(super) struct Service {
     pub id: ServiceId,
     pub server: TcpServer,
-    pub factory: Box<Factory>,
+    pub factory: Arc<Factory>,
     /// What a client is told when a limit on connections turns it away.
     pub refusal: Payload,
     pub codec: Option<CodecFactory>,
@@ -87,6 +87,7 @@ impl Service {
             Ok((mut detached, codec)) => {
                 let reader = (codec as Box<dyn Any>).downcast::<ProxyReader>().ok();
                 detached
+                    .conn
                     .set_proxy_header(reader.and_then(|it| it.into_header()).expect("it was read"));
                 service.admit(cx, detached, &group, accepted_by);
             }
@@ -156,7 +157,7 @@ impl Service {
         let Some(peers) = &self.rules.peers else { return true };
         let admitted = peers.admit(detached.peer(), arrival);
         admitted
-            .map(|(slot, throttles)| detached.set_peer_limits(Box::new(slot), throttles))
+            .map(|(slot, throttles)| detached.conn.set_peer_limits(Box::new(slot), throttles))
             .is_some()
     }
 

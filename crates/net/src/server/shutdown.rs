@@ -27,7 +27,7 @@ fn tell_loops(group: &Arc<Group>, told: &[LoopHandle], deadline: Duration) {
         let (group, loops) = (group.clone(), loops.clone());
         // A loop that has quit has no connections.
         let _ = target.queue_in_loop(move |cx| {
-            let end = driver::clock(cx).checked_add(deadline);
+            let end = cx.clock().checked_add(deadline);
             group.shut_down(cx, ShutdownPlan { deadline: end, grace: GRACE });
             // A connection may have reached a new loop before there was a plan for it to find.
             tell_loops(&group, &loops, deadline);

@@ -45,7 +45,10 @@ impl ServerBuilder {
             return Err(io::Error::other("cannot start the server: its loop has quit"));
         }
         let pool = match self.loops {
-            Loops::Threads(threads) => EventLoopThreadPool::start(cx, threads)?,
+            Loops::Threads(threads) => {
+                let settings = self.loop_settings.unwrap_or_else(|| driver::settings(cx));
+                EventLoopThreadPool::start_with(cx, threads, &settings, |_| Ok(()))?
+            }
             Loops::Pool(pool) => pool,
         };
         for callback in self.on_each_loop {
@@ -55,12 +58,18 @@ impl ServerBuilder {
                 target.queue_in_loop(move |cx| callback(cx))?;
             }
         }
+        if !self.states.into_iter().all(|bind| bind(pool.loops())) {
+            let message =
+                "cannot start the server: it was given a LoopState that belongs to other loops";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
         if let Some(error) = driver::failure(cx) {
             // A callback has failed the loop, which must then not take over from another process.
             return Err(io::Error::new(error.kind(), error.to_string()));
         }
         let (mut startup, mut offered) = Startup::begin(self.restart)?;
-        let only_v6 = self.acceptors.iter().any(|(acceptor, _)| acceptor.is_numeric_ipv4());
+        let only_v6 =
+            self.acceptors.iter().any(|(acceptor, _)| acceptor.source().is_numeric_ipv4());
         let (mut sockets, mut settings) = (Vec::new(), Vec::new());
         for (mut acceptor, handlers) in self.acceptors {
             settings.push((handlers, acceptor.codec.take(), acceptor.proxy_protocol.take()));
@@ -90,7 +99,7 @@ impl ServerBuilder {
             Arc::new(Service {
                 id: ServiceId(id),
                 server: server.clone(),
-                factory: (handlers.make_factory)(server.loops()),
+                factory: handlers.factory,
                 refusal: (handlers.refusal)(message.clone()),
                 codec,
                 proxy_protocol,

@@ -103,6 +103,6 @@ impl Connector {
 impl TcpConnection<'_> {
     /// [`start_tls_server`](Self::start_tls_server), as the client of `server_name`.
     pub fn start_tls_client(&mut self, tls: &ClientTls, server_name: &str) -> io::Result<()> {
-        self.start_tls(&tls.codec_factory(server_name))
+        self.conn.0.start_tls(&tls.codec_factory(server_name))
     }
 }

@@ -166,6 +166,6 @@ impl TcpConnection<'_> {
     /// # Errors
     /// If the connection is not open or has TLS already, and in the `on_close` of a hand-over.
     pub fn start_tls_server(&mut self, tls: &ServerTls) -> io::Result<()> {
-        self.start_tls(&tls.codec_factory())
+        self.conn.0.start_tls(&tls.codec_factory())
     }
 }

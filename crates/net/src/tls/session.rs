@@ -11,7 +11,7 @@ use rustls::Connection;
 use super::records::RecordCounter;
 use crate::buffer::Fifo;
 use crate::transport::{Codec, CodecFactory};
-use crate::{CloseKind, CloseReason, TcpConnection};
+use crate::{CloseKind, CloseReason, Conn};
 
 /// The size of rustls's input buffer when it holds nothing.
 const IDLE_BUFFER: usize = 4 << 10;
@@ -148,11 +148,12 @@ impl<'a> TlsInfo<'a> {
     }
 }
 
-impl TcpConnection<'_> {
+impl Conn<'_> {
     /// The TLS session, once its handshake is done.
     #[must_use]
     pub fn tls(&self) -> Option<TlsInfo<'_>> {
-        let codec: &dyn Any = self.codec().filter(|codec| !codec.is_handshaking())?;
+        let codec: &dyn Any =
+            self.0.entry().transport.codec().filter(|codec| !codec.is_handshaking())?;
         codec.downcast_ref().map(|session: &Session| TlsInfo(&session.tls))
     }
 }

@@ -9,8 +9,9 @@ use handbell_core::{Context, driver};
 use super::inbox::Inbox;
 use super::members::{Audience, Member, Members};
 use super::message::{Message, TopicName};
-use super::{Framing, Skipped, WhenSlow};
-use crate::{CloseKind, CloseReason, ConnId, Payload, TcpConnection};
+use super::{Skipped, WhenSlow};
+use crate::reactor::{ConnRef, Source};
+use crate::{CloseKind, CloseReason, ConnId, Framing, Payload};
 
 /// A heavier message gets a queue entry of its own, which costs less than a copy on every loop.
 const WORTH_JOINING: usize = 16 << 10;
@@ -43,7 +44,7 @@ pub(super) fn deliver(cx: &mut Context, inbox: &Inbox) {
     drop(members);
     for (id, notice) in notices {
         if let Some(conn) = id.find(cx) {
-            conn.notify_now(notice);
+            conn.notify_now(Box::new(notice));
         }
     }
 }
@@ -77,7 +78,7 @@ struct Joined {
 }
 
 impl Joined {
-    fn new(run: &[Arc<Message>], framing: Option<Framing>) -> Self {
+    fn new(run: &[Arc<Message>], framing: Option<&'static Framing>) -> Self {
         if let [only] = run {
             return Self { bytes: only.encoded(framing), ends: Vec::new() };
         }
@@ -92,16 +93,16 @@ impl Joined {
     }
 
     /// Copies out the messages for a member to whom at least one does not go.
-    fn send_part(&self, conn: &mut TcpConnection, run: &[Arc<Message>], member: &Member) {
+    fn send_part(&self, conn: &mut ConnRef, run: &[Arc<Message>], member: &Member) {
         let mut wanted = 0..0;
         for (message, &end) in run.iter().zip(&self.ends) {
             if !message.is_for(Some(member.id), member.since) {
-                conn.copy_published(&self.bytes[wanted.clone()]);
+                conn.send_copy(Source::PUBLISHED, &self.bytes[wanted.clone()]);
                 wanted.start = end;
             }
             wanted.end = end;
         }
-        conn.copy_published(&self.bytes[wanted]);
+        conn.send_copy(Source::PUBLISHED, &self.bytes[wanted]);
     }
 }
 
@@ -128,7 +129,7 @@ fn send_run(cx: &mut Context, run: &[Arc<Message>], audience: &Audience, notices
             let skipped = Skipped { topic: run[0].topic.clone(), messages: missed.count() as u64 };
             notices.extend((skipped.messages > 0).then_some((member.id, skipped)));
         } else if member.since <= first && !is_sender(&member.id) {
-            conn.send_published(&joined.bytes);
+            conn.send_shared(Source::PUBLISHED, &joined.bytes);
         } else {
             joined.send_part(&mut conn, run, member);
         }
@@ -137,7 +138,7 @@ fn send_run(cx: &mut Context, run: &[Arc<Message>], audience: &Audience, notices
 
 /// Only what earlier turns could not write counts, so a burst alone makes nobody slow.
 #[inline]
-pub(super) fn must_skip(conn: &TcpConnection, when_slow: WhenSlow) -> bool {
+pub(super) fn must_skip(conn: &ConnRef, when_slow: WhenSlow) -> bool {
     when_slow == WhenSlow::Skip && {
         let (state, limits) = (conn.state(), conn.state().limits());
         state.backlog() > limits.high_water.min(limits.max_output)
@@ -145,18 +146,14 @@ pub(super) fn must_skip(conn: &TcpConnection, when_slow: WhenSlow) -> bool {
 }
 
 /// Acts on messages for which an inbox had no room, and returns the notice that is due, if any.
-pub(super) fn miss(
-    conn: &mut TcpConnection,
-    when_slow: WhenSlow,
-    skipped: Skipped,
-) -> Option<Skipped> {
-    if when_slow == WhenSlow::Disconnect && conn.is_open() {
+pub(super) fn miss(conn: &mut ConnRef, when_slow: WhenSlow, skipped: Skipped) -> Option<Skipped> {
+    if when_slow == WhenSlow::Disconnect && conn.state().is_open() {
         let error = io::Error::other("its loop fell too far behind the publishers of a topic");
         conn.state_mut().fail(CloseReason::because(CloseKind::OutputLimit, error));
     }
     (when_slow == WhenSlow::Skip).then_some(skipped)
 }
 
-pub(super) fn fail_after_panic(conn: &mut TcpConnection) {
+pub(super) fn fail_after_panic(conn: &mut ConnRef) {
     conn.state_mut().fail(CloseReason::new(CloseKind::Panicked));
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use slab::Slab;
 
+use super::WhenSlow;
 use super::message::{Sequence, TopicName};
-use super::{Framing, WhenSlow};
-use crate::ConnId;
+use crate::{ConnId, Framing};
 
 pub(super) struct Member {
     pub id: ConnId,
@@ -17,7 +17,7 @@ pub(super) struct Member {
 
 /// The members of one topic that have the same framing, and so are sent the same bytes.
 pub(super) struct Audience {
-    pub framing: Option<Framing>,
+    pub framing: Option<&'static Framing>,
     pub members: Slab<Member>,
 }
 
@@ -34,7 +34,12 @@ impl Members {
         self.0.get(topic).map_or(&[], Vec::as_slice)
     }
 
-    pub fn add(&mut self, topic: &TopicName, framing: Option<Framing>, member: Member) -> Slot {
+    pub fn add(
+        &mut self,
+        topic: &TopicName,
+        framing: Option<&'static Framing>,
+        member: Member,
+    ) -> Slot {
         let audiences = self.0.entry(topic.clone()).or_default();
         let index = audiences.iter().position(|it| it.framing == framing).unwrap_or_else(|| {
             audiences.reserve_exact(1);
@@ -44,13 +49,18 @@ impl Members {
         Slot(audiences[index].members.insert(member))
     }
 
-    pub fn get_mut(&mut self, topic: &str, framing: Option<Framing>, slot: Slot) -> &mut Member {
+    pub fn get_mut(
+        &mut self,
+        topic: &str,
+        framing: Option<&'static Framing>,
+        slot: Slot,
+    ) -> &mut Member {
         let audiences = self.0.get_mut(topic).expect("a member's topic is listed");
         let audience = audiences.iter_mut().find(|it| it.framing == framing);
         &mut audience.expect("a member's framing is listed").members[slot.0]
     }
 
-    pub fn remove(&mut self, topic: &str, framing: Option<Framing>, slot: Slot) {
+    pub fn remove(&mut self, topic: &str, framing: Option<&'static Framing>, slot: Slot) {
         let audiences = self.0.get_mut(topic).expect("a member's topic is listed");
         audiences.retain_mut(|audience| {
             if audience.framing == framing {

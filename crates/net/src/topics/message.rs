@@ -5,8 +5,7 @@ use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
-use super::Framing;
-use crate::{ConnId, Payload};
+use crate::{ConnId, Framing, Payload};
 
 /// The memory of a message beyond its bytes: its record, its place in an inbox, and rounding.
 const OVERHEAD: usize = 192;
@@ -40,7 +39,7 @@ pub(super) struct Message {
     pub publisher: ThreadId,
     body: Payload,
     /// The first loop that needs a framing encodes it for the others.
-    encodings: Mutex<Vec<(Framing, Payload)>>,
+    encodings: Mutex<Vec<(&'static Framing, Payload)>>,
 }
 
 impl Message {
@@ -65,18 +64,14 @@ impl Message {
     }
 
     /// The bytes that a member with `framing` is sent. This may run users' code.
-    pub fn encoded(&self, framing: Option<Framing>) -> Payload {
+    pub fn encoded(&self, framing: Option<&'static Framing>) -> Payload {
         let Some(framing) = framing else { return self.body.clone() };
-        let (input, encode) = match framing.outer {
-            None => (&self.body, framing.encode),
-            Some(outer) => (&self.encoded(Some(Framing { outer: None, ..framing })), outer.encode),
-        };
         let mut encodings = self.encodings.lock();
         if let Some((_, encoded)) = encodings.iter().find(|(known, _)| *known == framing) {
             return encoded.clone();
         }
-        let mut wire = Vec::with_capacity(input.len() + USUAL_HEADER);
-        encode(input, &mut wire);
+        let mut wire = Vec::with_capacity(self.body.len() + USUAL_HEADER);
+        framing.encode(&self.body, &mut wire);
         let encoded = Payload::from(wire);
         encodings.reserve_exact(1);
         encodings.push((framing, encoded.clone()));

@@ -7,7 +7,6 @@
 mod deliver;
 mod hub;
 mod inbox;
-pub(crate) mod layer;
 mod members;
 mod message;
 mod options;
@@ -21,13 +20,13 @@ use std::{error::Error, fmt, io};
 
 use crate::ConnId;
 use hub::Hub;
-pub use options::{Framing, Skipped, Subscription, WhenSlow};
+pub use options::{Skipped, Subscription, WhenSlow};
 #[cfg(feature = "restart")]
 pub(crate) use restart::{Freeze, RestartTopics};
 
 const DEFAULT_LIMIT: usize = 64 << 20;
 
-/// A set of named topics. Connections on any loop [`subscribe`](crate::TcpConnection::subscribe),
+/// A set of named topics. Connections on any loop [`subscribe`](crate::Conn::subscribe),
 /// and any thread publishes. A clone is a handle to the same set.
 ///
 /// A topic's subscribers are called its members, and it exists only while it has any. All members

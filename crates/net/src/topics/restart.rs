@@ -7,18 +7,15 @@ use handbell_core::driver;
 use super::hub::Phase;
 use super::inbox::{Congestion, Inbox};
 use super::subscriber::{Account, Subscriber};
-use super::{Framing, Subscription, Topics};
-use crate::TcpConnection;
-use crate::reactor::Detached;
-
-/// Stands between the name of a user's framing and that of the protocol's framing around it.
-const INSIDE: &str = " in ";
+use super::{Subscription, Topics};
+use crate::Framing;
+use crate::reactor::{ConnRef, Detached};
 
 /// The topics whose subscriptions a server's restart carries, and the framings that those may name.
 #[derive(Clone, Default)]
 pub(crate) struct RestartTopics {
     topics: Option<Topics>,
-    framings: Vec<&'static Framing>,
+    framings: Vec<Framing>,
 }
 
 impl RestartTopics {
@@ -31,11 +28,13 @@ impl RestartTopics {
     }
 
     /// The connection's subscriptions, or `None` if it must stay because it has some in other topics.
-    pub fn save(&self, conn: &TcpConnection) -> Option<Vec<(String, Subscription)>> {
+    pub fn save(&self, conn: &ConnRef) -> Option<Vec<(String, Subscription)>> {
         match (accounts(conn), &self.topics) {
             ([], _) => Some(Vec::new()),
             ([account], Some(topics)) if account.is_with(topics) => {
-                let saved = account.topics.iter().map(|it| (it.topic.to_string(), it.subscription));
+                let saved = account.topics.iter().map(|it| {
+                    (it.topic.to_string(), Subscription { framing: it.framing, ..it.subscription })
+                });
                 let mut saved: Vec<_> = saved.collect();
                 saved.sort_by(|one, other| one.0.cmp(&other.0));
                 Some(saved)
@@ -44,18 +43,18 @@ impl RestartTopics {
         }
     }
 
-    pub fn is_subscriber(conn: &TcpConnection) -> bool {
+    pub fn is_subscriber(conn: &ConnRef) -> bool {
         !accounts(conn).is_empty()
     }
 
     /// The bytes that wait for the connection in its loop's inbox. This changes nothing. If they
     /// are more than `most`, or some are missing, it gives `None`, and the connection must stay.
-    pub fn late_output(conn: &mut TcpConnection, most: usize) -> Option<Vec<u8>> {
+    pub fn late_output(conn: &mut ConnRef, most: usize) -> Option<Vec<u8>> {
         let [account] = accounts(conn) else { return Some(Vec::new()) };
         let pending = Some(account.pending()).filter(|pending| pending.gaps.is_empty())?;
-        let framing = |topic: &str| account.topics.get(topic)?.subscription.framing;
+        let framing = |topic: &str| account.topics.get(topic)?.framing;
         let framings: Vec<_> = pending.messages.iter().map(|it| framing(&it.topic)).collect();
-        driver::contain(conn.context(), "a framing", |_| {
+        driver::contain(conn.cx, "a framing", |_| {
             let mut output = Vec::new();
             for (message, framing) in pending.messages.iter().zip(framings) {
                 output.extend_from_slice(&message.encoded(framing));
@@ -67,23 +66,8 @@ impl RestartTopics {
         })?
     }
 
-    /// The name under which `framing` is saved.
-    pub fn saved_name(framing: Framing) -> String {
-        match framing.outer {
-            None => framing.name.into(),
-            Some(outer) => [framing.name, INSIDE, outer.name].concat(),
-        }
-    }
-
-    /// Undoes [`saved_name`](Self::saved_name).
     pub fn framing(&self, saved: &str) -> io::Result<Framing> {
-        let known = || self.framings.iter().copied().chain([&Framing::LINES]);
-        let find = |name: &str| known().find(|it| it.name == name);
-        let nested = || {
-            let (inner, outer) = saved.rsplit_once(INSIDE)?;
-            Some(find(inner)?.inside(find(outer)?))
-        };
-        find(saved).copied().or_else(nested).ok_or_else(|| {
+        Framing::named(saved, &self.framings).copied().ok_or_else(|| {
             io::Error::other(format!("Restart::framings was not given its framing, {saved:?}"))
         })
     }
@@ -102,9 +86,9 @@ impl RestartTopics {
         })?;
         let mut account = Account::new(topics, Inbox::new(None), None);
         for &(topic, subscription) in saved {
-            account.add(&mut topics.0.lock(), topic, subscription);
+            account.add(&mut topics.0.lock(), topic, subscription, Default::default());
         }
-        detached.set_follower(Subscriber { accounts: vec![account], default_framing: None });
+        *detached.conn.follower_slot() = Some(Box::new(Subscriber { accounts: vec![account] }));
         Ok(())
     }
 
@@ -114,7 +98,7 @@ impl RestartTopics {
     }
 }
 
-fn accounts<'a>(conn: &'a TcpConnection) -> &'a [Account] {
+fn accounts<'a>(conn: &'a ConnRef) -> &'a [Account] {
     conn.follower().map_or(&[], |Subscriber { accounts, .. }| accounts)
 }
 

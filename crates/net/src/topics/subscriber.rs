@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{mem, thread};
 
-use handbell_core::{LoopHandle, driver};
+use handbell_core::driver::{self, Key};
+use handbell_core::{Context, LoopHandle};
 
 use super::deliver::{deliver, fail_after_panic, miss, must_skip};
 use super::hub::{Hub, Routes};
@@ -16,16 +17,29 @@ use super::inbox::{Home, Inbox, Pending};
 use super::members::{Member, Slot};
 use super::message::{Message, Sequence, TopicName};
 use super::subscriptions::{Subscribed, Subscriptions};
-use super::{Framing, Skipped, Subscription, Topics};
+use super::{Skipped, Subscription, Topics};
+use crate::buffer::MessageFormat;
 use crate::conn::Sender;
-use crate::reactor::{Before, Follower};
-use crate::{ConnId, TcpConnection};
+use crate::reactor::{Before, ConnRef, Follower, Source};
+use crate::{Conn, ConnId, TcpConnection};
 
 const SELECTED: &str = "only messages of the connection's topics are selected";
 
+/// These repeat methods of `Conn`, for the reason that `api/stream.rs` gives.
+#[doc(hidden)]
 impl TcpConnection<'_> {
+    pub fn subscribe(&mut self, topics: &Topics, topic: &str) {
+        self.conn.subscribe(topics, topic);
+    }
+
+    pub fn subscribe_with(&mut self, topics: &Topics, topic: &str, subscription: Subscription) {
+        self.conn.subscribe_with(topics, topic, subscription);
+    }
+}
+
+impl Conn<'_> {
     /// Subscribes the connection to `topic`. Each message that is published from now on is sent to
-    /// the peer, without any callback.
+    /// the peer as by [`send_message`](Self::send_message), without any callback.
     ///
     /// The subscription ends when the connection closes. It lasts through a hand-over and a move,
     /// and through a restart that is given `topics`. Subscribing again changes only its settings.
@@ -36,26 +50,25 @@ impl TcpConnection<'_> {
     /// As [`subscribe`](Self::subscribe), with a framing or another way to treat a slow member.
     pub fn subscribe_with(&mut self, topics: &Topics, topic: &str, subscription: Subscription) {
         let (id, handle) = (self.id(), self.context().handle());
-        let Subscriber { accounts, default_framing } = self.follower_mut();
-        let framing = subscription.framing.or(default_framing.copied());
-        let subscription = Subscription { framing, ..subscription };
+        let format = self.0.entry().format();
+        let Subscriber { accounts } = self.0.follower_mut();
         let mut routes = topics.0.lock();
         let index = accounts.iter().position(|it| it.is_with(topics)).unwrap_or_else(|| {
             accounts.reserve_exact(1);
             accounts.push(Account::new(topics, routes.inbox_of(home(handle)), Some(id)));
             accounts.len() - 1
         });
-        accounts[index].add(&mut routes, topic, subscription);
+        accounts[index].add(&mut routes, topic, subscription, format);
     }
 
     /// Ends a subscription, and returns whether there was one. What has been published until now is
     /// queued first, so no message of the topic follows this call.
     pub fn unsubscribe(&mut self, topics: &Topics, topic: &str) -> bool {
-        if self.follower::<Subscriber>().is_none() {
+        if self.0.follower::<Subscriber>().is_none() {
             return false;
         }
-        self.catch_up(Before::End);
-        let Subscriber { accounts, .. } = self.follower_mut();
+        self.0.catch_up(Before::End);
+        let Subscriber { accounts } = self.0.follower_mut();
         let account = accounts.iter_mut().find(|it| it.is_with(topics));
         let removed = account.is_some_and(|account| account.remove(topic));
         accounts.retain(|account| !account.topics.is_empty());
@@ -70,8 +83,6 @@ fn home(handle: LoopHandle) -> Home {
 #[derive(Default)]
 pub(super) struct Subscriber {
     pub accounts: Vec<Account>,
-    /// The framing of the subscriptions that name none.
-    pub default_framing: Option<&'static Framing>,
 }
 
 impl Follower for Subscriber {
@@ -79,11 +90,17 @@ impl Follower for Subscriber {
         self.accounts.iter_mut().for_each(Account::depart);
     }
 
-    fn arrive(&mut self, conn: &mut TcpConnection) {
-        self.accounts.iter_mut().for_each(|account| account.arrive(conn));
+    fn arrive(&mut self, cx: &mut Context, key: Key) {
+        self.accounts.iter_mut().for_each(|account| account.arrive(&mut ConnRef { cx, key }));
     }
 
-    fn catch_up(&mut self, conn: &mut TcpConnection, before: Before) {
+    fn reframe(&mut self, cx: &mut Context, key: Key) {
+        let format = ConnRef { cx, key }.entry().format();
+        self.accounts.iter_mut().for_each(|account| account.reframe(format));
+    }
+
+    fn catch_up(&mut self, cx: &mut Context, key: Key, before: Before) {
+        let conn = &mut ConnRef { cx, key };
         if conn.state().accepts(Sender::Ordinary) {
             self.accounts.iter_mut().for_each(|account| account.catch_up(conn, before));
         }
@@ -114,15 +131,31 @@ impl Account {
         Arc::ptr_eq(&self.hub, &topics.0)
     }
 
-    pub fn add(&mut self, routes: &mut Routes, topic: &str, subscription: Subscription) {
+    pub fn add(
+        &mut self,
+        routes: &mut Routes,
+        topic: &str,
+        subscription: Subscription,
+        format: MessageFormat,
+    ) {
         let (name, slot) = (routes.add(topic, &self.inbox), Slot::default());
-        let mut new = Subscribed { topic: name, subscription, since: routes.next, slot };
+        let framing = format.of_subscription(subscription.framing, subscription.is_binary);
+        let mut new = Subscribed { topic: name, subscription, framing, since: routes.next, slot };
         if let Some(old) = self.topics.remove(topic) {
             old.leave(routes, &self.inbox);
             new.since = old.since;
         }
         new.enrol(&self.inbox, self.id);
         self.topics.insert(new);
+    }
+
+    fn reframe(&mut self, format: MessageFormat) {
+        let hub = self.hub.clone();
+        let all: Vec<_> =
+            self.topics.iter().map(|it| (it.topic.clone(), it.subscription)).collect();
+        for (topic, subscription) in all {
+            self.add(&mut hub.lock(), &topic, subscription, format);
+        }
     }
 
     fn remove(&mut self, topic: &str) -> bool {
@@ -181,7 +214,7 @@ impl Account {
     }
 
     /// Sends messages ahead of the loop's delivery, which then leaves them out.
-    fn catch_up(&mut self, conn: &mut TcpConnection, before: Before) {
+    fn catch_up(&mut self, conn: &mut ConnRef, before: Before) {
         let inbox = self.inbox.clone();
         let mut all = inbox.pending.lock();
         let due = if before == Before::Send {
@@ -196,10 +229,10 @@ impl Account {
         let mut members = inbox.members.lock();
         let messages = due.messages.iter().map(|it| (&it.topic, it.sequence));
         for (topic, last) in messages.chain(due.gaps.iter().map(|(topic, gap)| (topic, gap.last))) {
-            let Subscribed { subscription, since, slot, .. } =
+            let Subscribed { framing, since, slot, .. } =
                 self.topics.get_mut(topic).expect(SELECTED);
             *since = last.next();
-            members.get_mut(topic, subscription.framing, *slot).since = *since;
+            members.get_mut(topic, *framing, *slot).since = *since;
         }
         drop(members);
         self.send(conn, due);
@@ -223,10 +256,10 @@ impl Account {
         *self.inbox.pending.lock() = pending;
     }
 
-    fn arrive(&mut self, conn: &mut TcpConnection) {
+    fn arrive(&mut self, conn: &mut ConnRef) {
         let hub = self.hub.clone();
         let mut routes = hub.lock();
-        let inbox = routes.inbox_of(home(conn.context().handle()));
+        let inbox = routes.inbox_of(home(conn.cx.handle()));
         let pending = self.change_inbox(&mut routes, inbox);
         self.id = Some(conn.id());
         for subscribed in self.topics.iter_mut() {
@@ -238,17 +271,17 @@ impl Account {
     }
 
     /// Sends messages that the loop's delivery will not.
-    fn send(&self, conn: &mut TcpConnection, pending: Pending) {
-        let settings = |topic: &str| self.topics.get(topic).expect(SELECTED).subscription;
+    fn send(&self, conn: &mut ConnRef, pending: Pending) {
+        let settings = |topic: &str| self.topics.get(topic).expect(SELECTED);
         let mut skipped = BTreeMap::new();
         for message in &pending.messages {
-            let Subscription { framing, when_slow, .. } = settings(&message.topic);
-            if must_skip(conn, when_slow) {
+            let &Subscribed { framing, subscription, .. } = settings(&message.topic);
+            if must_skip(conn, subscription.when_slow) {
                 *skipped.entry(&message.topic).or_insert(0) += 1;
                 continue;
             }
-            match driver::contain(conn.context(), "a framing", |_| message.encoded(framing)) {
-                Some(bytes) => conn.send_published(&bytes),
+            match driver::contain(conn.cx, "a framing", |_| message.encoded(framing)) {
+                Some(bytes) => conn.send_shared(Source::PUBLISHED, &bytes),
                 None => return fail_after_panic(conn),
             }
         }
@@ -257,8 +290,8 @@ impl Account {
         }
         for (topic, messages) in skipped {
             let skipped = Skipped { topic: topic.clone(), messages };
-            if let Some(notice) = miss(conn, settings(topic).when_slow, skipped) {
-                conn.notify(notice);
+            if let Some(notice) = miss(conn, settings(topic).subscription.when_slow, skipped) {
+                conn.notify(Box::new(notice));
             }
         }
     }
@@ -275,16 +308,15 @@ impl Subscribed {
     /// Lists the connection among the members of `inbox`, if that is a loop's.
     fn enrol(&mut self, inbox: &Inbox, id: Option<ConnId>) {
         if let Some(id) = id.filter(|_| inbox.home.is_some()) {
-            let Subscription { framing, when_slow, .. } = self.subscription;
-            let member = Member { id, since: self.since, when_slow };
-            self.slot = inbox.members.lock().add(&self.topic, framing, member);
+            let member = Member { id, since: self.since, when_slow: self.subscription.when_slow };
+            self.slot = inbox.members.lock().add(&self.topic, self.framing, member);
         }
     }
 
     fn leave(&self, routes: &mut Routes, inbox: &Arc<Inbox>) {
         routes.remove(&self.topic, inbox);
         if inbox.home.is_some() {
-            inbox.members.lock().remove(&self.topic, self.subscription.framing, self.slot);
+            inbox.members.lock().remove(&self.topic, self.framing, self.slot);
         }
     }
 }

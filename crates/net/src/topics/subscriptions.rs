@@ -9,6 +9,8 @@ use super::message::{Sequence, TopicName};
 pub(super) struct Subscribed {
     pub topic: TopicName,
     pub subscription: Subscription,
+    /// What the subscription's own framing and the connection's come to together.
+    pub framing: Option<&'static crate::Framing>,
     /// The first message that the connection is still to be sent.
     pub since: Sequence,
     /// This has no meaning between loops.

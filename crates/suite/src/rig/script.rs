@@ -37,25 +37,51 @@ pub fn echo(on: On, conn: &mut TcpConnection) -> io::Result<()> {
     Ok(())
 }
 
-macro_rules! forward {
-    ($($callback:ident($($argument:ident: $type:ty)?) => $on:expr;)*) => {$(
-        fn $callback(&mut self, conn: &mut TcpConnection, _: &mut () $(, $argument: $type)?) -> io::Result<()> {
-            self.0($on, conn)
-        }
-    )*};
-}
-
 impl<F: FnMut(On, &mut TcpConnection) -> io::Result<()>> Handler for Script<F> {
-    forward! {
-        on_open() => On::Open;
-        on_message(input: &mut Input) => On::Message(input);
-        on_eof(_input: &mut Input) => On::Eof;
-        on_high_water() => On::HighWater;
-        on_write_complete() => On::WriteComplete;
-        on_timer(key: TimerKey) => On::Timer(key);
-        on_notify(value: Box<dyn Any>) => On::Notify(value);
-        on_idle() => On::Idle;
-        on_shutdown() => On::Shutdown;
+    fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        self.0(On::Open, conn)
+    }
+
+    fn on_message(
+        &mut self,
+        conn: &mut TcpConnection,
+        _: &mut (),
+        input: &mut Input,
+    ) -> io::Result<()> {
+        self.0(On::Message(input), conn)
+    }
+
+    fn on_eof(&mut self, conn: &mut TcpConnection, _: &mut (), _: &mut Input) -> io::Result<()> {
+        self.0(On::Eof, conn)
+    }
+
+    fn on_high_water(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        self.0(On::HighWater, conn)
+    }
+
+    fn on_write_complete(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        self.0(On::WriteComplete, conn)
+    }
+
+    fn on_timer(&mut self, conn: &mut TcpConnection, _: &mut (), key: TimerKey) -> io::Result<()> {
+        self.0(On::Timer(key), conn)
+    }
+
+    fn on_notify(
+        &mut self,
+        conn: &mut TcpConnection,
+        _: &mut (),
+        value: Box<dyn Any>,
+    ) -> io::Result<()> {
+        self.0(On::Notify(value), conn)
+    }
+
+    fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        self.0(On::Idle, conn)
+    }
+
+    fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        self.0(On::Shutdown, conn)
     }
 
     fn on_close(&mut self, conn: &mut TcpConnection, _: &mut (), reason: &CloseReason) {

@@ -40,7 +40,7 @@ fn logging(log: Sender<LogEntry>) -> Http<fn(&Request, Reply)> {
 
 fn connect(test: &TestLoop) -> (TestClient, Receiver<LogEntry>) {
     let (log, entries) = mpsc::channel();
-    (test.connect_from(([192, 0, 2, 7], 80).into(), Wrapper(logging(log))), entries)
+    (test.connect_from(([192, 0, 2, 7], 80).into(), wrapped(logging(log))), entries)
 }
 
 fn lines(entries: &Receiver<LogEntry>) -> Vec<String> {

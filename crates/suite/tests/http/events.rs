@@ -24,7 +24,7 @@ const SECOND: Duration = Duration::from_secs(1);
 fn listen(test: &TestLoop, limits: Limits) -> (TestClient, EventStream) {
     let (sender, streams) = mpsc::channel();
     let http = Http::new(move |_, reply| reply.events(SECOND, |it, _| sender.send(it).unwrap()));
-    let client = test.connect_with(limits, Wrapper(http));
+    let client = test.connect_with(limits, wrapped(http));
     client.send(get("/"));
     let head = only_reply(&client);
     assert_eq!(head.header("Content-Type"), Some("text/event-stream"));

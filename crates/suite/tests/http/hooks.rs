@@ -27,7 +27,7 @@ fn route(request: &Request, reply: Reply) {
 /// Gives each reply an `Id` with a number and the request's path.
 fn numbered() -> impl Handler {
     let mut count = 0;
-    Wrapper(Http::new(route).max_body(10).every_reply(move |request, reply| {
+    wrapped(Http::new(route).max_body(10).every_reply(move |request, reply| {
         count += 1;
         reply.header("Id", format!("{count} {}", request.map_or("-", Request::path)))
     }))

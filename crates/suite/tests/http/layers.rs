@@ -29,7 +29,7 @@ fn a_users_timer_leaves_the_heads_deadline_alone(backend: Backend) {
             });
             reply.text("set");
         });
-        Wrapper(http.head_timeout(SECOND / 5))
+        wrapped(http.head_timeout(SECOND / 5))
     });
     assert_eq!(statuses(&rig.client(get("/") + "GET / HT").replies()), [200, 408]);
 }
@@ -38,7 +38,7 @@ fn a_users_pause_outlasts_a_later_reply(backend: Backend) {
     let (sender, paused) = mpsc::channel();
     let rig = Setup::plain(backend).listen(move || {
         let sender = sender.clone();
-        Wrapper(Http::new(move |request, reply| match request.path() {
+        wrapped(Http::new(move |request, reply| match request.path() {
             "/later" => reply.later(|later, conn| {
                 conn.pause_read();
                 sender.send(conn.id()).unwrap();

@@ -47,7 +47,7 @@ fn quiet(backend: Backend, keep_alive: Duration, idle: Duration) -> (Server, Rec
             "/stream" => sender.send(Owed::Stream(reply.stream())).unwrap(),
             _ => mirror(request, reply),
         });
-        Wrapper(http.keep_alive_timeout(keep_alive))
+        wrapped(http.keep_alive_timeout(keep_alive))
     };
     let limits = Limits::new().idle_timeout(idle);
     (Setup::plain(backend).listen_with(|builder| builder.limits(limits), new), owed)

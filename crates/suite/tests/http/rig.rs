@@ -1,6 +1,5 @@
 //! A client that reads replies from a real socket, and a user's wrapper.
 
-use std::any::Any;
 use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::mpsc::{self, Receiver};
@@ -62,25 +61,11 @@ pub fn interrupts(watch: &ReplyWatch) -> Receiver<Interrupt> {
     told
 }
 
-/// Forwards every callback but `on_closing`.
-pub struct Wrapper<H>(pub H);
+struct Bystander;
 
-macro_rules! forward {
-    ($($name:ident($($argument:ident: $kind:ty)?)),*) => {$(
-        fn $name(&mut self, conn: &mut TcpConnection, _: &mut (), $($argument: $kind)?) -> io::Result<()> {
-            self.0.$name(conn, &mut (), $($argument)?)
-        }
-    )*};
-}
+impl handbell::Layer for Bystander {}
 
-impl<H: Handler> Handler for Wrapper<H> {
-    forward! {
-        on_open(), on_message(input: &mut Input), on_eof(input: &mut Input), on_high_water(),
-        on_write_complete(), on_timer(key: TimerKey), on_notify(value: Box<dyn Any>), on_idle(),
-        on_shutdown()
-    }
-
-    fn on_close(&mut self, conn: &mut TcpConnection, _: &mut (), reason: &CloseReason) {
-        self.0.on_close(conn, &mut (), reason);
-    }
+/// `handler`, inside a layer that adds nothing.
+pub fn wrapped(handler: impl Handler) -> impl Handler {
+    handler.layer(Bystander)
 }

@@ -36,7 +36,7 @@ fn assert_only_the_last_closes(replies: &[Response], count: usize) {
 }
 
 fn clients_that_came_while_the_server_was_busy_are_served(backend: Backend) {
-    let rig = Setup::plain(backend).listen(|| Wrapper(Http::new(mirror)));
+    let rig = Setup::plain(backend).listen(|| wrapped(Http::new(mirror)));
     let held = rig.block();
     let clients = Vec::from_iter((0..20).map(|_| rig.client(get("/"))));
     rig.server.shutdown(DEADLINE);
@@ -51,8 +51,8 @@ fn a_pipeline_is_served_and_only_its_last_reply_says_close(backend: Backend) {
     let upload = post("/", 2) + "ab";
     for (request, tail) in [(get("/"), ""), (upload, "\r\n")] {
         let later = Setup::plain(backend)
-            .listen(|| Wrapper(Http::new(mirror_later).stream_bodies(|_| true)));
-        let direct = Setup::plain(backend).listen(|| Wrapper(Http::new(mirror)));
+            .listen(|| wrapped(Http::new(mirror_later).stream_bodies(|_| true)));
+        let direct = Setup::plain(backend).listen(|| wrapped(Http::new(mirror)));
         for (rig, tail) in [(later, ""), (direct, tail)] {
             let held = rig.block();
             let client = rig.client(request.repeat(5) + tail);
@@ -100,7 +100,7 @@ fn a_client_has_a_second_to_send_its_first_request(backend: Backend) {
 
 fn the_owner_of_a_stream_is_told_and_ends_it_cleanly(backend: Backend) {
     let rig = Setup::plain(backend).listen(|| {
-        Wrapper(Http::new(|_, reply| {
+        wrapped(Http::new(|_, reply| {
             let stream = reply.stream();
             thread::spawn(move || {
                 let why = next(&interrupts(&stream.watch()));

@@ -77,7 +77,10 @@ fn a_piece_past_the_length_fails_and_closes_at_once() {
     let http = Http::new(move |_, reply| sender.send(reply.stream_sized(1)).unwrap());
     let client = sent(http, get("/"));
     let stream = streams.try_recv().unwrap();
-    assert_eq!(stream.send("ab").unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(
+        stream.send("ab").unwrap_err().reason().error().unwrap().kind(),
+        ErrorKind::InvalidInput
+    );
     assert!(client.take_text().ends_with("\r\n\r\n") && client.saw_eof());
 }
 

@@ -30,7 +30,7 @@ fn sleepy(work: &Rc<()>) -> Http<impl FnMut(&Request, Reply) + use<>> {
 #[test]
 fn routes_that_await_keep_their_order_and_a_shutdown_waits_for_them() {
     let test = TestLoop::new();
-    let client = test.connect(Wrapper(sleepy(&Rc::new(()))));
+    let client = test.connect(wrapped(sleepy(&Rc::new(()))));
     client.send(get("/3") + &get("/1"));
     test.shutdown(10 * SECOND);
     test.advance(2 * SECOND);
@@ -125,7 +125,7 @@ fn a_deadline_ends_when_a_stream_begins() {
 fn a_client_that_leaves_cancels_the_future() {
     for (grace, resets, is_cancelled) in [(9, true, true), (0, false, true), (9, false, false)] {
         let (test, work) = (TestLoop::new(), Rc::new(()));
-        let client = test.connect(Wrapper(sleepy(&work).half_close_timeout(grace * SECOND)));
+        let client = test.connect(wrapped(sleepy(&work).half_close_timeout(grace * SECOND)));
         client.send(get("/5"));
         assert_eq!(Rc::strong_count(&work), 2);
         if resets {
@@ -143,7 +143,7 @@ fn a_client_that_leaves_cancels_the_future() {
 #[test]
 fn a_reply_is_finished_on_its_own_loop_with_an_rc() {
     let (test, held, text) = (TestLoop::new(), Held::default(), Rc::<str>::from("local"));
-    let client = test.connect(Wrapper(held.http()));
+    let client = test.connect(wrapped(held.http()));
     client.send(get("/later") + &get("/next"));
     test.with(|cx| held.take().finish_local(cx, move |reply| reply.text(&*text)));
     assert_eq!(texts(&client), ["local", "/next"]);

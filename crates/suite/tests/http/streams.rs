@@ -119,7 +119,7 @@ fn a_pause_holds_back_the_pieces_but_not_the_end() {
     let (sender, pieces) = mpsc::channel();
     let http = Http::new(move |request, reply| {
         reply.later(|later, _| {
-            let on_data = |sender: &mut mpsc::Sender<_>, piece: &[u8], conn: &mut TcpConnection| {
+            let on_data = |sender: &mut mpsc::Sender<_>, piece: &[u8], conn: &mut Conn| {
                 sender.send(piece.to_vec()).unwrap();
                 conn.pause_read();
             };
@@ -140,7 +140,7 @@ fn a_pause_holds_back_the_pieces_but_not_the_end() {
 }
 
 fn relay(request: &Request, reply: Reply) {
-    let on_data = |stream: &mut BodyStream, piece: &[u8], _: &mut TcpConnection| {
+    let on_data = |stream: &mut BodyStream, piece: &[u8], _: &mut Conn| {
         stream.send(piece).unwrap();
     };
     request.read_body(reply.stream(), on_data, |stream, _| stream.finish());
@@ -196,7 +196,7 @@ fn a_reader_that_closes_gets_no_more_of_the_body() {
     let http = Http::new(move |request, reply| {
         reply.later(|later, _| {
             let on_data =
-                |(calls, _): &mut (mpsc::Sender<_>, _), _: &[u8], conn: &mut TcpConnection| {
+                |(calls, _): &mut (mpsc::Sender<_>, _), _: &[u8], conn: &mut Conn| {
                     calls.send("data").unwrap();
                     conn.close();
                 };

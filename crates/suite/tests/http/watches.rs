@@ -61,7 +61,7 @@ fn a_refused_upload_closes_its_reply_at_once() {
         reply.later(|later, _| sender.send(later).unwrap());
     });
     let client =
-        sent(Wrapper(http.stream_bodies(|_| true)), head("PUT /", CHUNKED) + "nonsense\r\n");
+        sent(wrapped(http.stream_bodies(|_| true)), head("PUT /", CHUNKED) + "nonsense\r\n");
     assert_eq!(last_status(&client), 400);
     assert_eq!(next(&owed).watch().interrupted(), Some(Closed));
 }

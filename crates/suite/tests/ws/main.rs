@@ -11,6 +11,7 @@ mod handshake;
 mod live;
 mod restart;
 mod rig;
+mod shared_view;
 mod support;
 mod tasks;
 mod topics;

@@ -14,8 +14,7 @@ mod work;
 
 use std::io;
 
-use handbell_net::CloseKind;
-use handbell_net::layer::PeerFault;
+use handbell_net::{CloseKind, PeerFault};
 
 pub(crate) use decoder::{Decoder, Event, Rules, Scratch};
 pub(crate) use deflate::{Context, Deflate, Deflater, WindowBits};

@@ -2,8 +2,7 @@
 
 use std::io;
 
-use handbell_net::layer::{self, PeerFault};
-use handbell_net::{CloseKind, TcpConnection};
+use handbell_net::{CloseKind, CloseReason, PeerFault, TcpConnection};
 
 use super::held::Contents;
 use super::{Notified, Phase, Session};
@@ -41,7 +40,7 @@ impl Session {
 
     fn send_close(&mut self, conn: &mut TcpConnection, code: CloseCode, reason: &str) {
         self.send_owed_pong(conn);
-        layer::send_last(conn, &codec::close_frame(self.role, code, reason));
+        conn.protocol().send_last(&codec::close_frame(self.role, code, reason));
         self.phase = Phase::Closing;
         self.restart_deadline(conn);
         // The peer's Close frame could not be heard during a pause.
@@ -60,7 +59,9 @@ impl Session {
         self.stop(conn);
         // A client waits for the server to end the TCP connection, as RFC 6455 asks.
         match self.role {
-            Role::Server if peer_began => layer::close_with(conn, CloseKind::PeerClosed, None),
+            Role::Server if peer_began => {
+                conn.protocol().close_with(CloseReason::new(CloseKind::PeerClosed))
+            }
             Role::Server => conn.close(),
             Role::Client => {}
         }
@@ -119,7 +120,7 @@ impl Session {
             self.extra().status = Some(CloseStatus::abnormal("the peer did not answer a ping"));
             self.stop(conn);
             let cause = io::Error::new(io::ErrorKind::TimedOut, "it did not answer a ping");
-            layer::abort_with(conn, CloseKind::PeerTimeout, Some(cause));
+            conn.protocol().abort_with(CloseReason::because(CloseKind::PeerTimeout, cause));
         } else {
             self.extra().awaits_pong = true;
             self.send_frame(conn, Opcode::Ping, &[]);

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use handbell_net::{TcpConnection, layer};
+use handbell_net::TcpConnection;
 
 use crate::codec::{Decoder, Deflater};
 
@@ -35,12 +35,6 @@ impl Shared {
     }
 }
 
-impl layer::Buffers for Shared {
-    fn free(&self) {
-        *self.lock() = Contents::default();
-    }
-}
-
 impl Held {
     pub fn new(contents: Contents) -> Self {
         Self(Some(Arc::new(Shared(contents.into()))))
@@ -63,7 +57,13 @@ impl Held {
     pub fn report(&self, conn: &mut TcpConnection) {
         if let Some(shared) = &self.0 {
             let memory = shared.lock().memory();
-            layer::set_memory(conn, memory, Arc::<Shared>::downgrade(shared));
+            let shared = Arc::downgrade(shared);
+            conn.protocol().on_eviction(move || {
+                if let Some(shared) = shared.upgrade() {
+                    *shared.lock() = Contents::default();
+                }
+            });
+            conn.protocol().set_memory(memory);
         }
     }
 }

@@ -12,15 +12,14 @@ mod transfer;
 use std::sync::Arc;
 use std::{io, mem};
 
-use handbell_net::layer::{self, Awaited, PeerFault};
-use handbell_net::{CloseKind, Input, TcpConnection};
+use handbell_net::{CloseKind, Input, PeerFault, TcpConnection};
 use held::Held;
 use transfer::Transfer;
 
 use crate::codec::{self, Context, Decoder, Deflate, Deflater, Opcode, Role, Rules, Sink};
 use crate::config::Settings;
 use crate::handshake::{Agreement, ClientHandshake};
-use crate::{CloseStatus, Message, WsConfig, WsRequest};
+use crate::{CloseStatus, Message, WsConfig, WsRequest, framing};
 
 /// A shorter message is not worth compressing by itself.
 const WORTH_COMPRESSING: usize = 64;
@@ -139,9 +138,12 @@ impl Session {
 
     /// Takes up the connection, as its first handler or after a hand-over, a move or a restart.
     pub fn start(&mut self, conn: &mut TcpConnection) -> io::Result<()> {
-        self.arrive();
+        let is_first_handler = !self.arrive();
+        conn.protocol().reserve_output();
         if self.phase == Phase::Opening {
             conn.send(self.handshake().head()?);
+        } else if is_first_handler {
+            conn.set_framing(framing::text(self.role));
         }
         self.held.report(conn);
         self.restart_deadline(conn);
@@ -161,7 +163,8 @@ impl Session {
         (self.agreement, self.phase) = (agreement, Phase::Open);
         self.extra().handshake = None;
         self.release_extra_if_empty();
-        layer::clear_deadline(conn);
+        conn.set_framing(framing::text(self.role));
+        conn.protocol().set_deadline(None);
         self.restart_deadline(conn);
         Ok(true)
     }
@@ -174,7 +177,7 @@ impl Session {
             Phase::Closing | Phase::Closed => Some(self.settings.close_timeout),
         };
         if let Some(timeout) = timeout {
-            layer::set_deadline(conn, Awaited::Input, timeout);
+            conn.protocol().set_deadline(timeout);
         }
     }
 
@@ -182,7 +185,9 @@ impl Session {
     #[inline]
     pub fn note_input(&mut self, conn: &mut TcpConnection) {
         if self.settings.heartbeat.is_some() && self.phase == Phase::Open {
-            self.extra.iter_mut().for_each(|extra| extra.awaits_pong = false);
+            if let Some(extra) = &mut self.extra {
+                extra.awaits_pong = false;
+            }
             self.release_extra_if_empty();
             self.restart_deadline(conn);
         }
@@ -277,7 +282,7 @@ impl Session {
 impl Sink for TcpConnection<'_> {
     #[inline(always)]
     fn write(&mut self, head: &[u8], body: &[u8]) {
-        layer::send_joined(self, head, body);
+        self.send_parts(head, body);
     }
 }
 

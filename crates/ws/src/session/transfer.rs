@@ -34,12 +34,12 @@ impl Session {
     }
 
     /// The session for the next handler, which becomes this one when it [arrives](Self::arrive).
-    pub fn successor(&mut self) -> Self {
+    pub fn for_next_handler(&mut self) -> Self {
         let slot = self.destination().unwrap_or_default();
         self.extra().transfer = Some(Transfer::To(Arc::downgrade(&slot)));
-        let mut successor = self.stand_in();
-        successor.extra().transfer = Some(Transfer::From(slot));
-        successor
+        let mut next = self.stand_in();
+        next.extra().transfer = Some(Transfer::From(slot));
+        next
     }
 
     /// Passes the session on, if a handler waits for it.
@@ -51,19 +51,20 @@ impl Session {
         }
     }
 
-    /// Puts the real session in the place of one that stands in for it.
-    pub fn arrive(&mut self) {
-        let Some(extra) = &mut self.extra else { return };
+    /// Puts the real session in the place of one that stands in for it, and returns whether it did.
+    pub fn arrive(&mut self) -> bool {
+        let Some(extra) = &mut self.extra else { return false };
         let from = extra.transfer.take_if(|transfer| matches!(transfer, Transfer::From(_)));
-        let Some(Transfer::From(slot)) = from else { return };
+        let Some(Transfer::From(slot)) = from else { return false };
         // There is none after a panic in the old handler's `on_close`, which ends the connection.
         let Some(session) = slot.lock().expect("nothing panics under the lock").take() else {
-            return;
+            return false;
         };
         *self = Self { notified: Notified::Nothing, is_restored: false, ..session };
         if Arc::strong_count(&slot) == 1 {
             self.extra().transfer = None;
             self.release_extra_if_empty();
         }
+        true
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use handbell_net::{CloseKind, TcpConnection, layer};
+use handbell_net::{CloseKind, CloseReason, TcpConnection};
 
 use super::Session;
 use crate::proto::head_buffer::HeadBuffer;
@@ -33,16 +33,16 @@ impl Session {
         refusal @ Refusal(status, why): Refusal,
     ) {
         let (kind, error_kind) = kinds_of(refusal);
-        let cause = || Some(io::Error::new(error_kind, why));
+        let reason = CloseReason::because(kind, io::Error::new(error_kind, why));
         if self.exchange.progress() == Progress::Streaming {
-            layer::abort_with(conn, kind, cause());
+            conn.protocol().abort_with(reason.clone());
         } else if !self.exchange.has_replied_early() {
             self.exchange.close_after_reply();
             // If the user's hook panics, the refusal goes without its headers.
             let _ = extras::begin_exchange(conn, &mut self.exchange, buffer, None);
             Reply::new(conn, &mut self.exchange, buffer).send_error(status, Some(why));
         }
-        layer::close_with(conn, kind, cause());
+        conn.protocol().close_with(reason);
         self.close(conn);
     }
 
@@ -52,7 +52,7 @@ impl Session {
         if self.exchange.progress() == Progress::Streaming {
             let why = "the client had ended its output, and the reply sent nothing more";
             let cause = io::Error::new(io::ErrorKind::TimedOut, why);
-            layer::abort_with(conn, CloseKind::Idle, Some(cause));
+            conn.protocol().abort_with(CloseReason::because(CloseKind::Idle, cause));
         } else {
             conn.close_as_idle();
         }
@@ -62,9 +62,9 @@ impl Session {
     fn close(&mut self, conn: &mut TcpConnection) {
         self.exchange.close();
         self.exchange.interrupts.report_closed();
-        if layer::is_shutting_down(conn) {
+        if conn.is_shutting_down() {
             // The client can see which of its requests have no reply, so it needs no reset.
-            layer::send_last(conn, &[]);
+            conn.protocol().send_last(&[]);
         }
         conn.close();
     }

@@ -5,11 +5,10 @@ mod ending;
 use std::io;
 use std::mem::{self, MaybeUninit};
 
-use handbell_net::{Input, TcpConnection, layer};
+use handbell_net::{Input, TcpConnection};
 
 use super::deadlines::{Awaiting, Deadlines};
 use super::exchange::{Exchange, Progress, RequestBody};
-use super::panics::catch_panic;
 use super::request::BodySink;
 use super::shutdown::ShutdownQuota;
 use super::{Reply, Request, extras};
@@ -126,25 +125,25 @@ impl Session {
                 // The connection offers the remaining input again once its output has drained.
                 Progress::Answered if conn.is_output_full() => Ok(Some(Awaiting::Nothing)),
                 Progress::Answered if self.exchange.queued_files.is_full(conn) => {
-                    layer::pause_read(conn);
+                    conn.protocol().pause();
                     Ok(Some(Awaiting::Nothing))
                 }
                 Progress::Answered => self.take_request(conn, input, buffer, route),
                 _ if input.is_empty() => Ok(Some(self.await_reply(conn))),
                 // A pipelined request has to wait for the reply before it.
                 _ => {
-                    layer::pause_read(conn);
+                    conn.protocol().pause();
                     Ok(Some(self.await_reply(conn)))
                 }
             };
             match step {
                 // The connection would close for this much unread input, and tell the client nothing.
-                Ok(Some(Awaiting::Head)) if input.len() > layer::max_input(conn) => {
+                Ok(Some(Awaiting::Head)) if input.len() > conn.protocol().max_input() => {
                     self.refuse(conn, buffer, HEAD_TOO_LARGE);
                 }
                 Ok(Some(Awaiting::Body(_)))
                     if matches!(self.reading, Reading::Buffered(_))
-                        && input.len() > layer::max_input(conn) =>
+                        && input.len() > conn.protocol().max_input() =>
                 {
                     self.refuse(conn, buffer, BODY_TOO_LARGE);
                 }
@@ -166,22 +165,22 @@ impl Session {
         if self.exchange.interrupts.has_client_ended() {
             return Awaiting::Reply;
         }
-        layer::watch_peer_end(conn);
+        conn.protocol().watch_peer_end();
         Awaiting::Nothing
     }
 
     /// If the server is shutting down, tells the reply's owner, and makes the current request the
     /// last unless another had arrived. `rest` is the unconsumed input that the callback was lent.
     #[inline]
-    pub fn check_shutdown(&mut self, conn: &TcpConnection, rest: &[u8]) {
-        if layer::is_shutting_down(conn) {
+    pub fn check_shutdown(&mut self, conn: &mut TcpConnection, rest: &[u8]) {
+        if conn.is_shutting_down() {
             self.wind_down(conn, rest);
         }
     }
 
     /// [`check_shutdown`](Self::check_shutdown), for a shutdown that is known to have begun.
     #[cold]
-    pub fn wind_down(&mut self, conn: &TcpConnection, rest: &[u8]) {
+    pub fn wind_down(&mut self, conn: &mut TcpConnection, rest: &[u8]) {
         self.exchange.interrupts.report_shutdown();
         if !self.quota.has_more(conn, rest) {
             self.exchange.close_after_reply();
@@ -273,7 +272,7 @@ impl Session {
         match (&self.settings.stream_filter, &self.reading) {
             (None, _) | (_, Reading::Buffered(_) | Reading::Restored) => Ok(false),
             (Some(pick), _) => {
-                catch_panic(conn, |_| pick(&Request::new(head, &[]))).ok_or(PANICKED)
+                conn.protocol().run_request(|_| pick(&Request::new(head, &[]))).ok_or(PANICKED)
             }
         }
     }
@@ -290,7 +289,7 @@ impl Session {
             return Ok(Some(scan.request_len()));
         }
         let mut scan = BodyScan::new(head);
-        if scan.advance(bytes, self.settings.max_body.min(layer::max_input(conn)))? {
+        if scan.advance(bytes, self.settings.max_body.min(conn.protocol().max_input()))? {
             return Ok(Some(scan.request_len()));
         }
         let before = mem::replace(&mut self.reading, Reading::Buffered(scan));
@@ -318,12 +317,12 @@ impl Session {
             if self.exchange.progress() == Progress::Deferred && self.exchange.take_continue() {
                 conn.send(CONTINUE);
             }
-            layer::watch_peer_end(conn);
+            conn.protocol().watch_peer_end();
             let decoder = Decoder::new(request.head.framing);
             self.reading = Reading::Streamed { decoder, delivered: 0, sink };
             return;
         }
-        let outcome = catch_panic(conn, |conn| {
+        let outcome = conn.protocol().run_request(|conn| {
             if !request.body.is_empty() {
                 sink.data(request.body, conn);
             }
@@ -342,8 +341,9 @@ impl Session {
         buffer: &mut HeadBuffer,
         answer: impl FnOnce(Reply),
     ) {
-        let outcome =
-            catch_panic(conn, |conn| answer(Reply::new(conn, &mut self.exchange, buffer)));
+        let outcome = conn
+            .protocol()
+            .run_request(|conn| answer(Reply::new(conn, &mut self.exchange, buffer)));
         if outcome.is_none() {
             self.exchange.close_after_reply();
         }
@@ -379,13 +379,13 @@ impl Session {
                 Step::Announced(_) => {}
                 Step::Data(piece) => {
                     *delivered += piece.len() as u64;
-                    catch_panic(conn, |conn| sink.data(piece, conn)).ok_or(PANICKED)?;
+                    conn.protocol().run_request(|conn| sink.data(piece, conn)).ok_or(PANICKED)?;
                 }
                 Step::End => break,
             }
         }
         if let Reading::Streamed { sink, .. } = mem::replace(&mut self.reading, Reading::Head(0)) {
-            catch_panic(conn, |conn| sink.end(conn)).ok_or(PANICKED)?;
+            conn.protocol().run_request(|conn| sink.end(conn)).ok_or(PANICKED)?;
         }
         self.exchange.end_request_body();
         self.check_shutdown(conn, input.peek());

@@ -317,6 +317,7 @@ impl Model {
             self.handler.told.push(event);
         }
         match event {
+            Event::CloseRequest => unreachable!("no action asks for that"),
             Event::NewTransport => {
                 self.resume(Pause::NEW_TRANSPORT);
                 self.consumed += self.conn.take_input_as_wire().map_or(0, |it| it.bytes().len());

@@ -65,7 +65,7 @@ pub fn restore_limits(saved: &SavedLimits) -> Limits {
 pub fn save_subscription((topic, subscription): (String, Subscription)) -> SavedSubscription {
     SavedSubscription {
         topic,
-        framing: subscription.framing.map(RestartTopics::saved_name),
+        framing: subscription.framing.map(crate::Framing::saved_name),
         when_slow: match subscription.when_slow {
             WhenSlow::Disconnect => SavedWhenSlow::Drop,
             WhenSlow::Skip => SavedWhenSlow::Skip,

@@ -4,6 +4,7 @@
 //! `link`, in the messages of `format`. `snapshot` sends the connections, and `restore` takes them
 //! in. `control` listens for the next successor.
 
+mod connection;
 mod control;
 mod convert;
 mod format;

@@ -14,10 +14,11 @@ use super::parked::ParkedLoops;
 use super::partition::SharedPartitioned;
 use super::snapshot::{SnapshotWriter, Stayers};
 use super::{AfterCommit, SaveState, convert};
+use crate::reactor::ConnRef;
 use crate::reactor::Group;
 use crate::server::listener::{AcceptedBy, Listener};
 use crate::topics::{Freeze, RestartTopics};
-use crate::{ConnId, Endpoint, Limits, TcpConnection, TcpServer};
+use crate::{ConnId, Endpoint, Limits, TcpServer};
 
 /// How long the posts that are made after the loops have stopped get to finish.
 const TIME_FOR_POSTS: Duration = Duration::from_millis(50);
@@ -151,7 +152,7 @@ impl Predecessor {
     }
 }
 
-fn for_each_sent(parked: &ParkedLoops, sent: Sent, work: fn(&mut TcpConnection)) {
+fn for_each_sent(parked: &ParkedLoops, sent: Sent, work: fn(&mut ConnRef)) {
     for (index, ids) in sent.into_iter().enumerate() {
         parked.run(index, move |cx| {
             ids.into_iter().for_each(|id| id.find(cx).iter_mut().for_each(work));
@@ -168,7 +169,7 @@ struct LateOutput {
 
 impl LateOutput {
     /// `None` if the connection must stay. Otherwise its handles fail from now on.
-    fn collect(&mut self, conn: &mut TcpConnection) -> Option<Vec<u8>> {
+    fn collect(&mut self, conn: &mut ConnRef) -> Option<Vec<u8>> {
         let published = RestartTopics::late_output(conn, self.bytes_left)?;
         let mut output = conn.suspend_handles()?;
         output.extend_from_slice(&published);

@@ -15,13 +15,13 @@ use super::convert;
 use super::format::{LateChange, SavedConnection, SavedPartition, invalid};
 use super::parked::Pending;
 use super::partition::SharedPartitioned;
-use crate::reactor::{Detached, Group};
+use crate::reactor::{Callbacks, Detached, Group};
 use crate::server::Incoming;
 use crate::server::bind::ServiceId;
 use crate::server::peers::Arrival;
 use crate::server::service::Service;
 use crate::topics::RestartTopics;
-use crate::{Handler, Payload, ProxyHeader};
+use crate::{Payload, ProxyHeader};
 
 /// A connection that has arrived, on its way to its loop.
 struct Arrived {
@@ -35,7 +35,7 @@ struct Arrived {
 struct Staged {
     number: u32,
     detached: Detached,
-    handler: Box<dyn Handler>,
+    handler: Box<dyn Callbacks>,
 }
 
 /// Dropping it closes our copies of the sockets, which the peers do not notice.
@@ -119,7 +119,7 @@ impl Restoring {
             let mut detached = Detached::accepted(socket, peer, limits, membership, cx.now());
             if let Some(bytes) = &saved.proxy_header {
                 let header = ProxyHeader::parse(bytes, detached.peer(), usize::MAX)?;
-                detached.set_proxy_header(
+                detached.conn.set_proxy_header(
                     header.ok_or_else(|| invalid("a PROXY header is cut short"))?,
                 );
             }

@@ -7,13 +7,15 @@ use std::{io, mem};
 
 use handbell_core::Context;
 
+use super::connection::WhyStay;
 use super::convert;
 use super::format::{MAX_BODY, Message, SavedConnection, SavedPartition};
 use super::link::Link;
 use super::partition::{Partition, SharedPartitioned};
-use crate::reactor::{Group, WhyStay};
+use crate::reactor::ConnRef;
+use crate::reactor::Group;
 use crate::topics::RestartTopics;
-use crate::{ConnId, Limits, ProxyHeader, TcpConnection};
+use crate::{ConnId, Limits, ProxyHeader};
 
 /// A message of connections is sent once it has this many, or this many bytes.
 const BATCH: (usize, usize) = (1000, 4 << 20);
@@ -96,7 +98,7 @@ impl SnapshotWriter {
 
     fn save(
         &mut self,
-        conn: &mut TcpConnection,
+        conn: &mut ConnRef,
         service: u16,
         partition: Option<u32>,
     ) -> Result<SavedConnection, WhyStay> {
@@ -105,10 +107,12 @@ impl SnapshotWriter {
         let subscriptions = self.topics.save(conn).ok_or(WhyStay::Topics)?;
         let snapshot = conn.snapshot(self.bytes_left.min(MAX_BODY / 2))?;
         self.bytes_left -= snapshot.input.len() + snapshot.output.len();
-        let header = conn.carried_header();
+        let header = conn.entry().proxy_header();
         Ok(SavedConnection {
             service,
-            peer: convert::save_address(header.map_or(conn.peer_addr(), ProxyHeader::socket_peer)),
+            peer: convert::save_address(
+                header.map_or(&conn.entry().peer, ProxyHeader::socket_peer),
+            ),
             proxy_header: header.map(|header| header.as_bytes().to_vec().into()),
             limits: (snapshot.limits != *usual_limits)
                 .then(|| convert::save_limits(&snapshot.limits)),

@@ -13,5 +13,6 @@ mod misuse;
 mod moves;
 mod neighbours;
 mod notices;
+mod protocols;
 mod random_walk;
 mod streams;

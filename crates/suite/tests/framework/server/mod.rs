@@ -7,5 +7,6 @@ mod keepalive;
 mod listening;
 mod shutdown;
 mod starting;
+mod state;
 mod system;
 mod unfinished_work;

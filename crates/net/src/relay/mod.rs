@@ -13,17 +13,22 @@ use handbell_core::Context;
 use handbell_core::driver::Key;
 use slotmap::SecondaryMap;
 
-use super::hand_over::Successor;
-use super::{ConnId, Entry, Reactor, TcpConnection, entry, mark_dirty};
-use crate::{CloseKind, CloseReason};
+use crate::reactor::{ConnRef, Entry, NextHandler, Reactor, RelayHooks, Table, entry, mark_dirty};
+use crate::{CloseKind, CloseReason, ConnId, TcpConnection};
 use forward::Forward;
 use pipe::SharedPipe;
-pub(crate) use pipe::release_pipe;
-pub(super) use splice::enqueue;
+pub(crate) use pipe::{release_pipe, release_pipes};
 
-/// A loop's relays. It allocates nothing until there is one.
+const HOOKS: RelayHooks = RelayHooks {
+    start,
+    end,
+    splice: splice::enqueue,
+    other_side: |cx, key| Relays::of(cx).other(key),
+};
+
+/// A loop's relays.
 #[derive(Default)]
-pub(super) struct Relays {
+struct Relays {
     sides: SecondaryMap<Key, Side>,
     /// The sides that are readable, and wait for this turn's run of splices.
     readable: Vec<Key>,
@@ -33,8 +38,6 @@ pub(super) struct Relays {
 /// One of the two connections of a relay.
 struct Side {
     other: Key,
-    /// It is open, and [`Forward`] has taken its handler's place.
-    is_started: bool,
     /// The end of its input has been passed on.
     has_passed_end: bool,
     /// What the other side had yet to deliver when this one was last idle.
@@ -43,12 +46,29 @@ struct Side {
 }
 
 impl Relays {
+    #[inline]
+    fn of(cx: &mut Context) -> &mut Self {
+        Self::with_table(Reactor::of(cx)).0
+    }
+
+    #[inline]
+    fn with_table(reactor: &mut Reactor) -> (&mut Self, &mut Table) {
+        let (_, relays) = reactor.relays.get_or_insert_with(|| (&HOOKS, Box::<Self>::default()));
+        (relays.downcast_mut().expect("only this folder fills the slot"), &mut reactor.table)
+    }
+
     /// The other side of `key`, unless that has left or has been joined to a third.
     #[inline]
-    fn other(&self, key: Key) -> Option<(Key, &Side)> {
+    fn other(&self, key: Key) -> Option<Key> {
         let other = self.sides.get(key)?.other;
-        Some((other, self.sides.get(other).filter(|side| side.other == key)?))
+        (self.sides.get(other)?.other == key).then_some(other)
     }
+}
+
+/// Whether [`Forward`] has taken the place of a side's handler.
+#[inline]
+fn is_started(side: &Entry) -> bool {
+    side.handlers().is_none_or(|handlers| !handlers.awaits_relay())
 }
 
 impl TcpConnection<'_> {
@@ -96,40 +116,34 @@ impl TcpConnection<'_> {
     /// If `other` is this connection or is not on this loop, or if either is in a relay already, is
     /// being handed over or moved, or is read by a task. Both then stay as they were.
     pub fn relay(&mut self, other: ConnId) -> io::Result<()> {
-        let (own, theirs) = (self.key, other.key);
-        let refusal = if other.find(self.cx).is_none() {
+        let (own, theirs, cx) = (self.id().key, other.key, self.context());
+        let refusal = if other.find(cx).is_none() {
             "the other connection is gone, or is on another loop".to_owned()
         } else if own == theirs {
             "a connection cannot be joined to itself".to_owned()
-        } else if let Some(why) = obstacle(Reactor::of(self.cx), own) {
+        } else if let Some(why) = obstacle(Reactor::of(cx), own) {
             format!("this connection {why}")
-        } else if let Some(why) = obstacle(Reactor::of(self.cx), theirs) {
+        } else if let Some(why) = obstacle(Reactor::of(cx), theirs) {
             format!("the other connection {why}")
         } else {
-            link(self.cx, own, theirs);
-            link(self.cx, theirs, own);
+            link(cx, own, theirs);
+            link(cx, theirs, own);
             // Two sides that are left from earlier relays have no start to wait for.
-            offer_input_if_started(self.cx, own);
+            offer_input_if_started(cx, own);
             return Ok(());
         };
         Err(io::Error::new(io::ErrorKind::InvalidInput, format!("cannot relay: {refusal}")))
     }
 }
 
-/// The connection that `key` is joined to, if there is one.
-pub(super) fn other_side(cx: &mut Context, key: Key) -> Option<Key> {
-    Reactor::of(cx).relays.other(key).map(|(other, _)| other)
-}
-
 /// Why `key` cannot join a relay, if it cannot.
-fn obstacle(reactor: &Reactor, key: Key) -> Option<&'static str> {
-    let entries = &reactor.table.entries;
+fn obstacle(reactor: &mut Reactor, key: Key) -> Option<&'static str> {
+    let (relays, Table { entries, .. }) = Relays::with_table(reactor);
     if is_changing_handler(&entries[key]) {
         Some("is being handed over or moved")
     } else if entries[key].state.is_pulled() {
         Some("is read by a task")
-    } else if reactor.relays.other(key).is_some_and(|(other, _)| !entries[other].state.is_closed())
-    {
+    } else if relays.other(key).is_some_and(|other| !entries[other].state.is_closed()) {
         Some("is in a relay already")
     } else {
         None
@@ -137,52 +151,44 @@ fn obstacle(reactor: &Reactor, key: Key) -> Option<&'static str> {
 }
 
 fn is_changing_handler(entry: &Entry) -> bool {
-    entry.extra.as_ref().is_some_and(|extra| {
-        extra.is_changing_handler
-            || extra.successors.iter().any(|next| !matches!(next, Successor::Relay))
-    })
+    entry.handlers().is_some_and(|handlers| handlers.is_changing())
 }
 
 fn link(cx: &mut Context, key: Key, other: Key) {
-    let sides = &mut Reactor::of(cx).relays.sides;
-    let was_started = sides.get(key).map(|side| side.is_started);
-    let is_started = was_started == Some(true);
-    let splicing = splice::History::default();
-    sides.insert(key, Side { other, is_started, has_passed_end: false, undelivered: 0, splicing });
-    if was_started.is_none() {
+    let side =
+        Side { other, has_passed_end: false, undelivered: 0, splicing: splice::History::default() };
+    if Relays::of(cx).sides.insert(key, side).is_none() {
         // Its handler may be running, so the relay takes over as a new handler would.
-        let mut conn = TcpConnection { cx, key };
+        let mut conn = ConnRef { cx, key };
         conn.state_mut().join_relay();
-        conn.add_successor(Successor::Relay);
+        conn.hand_over(NextHandler::Relay);
     }
 }
 
 /// Puts the relay in front of the handler of a side that is open.
-pub(super) fn start(cx: &mut Context, key: Key) {
+fn start(cx: &mut Context, key: Key) {
     let started = entry(cx, key);
-    started.handler = Some(Box::new(Forward::new(started.handler.take())));
+    let user = started.take_handler();
+    started.put_handler(Box::new(Forward::new(user)));
     started.state.start_relay();
-    Reactor::of(cx).relays.sides[key].is_started = true;
     offer_input_if_started(cx, key);
 }
 
 /// Lets the input of both sides flow, if both have started.
 fn offer_input_if_started(cx: &mut Context, key: Key) {
-    let Reactor { table, relays, .. } = Reactor::of(cx);
-    if let Some((other, Side { is_started: true, .. })) = relays.other(key)
-        && relays.sides[key].is_started
-    {
-        for side in [key, other] {
-            table.mark_dirty(side).into_iter().for_each(|entry| entry.state.offer_input_again());
+    let Some(other) = Relays::of(cx).other(key) else { return };
+    if is_started(entry(cx, key)) && is_started(entry(cx, other)) {
+        for key in [key, other] {
+            ConnRef { cx, key }.state_mut().offer_input_again();
         }
     }
 }
 
 /// Takes a side out of its relay, after its handler's `on_close`. Unless both streams are complete,
 /// or the user has made other plans for it, the other side is reset.
-pub(super) fn end(cx: &mut Context, key: Key, reason: &CloseReason) {
-    let relays = &mut Reactor::of(cx).relays;
-    let other = relays.other(key).map(|(other, side)| (other, side.has_passed_end));
+fn end(cx: &mut Context, key: Key, reason: &CloseReason) {
+    let relays = Relays::of(cx);
+    let other = relays.other(key).map(|other| (other, relays.sides[other].has_passed_end));
     let (Some(side), Some((other, other_passed_end))) = (relays.sides.remove(key), other) else {
         return;
     };
@@ -193,6 +199,6 @@ pub(super) fn end(cx: &mut Context, key: Key, reason: &CloseReason) {
     if !is_complete && !mark_dirty(cx, other).is_none_or(has_plans) {
         let cause = io::Error::other(format!("the other side of its relay ended: {reason}"));
         let reason = CloseReason::because(CloseKind::Aborted, cause);
-        TcpConnection { cx, key: other }.state_mut().close_with_reset(reason);
+        ConnRef { cx, key: other }.state_mut().close_with_reset(reason);
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 
 use handbell_core::LoopState;
 
-use super::{TcpConnection, WithState};
+use super::{Layer, Layered, TcpConnection, WithState};
 use crate::reason::PeerFault;
 use crate::{CloseKind, CloseReason, Input, Payload, TimerKey};
 
@@ -35,6 +35,11 @@ use crate::{CloseKind, CloseReason, Input, Payload, TimerKey};
 /// }
 /// ```
 #[allow(unused_variables)]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a `Handler<{S}>`",
+    note = "if it is a handler with loop state, give it that state: `handler.with_state(&state)`, where `state` is a `LoopState`",
+    note = "if it is a `WsHandler`, pass it to `ws::accept` in an HTTP route, and if it is an `async fn`, to `task::serve`"
+)]
 pub trait Handler<S = ()> {
     /// The connection is established, and any TLS handshake is done.
     fn on_open(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
@@ -122,6 +127,26 @@ pub trait Handler<S = ()> {
         Ok(())
     }
 
+    /// The deadline from [`Protocol::set_deadline`](crate::Protocol::set_deadline) has passed. The
+    /// default closes, with [`PeerTimeout`](CloseKind::PeerTimeout) as the reason.
+    fn on_deadline(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
+        let cause = io::Error::new(io::ErrorKind::TimedOut, "the protocol's deadline passed");
+        Err(PeerFault::new(CloseKind::PeerTimeout, cause).into())
+    }
+
+    /// The peer has ended its output, and [`Protocol::watch_peer_end`](crate::Protocol::watch_peer_end)
+    /// has asked to hear of that ahead of any unread input.
+    fn on_peer_end(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Someone else wants to close a connection whose output is
+    /// [reserved](crate::Protocol::reserve_output). The default closes.
+    fn on_close_request(&mut self, conn: &mut TcpConnection, state: &mut S) -> io::Result<()> {
+        conn.close();
+        Ok(())
+    }
+
     /// The connection has begun to close, or the peer has reset it, so nothing more can be sent.
     /// `on_close` follows once the output has drained, which can take long. So release here
     /// whatever others are waiting for, such as a name or a lock. `reason` may still change before
@@ -179,12 +204,20 @@ pub trait Handler<S = ()> {
     /// Wraps the handler so that each callback gets this loop's value of `state`. The result is a
     /// `Handler<()>`, which is what servers and clients take.
     ///
-    /// The state must have been made for the connection's loop, or every callback panics in place of
-    /// running. [`listen_with_state`](crate::ServerBuilder::listen_with_state) sees to that.
+    /// # Panics
+    /// The callbacks panic if `state` belongs to other loops than the connection's.
     fn with_state(self, state: &LoopState<S>) -> WithState<Self, S>
     where
         Self: Sized,
     {
         WithState::new(self, state.clone())
+    }
+
+    /// Wraps the handler in `layer`, which sees its input and its events first.
+    fn layer<L: Layer>(self, layer: L) -> Layered<Self, L>
+    where
+        Self: Sized,
+    {
+        Layered { handler: self, layer }
     }
 }

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use handbell_core::Context;
 use handbell_core::driver::{self, Pipe};
 
-use crate::reactor::Reactor;
+use super::Relays;
+use crate::reactor::{Group, Reactor};
 
 /// A pipe that has gone unused from one check to the next is closed.
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -33,7 +34,7 @@ impl SharedPipe {
 }
 
 fn shared(cx: &mut Context) -> &mut SharedPipe {
-    &mut Reactor::of(cx).relays.pipe
+    &mut Relays::of(cx).pipe
 }
 
 /// Takes the pipe out for a run of splices, and opens it if need be. [`put_back`] must follow.
@@ -82,4 +83,12 @@ pub(crate) fn release_pipe(cx: &mut Context) -> bool {
     let shared = shared(cx);
     shared.rests_until = Some(now + REST);
     shared.pipe.take().is_some()
+}
+
+/// Does the same on every loop of a server.
+pub(crate) fn release_pipes(group: &Group) {
+    for target in group.all_loops() {
+        // A loop that has quit has no pipe.
+        let _ = target.queue_in_loop(|cx| _ = release_pipe(cx));
+    }
 }

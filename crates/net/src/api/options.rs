@@ -1,4 +1,4 @@
-//! The socket under a `TcpConnection`, and its options.
+//! The socket under a `Conn`, and its options.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -7,9 +7,8 @@ use std::time::Duration;
 use handbell_core::driver::{self, explain};
 use socket2::Socket;
 
-use super::TcpConnection;
+use super::Conn;
 use crate::Address;
-use crate::conn::KernelQueues;
 
 /// The kernel takes a buffer's size as an `int`, and doubles it.
 const LARGEST_BUFFER: usize = i32::MAX as usize / 2;
@@ -22,26 +21,14 @@ fn check_buffer_size(bytes: usize) -> io::Result<usize> {
     Ok(bytes)
 }
 
-impl TcpConnection<'_> {
-    pub(crate) fn raw_socket(&self) -> Option<&Socket> {
-        let (entry, io) = self.entry_with_io();
-        Some(&io.sockets()[entry.socket?])
-    }
-
-    /// What the kernel holds for the socket. If it cannot say, that counts as nothing.
-    pub(crate) fn kernel_queues(&self) -> KernelQueues {
-        self.raw_socket().map_or_else(KernelQueues::default, |socket| KernelQueues {
-            unsent: driver::unsent_bytes(socket.as_fd()).unwrap_or(0),
-            unread: driver::unread_bytes(socket.as_fd()).unwrap_or(0),
-        })
-    }
-
+impl Conn<'_> {
     fn with_socket<'s, T>(
         &'s self,
         what: &str,
         work: impl FnOnce(&'s Socket) -> io::Result<T>,
     ) -> io::Result<T> {
-        self.raw_socket()
+        self.0
+            .raw_socket()
             .ok_or_else(|| io::ErrorKind::NotConnected.into())
             .and_then(work)
             .map_err(|error| explain(format_args!("cannot {what} for {}", self.peer_addr()), error))

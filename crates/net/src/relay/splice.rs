@@ -12,9 +12,9 @@ use std::{io, mem};
 use handbell_core::Context;
 use handbell_core::driver::{self, Key, Spliced, Splicer};
 
-use super::pipe;
+use super::{Relays, is_started, pipe};
 use crate::conn::{Pause, READ_SIZE};
-use crate::reactor::{PRESENT, Reactor, TcpConnection, entry, mark_dirty, receive};
+use crate::reactor::{ConnRef, PRESENT, Reactor, Table, entry, mark_dirty, receive_now};
 use crate::{CloseKind, CloseReason};
 
 /// From this size on, a read is cheaper to splice than to copy.
@@ -45,11 +45,11 @@ enum Attempt {
 }
 
 /// The other side of `key`, if nothing but this turn's output keeps bytes from being spliced to it.
-fn target(reactor: &Reactor, key: Key) -> Option<Key> {
-    let (other, side) = reactor.relays.other(key)?;
-    let [from, to] = [key, other].map(|key| &reactor.table.entries[key]);
+fn target(relays: &Relays, table: &Table, key: Key) -> Option<Key> {
+    let other = relays.other(key)?;
+    let [from, to] = [key, other].map(|key| &table.entries[key]);
     let are_plain = from.transport.is_plain() && to.transport.is_plain();
-    (side.is_started && are_plain && from.state.can_splice_from() && to.state.can_splice_to())
+    (is_started(to) && are_plain && from.state.can_splice_from() && to.state.can_splice_to())
         .then_some(other)
 }
 
@@ -57,22 +57,23 @@ fn target(reactor: &Reactor, key: Key) -> Option<Key> {
 pub(super) fn begin_if_possible(cx: &mut Context, key: Key) {
     let now = cx.now();
     let (reactor, io) = Reactor::with_io(cx);
-    let Some(other) = target(reactor, key).filter(|_| reactor.relays.pipe.may_open(now)) else {
+    let (relays, table) = Relays::with_table(reactor);
+    let Some(other) = target(relays, table, key).filter(|_| relays.pipe.may_open(now)) else {
         return;
     };
     let is_tcp = |key: Key| {
-        let address = reactor.table.entries[key].socket.map(|id| io.sockets()[id].local_addr());
+        let address = table.entries[key].socket.map(|id| io.sockets()[id].local_addr());
         matches!(address, Some(Ok(address)) if !address.is_unix())
     };
-    let history = &mut reactor.relays.sides[key].splicing;
+    let history = &mut relays.sides[key].splicing;
     history.small_reads = 0;
     let splices = *history.is_tcp.get_or_insert_with(|| is_tcp(key) && is_tcp(other));
-    reactor.table.entries[key].state.set_splicing(splices);
+    table.entries[key].state.set_splicing(splices);
 }
 
 /// Puts a readable side in this turn's run.
-pub(in crate::reactor) fn enqueue(cx: &mut Context, key: Key) {
-    let relays = &mut Reactor::of(cx).relays;
+pub(super) fn enqueue(cx: &mut Context, key: Key) {
+    let relays = Relays::of(cx);
     if !mem::replace(&mut relays.sides[key].splicing.is_queued, true) {
         relays.readable.push(key);
         if relays.readable.len() == 1 {
@@ -83,7 +84,7 @@ pub(in crate::reactor) fn enqueue(cx: &mut Context, key: Key) {
 
 /// Splices the sides that are readable, and then reads those for which that was not possible.
 fn run(cx: &mut Context) {
-    let relays = &mut Reactor::of(cx).relays;
+    let relays = Relays::of(cx);
     let mut keys = mem::take(&mut relays.readable);
     // A side may have left its relay since its event.
     keys.retain(|&key| relays.sides.get_mut(key).map(|it| it.splicing.is_queued = false).is_some());
@@ -101,17 +102,18 @@ fn run(cx: &mut Context) {
     }
     for key in keys.drain(..) {
         entry(cx, key).state.set_splicing(false);
-        receive::receive_now(cx, key);
+        receive_now(cx, key);
     }
-    Reactor::of(cx).relays.readable = keys;
+    Relays::of(cx).readable = keys;
 }
 
 /// Makes one transfer from `key` to its other side. This runs no callback.
 fn splice(cx: &mut Context, key: Key, splicer: &mut Splicer) -> Attempt {
     let (reactor, io) = Reactor::with_io(cx);
-    let entries = &reactor.table.entries;
+    let (relays, table) = Relays::with_table(reactor);
+    let entries = &table.entries;
     let is_next = |&other: &Key| entries[other].state.output().is_none();
-    let Some(other) = target(reactor, key).filter(is_next) else { return Attempt::MustCopy };
+    let Some(other) = target(relays, table, key).filter(is_next) else { return Attempt::MustCopy };
     let [from, to] =
         [key, other].map(|key| io.sockets()[entries[key].socket.expect("it is open")].as_fd());
     // All of it may have to be queued, so a low mark allows no more than an ordinary read does.
@@ -138,18 +140,18 @@ fn record(cx: &mut Context, key: Key, other: Key, spliced: Spliced) -> Attempt {
     let is_refused = sent.as_ref().is_err_and(is_refusal) || rest.is_err();
     let sent = sent.or_else(|error| if is_refusal(&error) { Ok(0) } else { Err(error) });
 
-    let mut to = TcpConnection { cx, key: other };
+    let mut to = ConnRef { cx, key: other };
     let written = to.state_mut().spliced(sent);
     match rest {
         Ok(rest) if rest.is_empty() => {}
-        Ok(rest) => to.send_owned(rest),
+        Ok(rest) => to.send_owned(rest.into()),
         Err(error) => to.state_mut().fail(CloseReason::because(CloseKind::Io, error)),
     }
-    let is_full = to.is_output_full();
-
-    let Reactor { table, relays, counters, .. } = Reactor::of(cx);
-    counters.received.add(received as u64);
-    counters.sent.add(written as u64);
+    let is_full = to.state().is_output_full();
+    let reactor = Reactor::of(cx);
+    reactor.counters.received.add(received as u64);
+    reactor.counters.sent.add(written as u64);
+    let (relays, table) = Relays::with_table(reactor);
     let small_reads = &mut relays.sides[key].splicing.small_reads;
     *small_reads = if received < LARGE { small_reads.saturating_add(1) } else { 0 };
     let from = &mut table.mark_dirty(key).expect(PRESENT).state;

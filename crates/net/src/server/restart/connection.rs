@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use handbell_core::Context;
-use handbell_core::driver::{self, PostMeter};
+use handbell_core::driver::{self};
 
-use super::{Detached, Handler, Reactor, TcpConnection, attach, entry, hand_over};
 use crate::buffer::Output;
+use crate::reactor::{Callbacks, ConnRef, Detached, Reactor, attach, entry};
 use crate::{Limits, Payload};
 
 /// All of a connection but its socket and its address.
@@ -45,7 +45,7 @@ impl fmt::Display for WhyStay {
     }
 }
 
-impl TcpConnection<'_> {
+impl ConnRef<'_> {
     pub(crate) fn is_plain(&self) -> bool {
         self.entry().transport.is_plain()
     }
@@ -55,7 +55,7 @@ impl TcpConnection<'_> {
     pub(crate) fn snapshot(&mut self, most: usize) -> Result<Snapshot, WhyStay> {
         let has_notices = Reactor::of(self.cx).notices.count(self.key) > 0;
         let (key, entry_now) = (self.key, self.entry());
-        let has_jobs = entry_now.meter.as_ref().is_some_and(PostMeter::has_jobs);
+        let has_jobs = entry_now.handlers().is_some_and(|it| it.has_jobs());
         let state = &entry_now.state;
         let queued = state.output().map_or(0, Output::len);
         if !self.is_plain() {
@@ -74,7 +74,7 @@ impl TcpConnection<'_> {
             return Err(WhyStay::File);
         }
         let (limits, input) = (state.shared_limits().clone(), state.unread_input().to_vec());
-        let save = |cx: &mut Context| entry(cx, key).handler.as_ref()?.save();
+        let save = |cx: &mut Context| entry(cx, key).handler()?.save();
         let handler = driver::contain(self.cx, "a handler", save).flatten();
         Ok(Snapshot { limits, input, output, handler: handler.ok_or(WhyStay::Handler)? })
     }
@@ -96,26 +96,25 @@ impl Detached {
     pub fn restore(
         &mut self,
         cx: &Context,
-        handler: &mut dyn Handler,
+        handler: &mut dyn Callbacks,
         (input, output, saved): (&[u8], Payload, &[u8]),
     ) -> io::Result<()> {
         // After the commit it would be too late to find that the loop cannot watch the socket.
         self.socket.iter().try_for_each(|socket| driver::check_watchable(cx, socket))?;
-        self.state.restore_input(input);
-        self.state.restore_output(output);
+        self.conn.state.restore_input(input);
+        self.conn.state.restore_output(output);
         handler.restore(saved)
     }
 
     /// Puts it on this loop, and runs `on_open`. If that hands the connection over, as `Http` does
     /// for an upgraded one, the next handler is opened too. No input is delivered yet.
-    pub fn start_restored(self, cx: &mut Context, handler: Box<dyn Handler>) {
+    pub fn start_restored(self, cx: &mut Context, handler: Box<dyn Callbacks>) {
         if let Some(conn) = attach(cx, self, Some(handler), None).find(cx) {
-            let key = conn.key;
-            hand_over::run_if_staying(cx, key);
+            conn.finish_hand_over();
         }
     }
 
     pub fn restore_more_output(&mut self, output: Payload) {
-        self.state.restore_output(output);
+        self.conn.state.restore_output(output);
     }
 }

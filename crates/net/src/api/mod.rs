@@ -1,0 +1,23 @@
+//! The traits that users implement, and the views of a connection that their callbacks get.
+//!
+//! `handler` has the trait for a connection, `layer` the one that wraps it, and `wrappers` the
+//! handlers that pass events on. `conn` is what every kind of connection can do, and `options` adds
+//! its socket options. `stream` adds raw bytes, and `protocol` what the author of a protocol needs.
+//! Each method of a view only records a request, and the reactor's next flush acts on it.
+
+mod conn;
+mod handler;
+mod layer;
+mod options;
+mod protocol;
+mod pull;
+mod stream;
+mod wrappers;
+
+pub use conn::{Conn, TaskOwner};
+pub use handler::Handler;
+pub use layer::{Layer, Layered, Next};
+pub use protocol::Protocol;
+pub use pull::Pulled;
+pub use stream::TcpConnection;
+pub use wrappers::WithState;
