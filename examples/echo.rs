@@ -7,7 +7,7 @@ use handbell::http::Http;
 use handbell::prelude::*;
 use handbell::task::{self, AsyncConnection};
 use handbell::ws::{Compression, Message, WsConfig, WsConnection, WsHandler};
-use shared::{Framing, MAX_FRAME, MAX_LINE, Server, ServerFlags, TlsFlags};
+use shared::{Framing, MAX_FRAME, MAX_LINE, ServerFlags, TlsFlags};
 
 struct Echo;
 
@@ -77,13 +77,6 @@ impl WsHandler for EchoWebSocket {
     }
 }
 
-/// Accepts a WebSocket on any path.
-fn websocket(config: &WsConfig) -> impl Handler + use<> {
-    let (new, old) = (config.clone(), config.clone());
-    Http::new(move |request, reply| new.accept(request, reply, EchoWebSocket))
-        .restore_upgraded(move || old.restored(EchoWebSocket))
-}
-
 /// The same three servers as an `async fn`. Each loop ends at the end of input, or at a shutdown.
 async fn echo(conn: AsyncConnection, framing: Option<Framing>) -> io::Result<()> {
     match framing {
@@ -128,17 +121,25 @@ struct Flags {
 
 fn main() -> ExitCode {
     shared::main(|flags: Flags| {
-        let server = Server::new(flags.server, "127.0.0.1:2007")?.tls(flags.tls, &[])?;
-        match flags.framing {
-            None if flags.websocket => {
-                let config = WsConfig::new().compression(Compression::PerMessage);
-                server.run(move || websocket(&config))
-            }
+        let server = flags.server.with_tls(flags.tls, &[])?;
+        let acceptor = server.acceptor("127.0.0.1:2007")?;
+        let config = WsConfig::new().compression(Compression::PerMessage);
+        let restoring = config.clone();
+        let restart =
+            server.restart().map(|it| it.handler(move || restoring.restored(EchoWebSocket)));
+
+        let builder = server.configure(TcpServer::builder(), restart);
+        let builder = match flags.framing {
+            None if flags.websocket => builder.listen(acceptor, move |_| {
+                let config = config.clone();
+                Http::new(move |request, reply| config.accept(request, reply, EchoWebSocket))
+            }),
             framing if flags.is_async => {
-                server.run(move || task::serve(move |conn| echo(conn, framing)))
+                builder.listen(acceptor, move |_| task::serve(move |conn| echo(conn, framing)))
             }
-            None => server.run(|| Echo),
-            Some(framing) => server.run(move || EchoMessages(framing)),
-        }
+            None => builder.listen(acceptor, |_| Echo),
+            Some(framing) => builder.listen(acceptor, move |_| EchoMessages(framing)),
+        };
+        builder.run()
     })
 }

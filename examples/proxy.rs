@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use clap::Parser;
 use handbell::prelude::*;
 use handbell::proxy_protocol::ProxyVersion;
-use handbell::{Connector, Endpoint};
-use shared::{Server, ServerFlags};
+use handbell::{Connector, Endpoint, WhenFull};
+use nix::sys::resource::{Resource, getrlimit};
+use shared::ServerFlags;
 
 /// Dials the upstream, and joins the two connections.
 struct Client {
@@ -50,6 +51,20 @@ impl Handler for Upstream {
     }
 }
 
+/// Each client takes two descriptors. Those that the process has none for wait in the backlog.
+fn connection_limit(flags: &ServerFlags) -> io::Result<(usize, WhenFull)> {
+    let limit = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0).unwrap_or(usize::MAX);
+    // A loop takes up to four, and two for its relays. The rest is for signals and look-ups.
+    let own = 6 * (flags.threads() + 1) + flags.listen.len().max(1) + 16;
+    let capacity = (limit.saturating_sub(own) / 2).max(1);
+    if flags.max_connections() <= capacity {
+        return Ok((flags.max_connections(), WhenFull::Refuse(Payload::default())));
+    } else if flags.max_conns.is_some() {
+        log::warn!("{limit} descriptors are enough for {capacity} clients, so more will wait");
+    }
+    Ok((capacity, WhenFull::Wait))
+}
+
 /// Forwards each connection to another server. Listens on 127.0.0.1:2009 by default
 #[derive(Parser)]
 #[command(name = "proxy")]
@@ -65,10 +80,15 @@ struct Flags {
 }
 
 fn main() -> ExitCode {
-    shared::main(|flags: Flags| {
-        let (upstream, sends_header) = (Connector::new(flags.upstream), flags.send_proxy);
-        Server::new(flags.server, "127.0.0.1:2009")?
-            .descriptors_per_client(2)?
-            .run(move || Client { upstream: upstream.clone(), sends_header })
+    shared::main(|Flags { upstream, send_proxy, server }| {
+        let (upstream, (most, when_full)) = (Connector::new(upstream), connection_limit(&server)?);
+        server
+            .configure(TcpServer::builder(), server.restart())
+            .max_connections(most, when_full)
+            .listen(server.acceptor("127.0.0.1:2009")?, move |_| Client {
+                upstream: upstream.clone(),
+                sends_header: send_proxy,
+            })
+            .run()
     })
 }

@@ -1,11 +1,12 @@
 //! The service's state, and what applies to every request.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use handbell::LoopHandle;
+use handbell::Restart;
 use handbell::http::{Http, LogEntry, Reply, Request};
 use handbell::prelude::*;
+use handbell::restart::Shared;
 use handbell::topics::Topics;
 use handbell::ws::WsConfig;
 use matchit::Router;
@@ -26,7 +27,7 @@ pub struct App {
     pub router: Router<Resource>,
     pub topics: Topics,
     pub websocket: WsConfig,
-    notes: Mutex<Notes>,
+    pub notes: Shared<Notes>,
     stats: LoopState<LoopStats>,
     log: Box<dyn Fn(String) + Send + Sync>,
 }
@@ -38,31 +39,35 @@ pub struct LoopStats {
 }
 
 impl App {
-    /// A service on `loops`, which gives each line of its access log to `log`.
-    pub fn new(loops: &[LoopHandle], log: impl Fn(String) + Send + Sync + 'static) -> Self {
+    /// A service that gives each line of its access log to `log`.
+    pub fn new(log: impl Fn(String) + Send + Sync + 'static) -> Self {
         Self {
             router: routes::router(),
             topics: Topics::new(),
             websocket: WsConfig::new(),
-            notes: Mutex::default(),
-            stats: LoopState::new(loops, |_, _| LoopStats::default()),
+            notes: Shared::default(),
+            stats: LoopState::per_loop(|_| LoopStats::default()),
             log: Box::new(log),
         }
     }
 
-    pub fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Has `restart` keep the notes and the feed's followers.
+    pub fn keep_in(self: &Arc<Self>, restart: Restart) -> Restart {
+        let app = self.clone();
+        restart
+            .shared(&self.notes, Notes::save, Notes::restore)
+            .topics(&self.topics)
+            .handler(move || app.websocket.restored(Follower::new(&app)))
     }
 
     /// The handler for one connection.
     pub fn handler(self: &Arc<Self>) -> impl Handler + use<> {
-        let [routing, logging, restoring] = [(); 3].map(|()| self.clone());
+        let (routing, logging) = (self.clone(), self.clone());
         Http::stateful(move |request, reply, stats| routes::route(&routing, request, reply, stats))
             .max_body(MAX_BODY)
             .every_reply(prepare)
             .error_body(JSON, |_, cause| json!({ "error": cause }).to_string())
             .access_log(move |entry| logging.write_log(entry))
-            .restore_upgraded(move || restoring.websocket.restored(Follower::new(&restoring)))
             .with_state(&self.stats)
     }
 

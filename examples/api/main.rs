@@ -15,8 +15,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
-use handbell::{task, ws};
-use shared::{Server, ServerFlags, TlsFlags};
+use handbell::{TcpServer, task};
+use shared::{ServerFlags, TlsFlags};
 
 use crate::app::App;
 use crate::log_writer::LogWriter;
@@ -33,26 +33,22 @@ struct Flags {
 
 fn main() -> ExitCode {
     shared::main(|flags: Flags| {
-        let server = Server::new(flags.server, "127.0.0.1:8081")?
-            .tls(flags.tls, &["http/1.1", "http/1.0"])?
-            .refusal("HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+        let server = flags.server.with_tls(flags.tls, &["http/1.1", "http/1.0"])?;
+        let acceptor = server.acceptor("127.0.0.1:8081")?;
         // Routes run on our loops. The runtime only drives what tokio's libraries give it.
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let tokio = runtime.handle().clone();
-        let server = server.on_each_loop(move |cx| task::use_tokio(cx, &tokio));
 
         let access_log = LogWriter::new(io::stdout())?;
         let lines = access_log.clone();
-        let app = Arc::new(App::new(server.loops(), move |line| lines.write(line)));
-        let (old, new) = (app.clone(), app.clone());
-        let server = server.restart(|restart| {
-            restart
-                .topics(&app.topics)
-                .framings(ws::FRAMINGS)
-                .state(move |_| old.notes().save(), move |saved, _| new.notes().restore(saved))
-        });
-        let outcome = server.run(move || app.handler());
+        let app = Arc::new(App::new(move |line| lines.write(line)));
+
+        let outcome = server
+            .configure(TcpServer::builder(), server.restart().map(|restart| app.keep_in(restart)))
+            .on_each_loop(move |cx| task::use_tokio(cx, &tokio))
+            .listen(acceptor, move |_| app.handler())
+            .run();
         access_log.flush(Duration::from_secs(5));
         outcome
     })

@@ -44,15 +44,19 @@ pub fn route(app: &App, request: &Request, reply: Reply, stats: &mut LoopStats) 
         (Resource::Notes, Method::GET | Method::HEAD) => list(app, request, reply),
         (Resource::Notes, Method::POST) => create(app, request, reply),
         (Resource::Notes, _) => not_allowed(reply, "GET, HEAD, POST"),
-        (Resource::Note, Method::GET | Method::HEAD) => match id.and_then(|id| app.notes().get(id))
-        {
-            Some(note) => send_json(reply, &note),
-            None => reply.error(Status::NOT_FOUND),
-        },
-        (Resource::Note, Method::DELETE) => match id.and_then(|id| app.notes().remove(id)) {
-            Some(_) => reply.status(Status::NO_CONTENT).body(""),
-            None => reply.error(Status::NOT_FOUND),
-        },
+        (Resource::Note, Method::GET | Method::HEAD) => {
+            match id.and_then(|id| app.notes.read().get(id)) {
+                Some(note) => send_json(reply, &note),
+                None => reply.error(Status::NOT_FOUND),
+            }
+        }
+        (Resource::Note, Method::DELETE) => {
+            match app.notes.write().map(|mut notes| notes.remove(id?)) {
+                Ok(Some(_)) => reply.status(Status::NO_CONTENT).body(""),
+                Ok(None) => reply.error(Status::NOT_FOUND),
+                Err(_) => reply.error(Status::SERVICE_UNAVAILABLE),
+            }
+        }
         (Resource::Note, _) => not_allowed(reply, "GET, HEAD, DELETE"),
         (Resource::Feed, Method::GET | Method::HEAD) => feed::follow(app, request, reply),
         (Resource::Stats, Method::GET | Method::HEAD) => send_json(reply, stats),
@@ -71,7 +75,7 @@ fn list(app: &App, request: &Request, reply: Reply) {
             _ => {}
         }
     }
-    let notes = app.notes().search(&text, limit);
+    let notes = app.notes.read().search(&text, limit);
     send_json(reply, &notes);
 }
 
@@ -90,14 +94,11 @@ fn create(app: &App, request: &Request, reply: Reply) {
         Ok(new) => new,
         Err(error) => return bad_request(reply, &error.to_string()),
     };
-    // The lock is held while publishing, so that the feed has the notes in the order of their ids.
-    let mut notes = app.notes();
+    // This fails once a restart has taken the notes to another process, where the client can try again.
+    let Ok(mut notes) = app.notes.write() else { return reply.error(Status::SERVICE_UNAVAILABLE) };
     let note = notes.add(new.text);
-    if app.topics.publish(feed::TOPIC, json!(note).to_string()).is_err() {
-        // A restart has taken the notes to another process, where the client can try again.
-        notes.remove(note.id);
-        return reply.error(Status::SERVICE_UNAVAILABLE);
-    }
+    // The lock keeps the feed in the order of the ids. The topics move only along with the notes.
+    let _ = app.topics.publish(feed::TOPIC, json!(note).to_string());
     drop(notes);
     let location = format!("/notes/{}", note.id);
     send_json(reply.status(Status::CREATED).header("Location", location), &note);

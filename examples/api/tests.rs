@@ -23,7 +23,7 @@ struct Service {
 impl Service {
     fn new() -> Self {
         let (test, (sender, log)) = (TestLoop::new(), mpsc::channel());
-        let app = Arc::new(App::new(&test.loops(), move |line| _ = sender.send(line)));
+        let app = Arc::new(App::new(move |line| _ = sender.send(line)));
         Self { test, app, log }
     }
 

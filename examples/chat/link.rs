@@ -17,11 +17,16 @@ use shared::{Framing, MAX_FRAME, printable};
 
 use crate::frames::take_frames;
 use crate::health::{Health, HealthReport};
+use crate::position::{Marker, Position};
 use crate::redis::{self, Login, Redis};
 use crate::room::Room;
 
 const HEARTBEAT: TimerKey = TimerKey(0);
 const PATIENCE: Duration = Duration::from_secs(5);
+/// Redis's topic for the markers of a [`Position`], and for their acknowledgements.
+const MARKERS: &[u8] = b"handbell-chat:markers";
+/// How long a take-over waits for Redis and the other servers.
+const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(1);
 
 /// What all the loops know of the link.
 pub struct SharedLink {
@@ -32,12 +37,36 @@ pub struct SharedLink {
     /// old one.
     pub tag: AtomicU64,
     health: Mutex<HealthReport>,
+    position: Mutex<Position>,
 }
 
 impl SharedLink {
     pub fn new(redis: Redis, framing: Framing) -> io::Result<Arc<Self>> {
         let (connector, tag) = (redis.connector()?, fastrand::u64(..).into());
-        Ok(Arc::new(Self { connector, login: redis.login, framing, tag, health: Mutex::default() }))
+        let (health, position) = (Mutex::default(), Mutex::new(Position::new()));
+        Ok(Arc::new(Self { connector, login: redis.login, framing, tag, health, position }))
+    }
+
+    pub fn position(&self) -> MutexGuard<'_, Position> {
+        self.position.lock().expect("nothing panics under the lock")
+    }
+
+    /// Anyone who can reach Redis can publish, so the news is checked as a member's would be.
+    fn relay(&self, room: &Room, message: &[u8]) {
+        let own = self.tag();
+        let news = match message.split_at_checked(own.len()) {
+            Some((tag, news)) if tag != own.as_bytes() => news,
+            _ => return,
+        };
+        let news = match self.framing {
+            Framing::Length => take_frames(&mut Input::new(news)).0,
+            Framing::Line => {
+                let lines = news.split(|&byte| byte == b'\n').map(printable);
+                let fit = lines.filter(|line| (1..=MAX_FRAME).contains(&line.len()));
+                fit.map(|line| line + "\n").collect::<String>().into()
+            }
+        };
+        room.publish(&news, None);
     }
 
     pub fn health(&self) -> MutexGuard<'_, HealthReport> {
@@ -60,13 +89,24 @@ pub struct Link {
 impl Link {
     pub fn start(cx: &mut Context, shared: &Arc<SharedLink>, rooms: &LoopState<Room>) -> Self {
         let client = (cx.handle() == rooms.loops()[0]).then(|| {
-            let (link, rooms) = (shared.clone(), rooms.clone());
+            let (link, rooms, waiting) = (shared.clone(), rooms.clone(), shared.clone());
+            cx.run_after(LONGEST_POSTPONEMENT, move |_| waiting.position().stop_waiting());
             let session = Session { link, push: None, pinged: false, logged: Rc::default() };
             TcpClient::builder(shared.connector.clone())
                 .reconnect(Duration::from_millis(100), Duration::from_secs(2))
                 .start(cx, move || session.clone().with_state(&rooms))
         });
         Self { shared: shared.clone(), client, greeted: None }
+    }
+
+    /// Passes on what the other servers say, now that this one has its members.
+    pub fn begin_relaying(rooms: &LoopState<Room>) {
+        let _ = rooms.queue_in_loop(&rooms.loops()[0], |room, _| {
+            if let Some(link) = &room.link {
+                let backlog = link.shared.position().take_backlog();
+                backlog.for_each(|message| link.shared.relay(room, &message));
+            }
+        });
     }
 
     /// What newcomers should be told while the other servers are out of reach.
@@ -101,7 +141,10 @@ impl Link {
             }
             None => command(conn, &[b"HELLO", b"3"]),
         }
-        command(conn, &[b"SUBSCRIBE", topic(self.shared.framing)]);
+        command(conn, &[b"SUBSCRIBE", topic(self.shared.framing), MARKERS]);
+        if let Some(Marker(number)) = self.shared.position().marker_to_send() {
+            command(conn, &[b"PUBLISH", MARKERS, format!("marker {number}").as_bytes()]);
+        }
     }
 }
 
@@ -148,22 +191,16 @@ fn take_item<'a>(input: &mut Input<'a>) -> io::Result<Option<(u8, &'a [u8])>> {
 }
 
 impl Session {
-    /// Anyone who can reach Redis can publish, so the news is checked as a member's would be.
-    fn relay(&self, room: &Room, message: &[u8]) {
-        let own = self.link.tag();
-        let news = match message.split_at_checked(own.len()) {
-            Some((tag, news)) if tag != own.as_bytes() => news,
-            _ => return,
-        };
-        let news = match self.link.framing {
-            Framing::Length => take_frames(&mut Input::new(news)).0,
-            Framing::Line => {
-                let lines = news.split(|&byte| byte == b'\n').map(printable);
-                let fit = lines.filter(|line| (1..=MAX_FRAME).contains(&line.len()));
-                fit.map(|line| line + "\n").collect::<String>().into()
+    fn hear_marker(&self, conn: &mut TcpConnection, message: &[u8]) {
+        let message = String::from_utf8_lossy(message);
+        match message.split_once(' ').map(|(word, number)| (word, number.parse())) {
+            Some(("marker", Ok(number))) => {
+                self.link.position().note_marker(Marker(number));
+                command(conn, &[b"PUBLISH", MARKERS, format!("seen {number}").as_bytes()]);
             }
-        };
-        room.publish(&news, None);
+            Some(("seen", Ok(number))) => self.link.position().note_acknowledgement(Marker(number)),
+            _ => {}
+        }
     }
 }
 
@@ -189,13 +226,20 @@ impl Handler<Room> for Session {
                 (b'-', _) => return Err(redis::refusal(text)),
                 (b'>', push) => *push = Some(Vec::new()),
                 (_, Some(parts)) => parts.push(text.into()),
+                (b':', None) => self
+                    .link
+                    .position()
+                    .note_receivers(String::from_utf8_lossy(text).parse().unwrap_or(0)),
                 (_, None) => {}
             }
             match self.push.take_if(|parts| parts.len() == 3).as_deref() {
                 Some([kind, ..]) if kind == b"subscribe" => {
                     self.link.health().set(Health::Up, room)
                 }
-                Some([kind, _, message]) if kind == b"message" => self.relay(room, message),
+                Some([_, topic, message]) if topic == MARKERS => self.hear_marker(conn, message),
+                Some([_, _, message]) if self.link.position().admit(message) => {
+                    self.link.relay(room, message)
+                }
                 _ => {}
             }
         }
@@ -213,6 +257,7 @@ impl Handler<Room> for Session {
     }
 
     fn on_close(&mut self, _: &mut TcpConnection, room: &mut Room, reason: &CloseReason) {
+        self.link.position().reset();
         let cause = match reason.kind() {
             CloseKind::Shutdown => return,
             CloseKind::Aborted => "it is silent".into(),

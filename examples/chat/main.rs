@@ -5,6 +5,7 @@ mod health;
 mod lines;
 mod link;
 mod member;
+mod position;
 mod redis;
 mod room;
 mod roster;
@@ -20,8 +21,8 @@ use std::sync::Arc;
 use clap::Parser;
 use handbell::prelude::*;
 use handbell::topics::Topics;
-use handbell::{Endpoint, ws};
-use shared::{Framing, Server, ServerFlags, TlsFlags, random_guest_number};
+use handbell::{Endpoint, ServerBuilder, WhenFull};
+use shared::{Framing, ServerFlags, TlsFlags, random_guest_number};
 
 use crate::frames::FrameMember;
 use crate::lines::LineMember;
@@ -67,15 +68,12 @@ fn main() -> ExitCode {
                 return Err(io::Error::other(cause));
             }
         };
-        let idle_timeout = server.idle_timeout;
-        let server = Server::new(server, "127.0.0.1:2008")?
-            .tls(tls, &[])?
-            .limits(Limits::new().max_output(MAX_WAITING))
-            .buffer_budget(BUFFER_BUDGET);
+        let mut server = server.with_tls(tls, &[])?;
+        let acceptor = server.acceptor("127.0.0.1:2008")?;
         let roster = Arc::new(Roster::new(random_guest_number()));
         let link = redis.map(|redis| SharedLink::new(redis, framing)).transpose()?;
         let topics = Topics::new();
-        let rooms = LoopState::new(server.loops(), {
+        let rooms = LoopState::per_loop_with_key({
             let (topics, link) = (topics.clone(), link.clone());
             move |cx, rooms| Room {
                 topics: topics.clone(),
@@ -83,18 +81,34 @@ fn main() -> ExitCode {
                 link: link.as_ref().map(|link| Link::start(cx, link, rooms)),
             }
         });
+        let site = Arc::new(web::Site::new(&rooms, &roster, server.idle_timeout));
         let state = ServerState { rooms: rooms.clone(), roster: roster.clone(), link };
-        let mut server =
-            server.restart(|restart| state.keep_in(restart.topics(&topics).framings(ws::FRAMINGS)));
+        let restart = server.restart().map(|restart| {
+            let site = site.clone();
+            state.keep_in(restart).topics(&topics).handler(move || site.restored_member())
+        });
+
+        let mut builder = TcpServer::builder().state(&rooms);
         if let Some(endpoint) = web {
-            let site = Arc::new(web::Site::new(&rooms, &roster, idle_timeout));
-            server = server.web(endpoint, move || site.handler());
+            builder = builder.listen(server.page_acceptor(endpoint), move |_| site.handler());
         }
-        match framing {
-            Framing::Line => server
-                .refusal("* the room is full\n")
-                .run(move || LineMember::new(&rooms, &roster).with_state(&rooms)),
-            Framing::Length => server.run(move || FrameMember(rooms.clone()).with_state(&rooms)),
-        }
+        let started = rooms.clone();
+        let builder = server
+            .configure(builder, restart)
+            .limits(server.limits().max_output(MAX_WAITING))
+            .buffer_budget(BUFFER_BUDGET.min(ServerBuilder::default_buffer_budget()))
+            .on_started(move |_, _| Link::begin_relaying(&started));
+        let builder = match framing {
+            Framing::Line => builder
+                .max_connections(
+                    server.max_connections(),
+                    WhenFull::Refuse("* the room is full\n".into()),
+                )
+                .listen(acceptor, move |_| LineMember::new(&rooms, &roster).with_state(&rooms)),
+            Framing::Length => {
+                builder.listen(acceptor, move |_| FrameMember(rooms.clone()).with_state(&rooms))
+            }
+        };
+        builder.run()
     })
 }

@@ -1,7 +1,8 @@
 //! What a restart carries besides the members.
 //!
-//! That is up to three big-endian `u64`s: the number of the latest guest and, if there is a link,
-//! its tag and whether the members take it to be down. Older servers save only the first two.
+//! That is a list of big-endian `u64`s. The first is the number of the latest guest. If there is a link,
+//! its tag follows, then what the members were told of its health, and then its position. Older servers
+//! may end the list after the tag.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -22,7 +23,10 @@ pub struct ServerState {
 }
 
 impl ServerState {
-    pub fn keep_in(self, restart: Restart) -> Restart {
+    pub fn keep_in(self, mut restart: Restart) -> Restart {
+        if let Some(link) = &self.link {
+            link.position().wait_with(restart.postpone());
+        }
         let old = self.clone();
         restart.state(move |_| old.save(), move |saved, cx| self.restore(saved, cx))
     }
@@ -31,11 +35,12 @@ impl ServerState {
         let mut numbers = vec![self.roster.last_guest()];
         if let Some(link) = &self.link {
             numbers.push(link.tag.load(SeqCst));
-            match link.health().told() {
-                Health::Up => numbers.push(0),
-                Health::Down => numbers.push(1),
-                Health::Unknown => {}
-            }
+            numbers.push(match link.health().told() {
+                Health::Up => 0,
+                Health::Down => 1,
+                Health::Unknown => 2,
+            });
+            numbers.extend(link.position().save());
         }
         numbers.into_iter().flat_map(u64::to_be_bytes).collect()
     }
@@ -50,11 +55,12 @@ impl ServerState {
             }
             link.health().pause(match (tag, numbers.next()) {
                 (None, _) | (_, Some(0)) => Health::Up,
-                (_, Some(_)) => Health::Down,
-                (_, None) => Health::Unknown,
+                (_, Some(1)) => Health::Down,
+                _ => Health::Unknown,
             });
+            link.position().restore(&numbers.collect::<Vec<_>>());
         }
-        // This loop first runs once the server has started, and so has all the members.
+        // This runs after the take-over, when the server has all the members.
         cx.defer(move |_| {
             let Self { rooms, link, .. } = self;
             let _ = rooms.queue_in_loop(&rooms.loops()[0], move |room, _| match link {

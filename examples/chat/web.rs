@@ -31,12 +31,14 @@ impl Site {
         Self { config, rooms: rooms.clone(), roster: roster.clone(), idle_timeout }
     }
 
-    /// The handler of one connection, whether it is new or comes from a restart.
     pub fn handler(self: &Arc<Self>) -> impl Handler + use<> {
-        let (new, old) = (self.clone(), self.clone());
-        Http::new(move |request, reply| new.route(request, reply))
-            .max_body(0)
-            .restore_upgraded(move || old.config.restored(old.member()))
+        let site = self.clone();
+        Http::new(move |request, reply| site.route(request, reply)).max_body(0)
+    }
+
+    /// The handler of a WebSocket that comes from a restart.
+    pub fn restored_member(&self) -> impl Handler + use<> {
+        self.config.restored(self.member())
     }
 
     fn member(&self) -> impl WsHandler + use<> {

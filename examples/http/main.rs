@@ -4,15 +4,15 @@ mod metrics;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use clap::Parser;
-use handbell::LoopHandle;
 use handbell::http::{Http, Method, Reply, Request, StaticFiles, Status};
-use shared::{Server, ServerFlags, TlsFlags};
+use handbell::{LoopHandle, TcpServer};
+use shared::{ServerFlags, TlsFlags};
 
 struct Site {
-    loops: Vec<LoopHandle>,
+    loops: OnceLock<Vec<LoopHandle>>,
     files: Option<StaticFiles>,
 }
 
@@ -36,7 +36,7 @@ impl Site {
             ("/metrics", _) if reads => {
                 reply
                     .header("Content-Type", metrics::CONTENT_TYPE)
-                    .payload(metrics::render(&self.loops));
+                    .payload(metrics::render(self.loops.get().map_or(&[], |it| it)));
             }
             ("/plaintext" | "/json" | "/peer" | "/metrics", _) => {
                 reply.header("Allow", "GET, HEAD").error(Status::METHOD_NOT_ALLOWED);
@@ -69,13 +69,20 @@ fn main() -> ExitCode {
     shared::main(|flags: Flags| {
         let files = flags.root.map(StaticFiles::new).transpose()?;
         let files = files.map(|files| files.mount("/files"));
-        let server = Server::new(flags.server, "127.0.0.1:8080")?
-            .tls(flags.tls, &["http/1.1", "http/1.0"])?
-            .refusal("HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
-        let site = Arc::new(Site { loops: server.all_loops(), files });
-        server.run(move || {
-            let site = site.clone();
-            Http::new(move |request, reply| site.route(request, reply))
-        })
+        let server = flags.server.with_tls(flags.tls, &["http/1.1", "http/1.0"])?;
+        let site = Arc::new(Site { loops: OnceLock::new(), files });
+        let started = site.clone();
+        let builder = TcpServer::builder().on_started(move |server, cx| {
+            let mut loops = [&[cx.handle()], server.loops()].concat();
+            loops.dedup();
+            started.loops.get_or_init(|| loops);
+        });
+        server
+            .configure(builder, server.restart())
+            .listen(server.acceptor("127.0.0.1:8080")?, move |_| {
+                let site = site.clone();
+                Http::new(move |request, reply| site.route(request, reply))
+            })
+            .run()
     })
 }

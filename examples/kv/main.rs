@@ -11,8 +11,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
+use handbell::WhenFull;
 use handbell::prelude::*;
-use shared::{Server, ServerFlags};
+use shared::ServerFlags;
 
 use crate::reply::{Protocol, Replies, Session};
 use crate::request::{MAX_BULK, RequestParser};
@@ -21,15 +22,12 @@ use crate::store::Store;
 const SWEEP_PERIOD: Duration = Duration::from_millis(100);
 /// The time between two sweeps when the first has left expired keys behind.
 const BACKLOG_PAUSE: Duration = Duration::from_millis(1);
-const MOVED: &[u8] = b"a new process has the keys, so connect again";
 
 #[derive(Default)]
 struct Database {
     store: Store,
     last_client_id: u64,
     sweep_is_scheduled: bool,
-    /// A new process has taken the keys, so a write to this copy would be lost.
-    has_moved: bool,
 }
 
 struct Client {
@@ -58,7 +56,6 @@ impl Handler<Database> for Client {
         while conn.is_open() && !conn.is_output_full() {
             let mut out = Replies { conn, session: &mut self.session };
             match self.parser.take(input, &mut scratch) {
-                Ok(Some(_)) if database.has_moved => out.error(MOVED),
                 Ok(Some(words)) => commands::run(&mut out, &mut database.store, words),
                 Ok(None) => break,
                 Err(error) => {
@@ -116,16 +113,24 @@ fn main() -> ExitCode {
         }
         // A client may write a deep pipeline before it reads, so reading must go on. Its requests
         // then wait as unread input.
-        let limits = Limits::new().pause_at_high_water(false).max_input(MAX_BULK + (1 << 20));
-        let server = Server::new(server, "127.0.0.1:6380")?
+        let limits = server.limits().pause_at_high_water(false).max_input(MAX_BULK + (1 << 20));
+        let when_full = WhenFull::Refuse("-ERR max number of clients reached\r\n".into());
+        let database = LoopState::per_loop(|_| Database::default());
+        let restart =
+            server.restart().map(|it| it.loop_state(&database, Database::save, Database::restore));
+        let restored = database.clone();
+
+        server
+            .configure(TcpServer::builder(), restart)
             .limits(limits)
-            .refusal("-ERR max number of clients reached\r\n");
-        let database = LoopState::new(server.loops(), |_, _| Database::default());
-        let server = server.restart(|restart| saved::move_database(restart, &database));
-        server.run(move || {
-            let session = Session { id: 0, protocol: Protocol::Resp2 };
-            Client { parser: RequestParser::default(), session, database: database.clone() }
-                .with_state(&database)
-        })
+            .max_connections(server.max_connections(), when_full)
+            .state(&database)
+            .on_started(move |_, cx| restored.with(cx, |it, cx| schedule_sweep(it, cx, &restored)))
+            .listen(server.acceptor("127.0.0.1:6380")?, move |_| {
+                let session = Session { id: 0, protocol: Protocol::Resp2 };
+                Client { parser: RequestParser::default(), session, database: database.clone() }
+                    .with_state(&database)
+            })
+            .run()
     })
 }

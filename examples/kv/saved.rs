@@ -5,11 +5,11 @@
 
 use std::io;
 
-use handbell::{LoopState, Payload, Restart};
+use handbell::{Partition, Payload};
 use serde::{Deserialize, Serialize};
 
+use crate::Database;
 use crate::store::{Store, Time};
-use crate::{Database, schedule_sweep};
 
 const VERSION: u8 = 1;
 
@@ -43,38 +43,23 @@ pub fn decode<'a, T: Deserialize<'a>>(saved: &'a [u8]) -> io::Result<T> {
     decoded.map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
 }
 
-/// Has `restart` take the database from the old process to the new one.
-pub fn move_database(restart: Restart, database: &LoopState<Database>) -> Restart {
-    let (old, new, moved) = (database.clone(), database.clone(), database.clone());
-    restart
-        .state(
-            move |cx| old.with(cx, |database, _| database.save()),
-            move |saved, cx| {
-                new.with(cx, |database, cx| {
-                    database.restore(saved)?;
-                    schedule_sweep(database, cx, &new);
-                    Ok(())
-                })
-            },
-        )
-        .after_commit(move |cx| moved.with(cx, |database, _| database.has_moved = true))
-}
-
 impl Database {
-    fn save(&self) -> Vec<u8> {
+    /// There is one loop, so the database is a single partition that names no clients.
+    pub fn save(&self) -> Vec<Partition> {
         let entries = self.store.iter().map(|(key, entry)| SavedEntry {
             key,
             value: &entry.value,
             expires: entry.expires.map(|time| time.0),
         });
-        encode(&SavedDatabase {
+        let saved = encode(&SavedDatabase {
             last_client_id: self.last_client_id,
             clock_offset: self.store.clock_offset(),
             entries: entries.collect(),
-        })
+        });
+        vec![Partition::new("", saved, [])]
     }
 
-    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+    pub fn restore(&mut self, _partition: &str, saved: &[u8]) -> io::Result<()> {
         let SavedDatabase { last_client_id, clock_offset, entries } = decode(saved)?;
         self.last_client_id = last_client_id;
         self.store = Store::new(entries.len(), clock_offset);

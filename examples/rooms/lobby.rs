@@ -10,13 +10,11 @@ use crate::{dismiss, next_line};
 
 pub struct Lobby {
     rooms: LoopState<Rooms>,
-    /// Who the client is, if a restart has brought it from a room.
-    restored: Option<Member>,
 }
 
 impl Lobby {
     pub fn new(rooms: &LoopState<Rooms>) -> Self {
-        Self { rooms: rooms.clone(), restored: None }
+        Self { rooms: rooms.clone() }
     }
 
     /// Moves the connection to the room's loop. The input that is still unread goes with it.
@@ -28,10 +26,7 @@ impl Lobby {
 
 impl Handler for Lobby {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        if let Some(member) = self.restored.take() {
-            // The restart has put the connection on its room's loop.
-            conn.hand_over(member.with_state(&self.rooms));
-        } else if !conn.is_restored() {
+        if !conn.is_restored() {
             conn.send("* welcome: send JOIN NAME to enter a room\n");
         }
         Ok(())
@@ -67,11 +62,5 @@ impl Handler for Lobby {
 
     fn save(&self) -> Option<Vec<u8>> {
         Some(Vec::new())
-    }
-
-    /// The new process makes a `Lobby` for every connection, so this restores members too.
-    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
-        self.restored = (!saved.is_empty()).then(|| Member::restore(saved)).transpose()?;
-        Ok(())
     }
 }

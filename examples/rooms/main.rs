@@ -9,10 +9,11 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use handbell::prelude::*;
-use shared::{MAX_LINE, Server, ServerFlags, TlsFlags, printable};
+use handbell::{ServerBuilder, WhenFull};
+use shared::{MAX_LINE, ServerFlags, TlsFlags, printable};
 
 use crate::lobby::Lobby;
-use crate::member::{Rooms, restore_room, save_rooms};
+use crate::member::{Member, Rooms, note_absent, restore_room, save_rooms};
 
 /// A member is dropped once this much waits for them.
 const MAX_WAITING: usize = 4 << 20;
@@ -47,13 +48,26 @@ struct Flags {
 
 fn main() -> ExitCode {
     shared::main(|Flags { server, tls }| {
-        let server = Server::new(server, "127.0.0.1:2010")?
-            .tls(tls, &[])?
-            .limits(Limits::new().max_output(MAX_WAITING))
-            .buffer_budget(BUFFER_BUDGET)
-            .refusal("* the server is full\n");
-        let rooms = LoopState::new(server.loops(), |_, _| Rooms::new());
-        let server = server.restart(|restart| restart.loop_state(&rooms, save_rooms, restore_room));
-        server.run(move || Lobby::new(&rooms))
+        let server = server.with_tls(tls, &[])?;
+        let rooms = LoopState::per_loop(|_| Rooms::new());
+        let restoring = rooms.clone();
+        let restart = server.restart().map(|restart| {
+            restart
+                .loop_state(&rooms, save_rooms, restore_room)
+                .on_absent(&rooms, note_absent)
+                .handler(move || Member::default().with_state(&restoring))
+        });
+
+        server
+            .configure(TcpServer::builder(), restart)
+            .limits(server.limits().max_output(MAX_WAITING))
+            .buffer_budget(BUFFER_BUDGET.min(ServerBuilder::default_buffer_budget()))
+            .max_connections(
+                server.max_connections(),
+                WhenFull::Refuse("* the server is full\n".into()),
+            )
+            .state(&rooms)
+            .listen(server.acceptor("127.0.0.1:2010")?, move |_| Lobby::new(&rooms))
+            .run()
     })
 }

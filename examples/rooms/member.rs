@@ -39,6 +39,19 @@ pub fn restore_room(rooms: &mut Rooms, name: &str, saved: &[u8]) -> io::Result<(
     Ok(())
 }
 
+/// Tells a room of a member whom the restart has left behind.
+pub fn note_absent(rooms: &mut Rooms, cx: &mut Context, room: &str, saved: Option<&[u8]>) {
+    let mut member = Member::default();
+    if saved.is_some_and(|saved| member.restore(saved).is_ok()) {
+        for &id in rooms.get(room).into_iter().flat_map(|room| &room.members) {
+            if let Some(mut other) = cx.connection(id) {
+                other.send(format!("* {} left\n", member.name));
+            }
+        }
+    }
+}
+
+#[derive(Default)]
 pub struct Member {
     room: String,
     /// Empty until the member has joined.
@@ -48,13 +61,6 @@ pub struct Member {
 impl Member {
     pub fn new(room: String) -> Self {
         Self { room, name: String::new() }
-    }
-
-    /// Takes what `save` gave.
-    pub fn restore(saved: &[u8]) -> io::Result<Self> {
-        let text = str::from_utf8(saved).map_err(io::Error::other)?;
-        let (room, name) = text.split_once(' ').ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self { room: room.into(), name: name.into() })
     }
 
     /// The line that the others get when this member says `text`. Blank text gives none.
@@ -122,6 +128,13 @@ impl Handler<Rooms> for Member {
 
     fn save(&self) -> Option<Vec<u8>> {
         Some(format!("{} {}", self.room, self.name).into())
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+        let text = str::from_utf8(saved).map_err(io::Error::other)?;
+        let (room, name) = text.split_once(' ').ok_or(io::ErrorKind::InvalidData)?;
+        (self.room, self.name) = (room.into(), name.into());
+        Ok(())
     }
 
     fn on_close(&mut self, conn: &mut TcpConnection, rooms: &mut Rooms, _: &CloseReason) {

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, ValueEnum};
-use handbell::peers::{IpNetwork, PeerLimits, Rate};
-use handbell::proxy_protocol::ProxyProtocol;
+use handbell::peers::IpNetwork;
+use handbell::tls::ServerTls;
 use handbell::{Backend, Endpoint};
 
 /// The longest chat line, in bytes.
@@ -62,19 +62,12 @@ pub struct ServerFlags {
     /// SIGUSR2 starts the next
     #[arg(long, value_name = "PATH")]
     pub restart_socket: Option<PathBuf>,
-}
 
-impl ServerFlags {
-    pub(crate) fn peer_limits(&self) -> PeerLimits {
-        let most = self.max_conns_per_peer.map_or(usize::MAX, NonZeroUsize::get);
-        let rate = self.rate_limit.map(|bytes| Rate::per_second(bytes.get()));
-        rate.into_iter().fold(PeerLimits::new().max_connections(most), PeerLimits::read_rate)
-    }
+    #[arg(skip)]
+    pub(crate) tls: Option<ServerTls>,
 
-    pub(crate) fn proxy_protocol(&self) -> Option<ProxyProtocol> {
-        let trusted = self.proxy_from.iter().copied();
-        self.proxy_protocol.then(|| trusted.fold(ProxyProtocol::new(), ProxyProtocol::trust))
-    }
+    #[arg(skip)]
+    pub(crate) has_page: bool,
 }
 
 /// The flags of the servers that offer TLS.

@@ -1,7 +1,6 @@
 //! What the examples share, so that each reads as its handler and little else.
 
 mod flags;
-mod restart;
 mod server;
 mod text;
 
@@ -10,11 +9,10 @@ use std::process::ExitCode;
 
 pub use flags::{Framing, MAX_FRAME, MAX_LINE, ServerFlags, TlsFlags, endpoint};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-pub use server::Server;
 pub use text::{check_name, fold_name, printable, random_guest_number};
 
 /// Warnings, and the outcome of a restart.
-const DEFAULT_LOG: &str = "warn,handbell_net::server::restart=info";
+const DEFAULT_LOG: &str = "warn,handbell_net::restart=info";
 
 /// Parses the flags, prepares the process, and reports any error in one line.
 pub fn main<F: clap::Parser>(run: fn(F) -> io::Result<()>) -> ExitCode {

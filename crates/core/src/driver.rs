@@ -167,3 +167,13 @@ pub fn freeze_clock(cx: &mut Context, time: Instant) {
 pub fn next_timer(cx: &Context) -> Option<Instant> {
     cx.timers.next_due()
 }
+
+/// The flag that says whether a restart carries `state` to the next process.
+pub fn kept<S: 'static>(state: &LoopState<S>) -> &std::sync::atomic::AtomicBool {
+    state.kept()
+}
+
+/// Has [`LoopState::loop_for`] give `home` for `name` from now on.
+pub fn pin<S: 'static>(state: &LoopState<S>, name: &str, home: &LoopHandle) {
+    state.pin(name, home);
+}

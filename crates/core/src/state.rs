@@ -1,6 +1,7 @@
 //! `LoopState`: a value on each of several loops, and the typed key to it.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -31,6 +32,10 @@ struct Definition<S> {
     waiting: Mutex<Option<Vec<Waiting<S>>>>,
     /// Saves each later post the lock of `waiting`.
     has_started: AtomicBool,
+    /// A restart carries it to the next process.
+    is_kept: AtomicBool,
+    /// The names that belong to another loop than their hash gives, with that loop's index.
+    pinned: Mutex<HashMap<String, usize>>,
 }
 
 /// Collects the loops' answers to one question, and passes them on when it is dropped.
@@ -87,6 +92,8 @@ impl<S: 'static> LoopState<S> {
             make: Box::new(make),
             waiting,
             has_started: false.into(),
+            is_kept: false.into(),
+            pinned: Mutex::default(),
         }))
     }
 
@@ -117,6 +124,18 @@ impl<S: 'static> LoopState<S> {
             self.0.has_started.store(true, Ordering::Release);
         }
         bound == loops
+    }
+
+    pub(crate) fn kept(&self) -> &AtomicBool {
+        &self.0.is_kept
+    }
+
+    pub(crate) fn pin(&self, name: &str, home: &LoopHandle) {
+        if self.loop_for(name) != home
+            && let Some(index) = self.loops().iter().position(|it| it == home)
+        {
+            self.0.pinned.lock().insert(name.into(), index);
+        }
     }
 
     /// Runs `post` now, or else as soon as the loops are known.
@@ -150,6 +169,9 @@ impl<S: 'static> LoopState<S> {
     /// If the state has no loops yet.
     #[must_use]
     pub fn loop_for(&self, name: &str) -> &LoopHandle {
+        if let Some(&index) = self.0.pinned.lock().get(name) {
+            return &self.loops()[index];
+        }
         let mut hasher = DefaultHasher::new();
         name.hash(&mut hasher);
         &self.loops()[hasher.finish() as usize % self.loops().len()]

@@ -1,6 +1,6 @@
 //! The check of the restart format's reader.
 #[allow(dead_code, reason = "only the library greets")]
-#[path = "../../net/src/server/restart/format.rs"]
+#[path = "../../net/src/restart/format.rs"]
 mod format;
 
 use format::{MAX_DESCRIPTORS, Message};

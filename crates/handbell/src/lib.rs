@@ -44,6 +44,7 @@
 //! | `ws` | The module `ws`: WebSocket servers and clients |
 //! | `proxy-protocol` | The module `proxy_protocol`, for servers behind a load balancer |
 //! | `restart` | `Restart`, with which a new process takes over the connections of a running one |
+//! | `systemd` | Socket activation, notices to systemd, and a restart on SIGUSR2 |
 //! | `async` | The module `task`, which runs futures on the loop |
 //! | `tokio-1` | Support for libraries that need tokio, and its I/O traits on an async connection |
 //! | `futures-io-0_3` | The traits of that crate on an async connection |
@@ -66,8 +67,9 @@ pub use handbell_net::tls;
 pub use handbell_net::{
     Acceptor, Address, Assignment, ClientBuilder, CloseKind, CloseReason, Conn, ConnClosed,
     ConnEvent, ConnHandle, ConnId, Connector, ContextExt, Datagram, Endpoint, EventLoopThreadPool,
-    Framing, Handler, Hold, Incoming, Input, Layer, Layered, Limits, Next, Payload, ServerBuilder,
-    Stats, TcpClient, TcpConnection, TcpServer, TimerKey, UdpChannel, WhenFull, WithState, testing,
+    Framing, Handler, Hold, Incoming, Input, Layer, Layered, Limits, Next, Payload, Saved,
+    ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer, TimerKey, UdpChannel, WhenFull,
+    WithState, testing,
 };
 #[cfg(feature = "restart")]
 pub use handbell_net::{Partition, Restart};
@@ -96,6 +98,12 @@ pub mod protocol {
 #[cfg(feature = "proxy-protocol")]
 pub mod proxy_protocol {
     pub use handbell_net::{ProxyHeader, ProxyProtocol, ProxyVersion};
+}
+
+/// Deploys that keep every client connected. Start at [`Restart`].
+#[cfg(feature = "restart")]
+pub mod restart {
+    pub use handbell_net::{Forecast, Postponement, Shared, StateMoved};
 }
 
 /// Publish and subscribe: one message goes to many connections, on any loops. Start at

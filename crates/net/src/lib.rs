@@ -15,6 +15,8 @@ mod reactor;
 mod reason;
 mod relay;
 mod remote;
+#[cfg(feature = "restart")]
+mod restart;
 mod server;
 mod stats;
 pub mod testing;
@@ -34,14 +36,14 @@ pub use client::{ClientBuilder, Connector, ContextExt, TcpClient};
 pub use conn::TimerKey;
 pub use limits::Limits;
 pub use rate::{Rate, Throttle};
-pub use reactor::{ConnEvent, ConnId};
+pub use reactor::{ConnEvent, ConnId, Saved};
 pub use reason::{CloseKind, CloseReason, PeerFault};
 pub use remote::{ConnClosed, ConnHandle, EndWatch, Hold};
+#[cfg(feature = "restart")]
+pub use restart::{Forecast, Partition, Postponement, Restart, Shared, StateMoved};
 pub use server::{
     Acceptor, Assignment, Incoming, PeerLimits, ProxyProtocol, ServerBuilder, TcpServer, WhenFull,
 };
-#[cfg(feature = "restart")]
-pub use server::{Partition, Restart};
 pub use stats::Stats;
 pub use thread_pool::EventLoopThreadPool;
 pub use topics::{Skipped, Subscription, Topics, TopicsMoved, WhenSlow};

@@ -92,6 +92,15 @@ impl Throttle {
     }
 }
 
+#[cfg(feature = "restart")]
+impl Throttle {
+    /// A number that it shares only with its clones, for as long as one of them lives. Then come its bytes
+    /// for each second, and its burst.
+    pub(crate) fn describe(&self) -> [u64; 3] {
+        [Arc::as_ptr(&self.0).addr() as u64, self.0.0.per_second, self.0.0.burst]
+    }
+}
+
 impl fmt::Debug for Throttle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Throttle").field(&self.0.0).finish()
@@ -128,6 +137,11 @@ pub(crate) struct Throttles([Option<(Throttle, Option<Reservation>)>; 2]);
 impl Throttles {
     pub fn set(&mut self, by: SetBy, throttle: Option<Throttle>) {
         self.0[by as usize] = throttle.map(|throttle| (throttle, None));
+    }
+
+    #[cfg(feature = "restart")]
+    pub fn get(&self, by: SetBy) -> Option<&Throttle> {
+        Some(&self.0[by as usize].as_ref()?.0)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -84,12 +84,6 @@ impl<'a> WsConnection<'a> {
         self.session.phase() == Phase::Open && self.conn.is_open()
     }
 
-    /// Whether the handler was [restored](WsHandler::restore) from another process.
-    #[must_use]
-    pub fn is_restored(&self) -> bool {
-        self.session.is_restored()
-    }
-
     /// The [subprotocol](crate::WsConfig::protocols) that the two sides have agreed on.
     #[must_use]
     pub fn protocol(&self) -> Option<&str> {

@@ -19,8 +19,7 @@ static CLIENT_BINARY: Framing = Framing::new("websocket client binary", |it, wir
 })
 .enveloping(&CLIENT_BINARY);
 
-/// The framings of a server's WebSockets. Give them to `Restart::framings`, so that subscriptions
-/// survive a restart.
+/// The framings of a server's WebSockets: that of text messages, and that of binary ones.
 pub static FRAMINGS: &[Framing] = &[TEXT, BINARY];
 
 pub(crate) fn text(role: Role) -> Framing {

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::io;
 
 use handbell_core::LoopState;
-use handbell_net::{CloseReason, TimerKey};
+use handbell_net::{CloseReason, Conn, Saved, TimerKey};
 
 use crate::{CloseCode, CloseStatus, Message, WsConnection, WsWithState};
 
@@ -102,6 +102,16 @@ pub trait WsHandler<S = ()> {
     /// in this process, whose shutdown then closes it.
     fn save(&self) -> Option<Vec<u8>> {
         None
+    }
+
+    /// As [`Handler::try_save`](handbell_net::Handler::try_save).
+    fn try_save(&self, conn: &mut Conn, state: &S) -> Saved {
+        self.save().into()
+    }
+
+    /// As [`Handler::kind`](handbell_net::Handler::kind). A type that is also a `Handler` has two kinds.
+    fn kind(&self) -> &'static str {
+        std::any::type_name::<crate::WebSocket<Box<Self>>>()
     }
 
     /// As [`Handler::restore`](handbell_net::Handler::restore), on the handler that was given to

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::cell::Cell;
 use std::{fmt, io, mem};
 
-use handbell_net::{CloseReason, Handler, Input, TcpConnection, TimerKey};
+use handbell_net::{CloseReason, Conn, Handler, Input, Saved, TcpConnection, TimerKey};
 
 use crate::codec::{Decoder, Event, Role, Scratch, Violation};
 use crate::handle::CloseRequest;
@@ -43,7 +43,7 @@ impl WsConfig {
     }
 
     /// A handler for a WebSocket that arrives in a restart. Return it from the closure that
-    /// [`Http::restore_upgraded`](handbell_http::Http::restore_upgraded) takes.
+    /// `Restart::handler` takes.
     pub fn restored<H: WsHandler>(&self, handler: H) -> WebSocket<H> {
         WebSocket::new(Session::new(self, Role::Server, Agreement::default()), handler)
     }
@@ -254,7 +254,19 @@ impl<H: WsHandler> Handler for WebSocket<H> {
     }
 
     fn save(&self) -> Option<Vec<u8>> {
-        self.session.save(|| self.handler.save())
+        if let Saved::Now(saved) = self.session.save(self.handler.save().into()) {
+            Some(saved)
+        } else {
+            None
+        }
+    }
+
+    fn try_save(&self, conn: &mut Conn, (): &()) -> Saved {
+        self.session.save(self.handler.try_save(conn, &()))
+    }
+
+    fn kind(&self) -> &'static str {
+        self.handler.kind()
     }
 
     fn restore(&mut self, saved: &[u8]) -> io::Result<()> {

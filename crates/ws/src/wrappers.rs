@@ -4,7 +4,7 @@ use std::any::Any;
 use std::io;
 
 use handbell_core::LoopState;
-use handbell_net::{CloseReason, TimerKey};
+use handbell_net::{CloseReason, Conn, Saved, TimerKey};
 
 use crate::{CloseStatus, Message, WsConnection, WsHandler};
 
@@ -88,6 +88,14 @@ impl<H: WsHandler<S>, S: 'static> WsHandler for WsWithState<H, S> {
         self.handler.save()
     }
 
+    fn try_save(&self, conn: &mut Conn, (): &()) -> Saved {
+        conn.with_state(&self.state, |conn, state| self.handler.try_save(conn, state))
+    }
+
+    fn kind(&self) -> &'static str {
+        self.handler.kind()
+    }
+
     fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
         self.handler.restore(saved)
     }
@@ -158,6 +166,14 @@ impl<H: WsHandler<S> + ?Sized, S> WsHandler<S> for Box<H> {
 
     fn save(&self) -> Option<Vec<u8>> {
         H::save(self)
+    }
+
+    fn try_save(&self, conn: &mut Conn, state: &S) -> Saved {
+        H::try_save(self, conn, state)
+    }
+
+    fn kind(&self) -> &'static str {
+        H::kind(self)
     }
 
     fn restore(&mut self, saved: &[u8]) -> io::Result<()> {

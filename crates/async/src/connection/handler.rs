@@ -147,6 +147,14 @@ impl<F: FnOnce(&mut TcpConnection, Rc<Link>)> Handler for LinkHandler<F> {
         Ok(())
     }
 
+    fn try_save(&self, _: &mut handbell_net::Conn, (): &()) -> handbell_net::Saved {
+        handbell_net::Saved::Never("a suspended async fn cannot be saved")
+    }
+
+    fn kind(&self) -> &'static str {
+        "task::serve"
+    }
+
     fn on_closing(&mut self, _: &mut TcpConnection, _: &mut (), _: &CloseReason) {
         self.link.is_closing.set(true);
         self.link.readers.wake();

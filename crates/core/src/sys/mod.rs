@@ -44,8 +44,8 @@ use portable as os;
 pub use os::SigpipeGuard;
 pub(crate) use os::{BACKENDS, Poller, Waker};
 pub use os::{
-    Batch, PLAIN_BACKEND, accept, is_failed_connection, pin_thread, send_file, stream_pair,
-    stream_socket, unsent_bytes, wake_other_acceptors,
+    Batch, PLAIN_BACKEND, accept, is_failed_connection, pin_thread, reset_shared, send_file,
+    stream_pair, stream_socket, unsent_bytes, wake_other_acceptors,
 };
 pub use os::{Blocking, FileError, FileRoot, prefetch, read_file};
 pub use os::{Pipe, Splicer};

@@ -222,7 +222,7 @@ impl AccessLog {
         self.log_first(conn, self.unwritten.len(), is_complete);
         let Some(current) = self.current.take() else { return };
         // A request that moves in a restart is logged by the process that answers it.
-        if reason.kind() != CloseKind::Moved {
+        if reason.kind() != CloseKind::Moved || current.stream.is_some() {
             let entry = current.into_entry(conn.context());
             conn.protocol().run_request(|_| (self.write)(&entry));
         }

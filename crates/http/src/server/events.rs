@@ -1,10 +1,14 @@
 //! `EventStream`: a reply of server-sent events.
 
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use handbell_core::Context;
-use handbell_net::{Conn, ConnClosed, ConnHandle, ConnId, ContextExt, Framing};
+use handbell_net::{
+    Conn, ConnClosed, ConnHandle, ConnId, ContextExt, Framing, Saved, TcpConnection,
+};
 
+use super::exchange::Exchange;
 use super::later::Notice;
 use super::{Reply, ReplyWatch};
 use crate::proto::event::{self, HEARTBEAT};
@@ -15,6 +19,57 @@ const FRAMING: Framing = Framing::new("server-sent events", |message, wire| {
     event::encode(None, None, &String::from_utf8_lossy(message), wire);
 });
 
+/// What a restart saves of an event stream begins with this. The heartbeat follows, as a big-endian `u64`
+/// of microseconds, which is 0 for none.
+const SAVED_TAG: &[u8] = b"event stream 1\n";
+
+/// What a connection keeps of its event stream.
+pub(crate) struct Feed {
+    heartbeat: Option<Duration>,
+    /// It is alive while the program has an `EventStream`.
+    senders: Weak<()>,
+}
+
+impl Feed {
+    /// Only its topics would find the stream in the new process. Any other is better ended, since its
+    /// client then asks again.
+    pub fn save(&self, conn: &Conn) -> Saved {
+        if self.senders.strong_count() > 0 || !conn.is_subscribed() {
+            return Saved::Never(
+                "it is an event stream that is fed by something other than topics",
+            );
+        }
+        let heartbeat = self
+            .heartbeat
+            .map_or(0, |interval| interval.as_micros().try_into().unwrap_or(u64::MAX));
+        Saved::Now([SAVED_TAG, &heartbeat.to_be_bytes()].concat())
+    }
+
+    /// `None` if `saved` is not an event stream.
+    pub fn restore(saved: &[u8]) -> Option<Self> {
+        let heartbeat = u64::from_be_bytes(saved.strip_prefix(SAVED_TAG)?.try_into().ok()?);
+        FRAMING.register();
+        Some(Self {
+            heartbeat: (heartbeat > 0).then(|| Duration::from_micros(heartbeat)),
+            senders: Weak::new(),
+        })
+    }
+
+    /// Starts the heartbeat, and has any interrupt end the stream.
+    pub fn start(self, conn: &mut TcpConnection, exchange: &mut Exchange) {
+        conn.set_framing(FRAMING);
+        let (id, ending, cx) = (conn.id(), conn.handle(), conn.context());
+        let timer = self.heartbeat.map(|interval| cx.run_every(interval, move |cx| beat(cx, id)));
+        exchange.extras().set_timer(cx, timer);
+        // This fails only if the connection has gone.
+        exchange
+            .interrupts
+            .watch(cx)
+            .on_interrupt(move |_, _| _ = ending.notify(Notice::StreamEnded));
+        exchange.extras().events = Some(self);
+    }
+}
+
 /// Sends server-sent events to one client, from any thread. It comes from [`Reply::events`].
 ///
 /// It is cheap to clone, and dropping it does nothing. The stream ends in order when the client
@@ -24,6 +79,7 @@ const FRAMING: Framing = Framing::new("server-sent events", |message, wire| {
 pub struct EventStream {
     conn: ConnHandle,
     watch: ReplyWatch,
+    _alive: Arc<()>,
 }
 
 impl Reply<'_> {
@@ -66,16 +122,10 @@ impl Reply<'_> {
         let Some((conn, watch)) = reply.start_stream(None).into_parts() else { return };
         // Firefox and some proxies wait for the first byte of the body before they pass on the head.
         reply.conn.send(HEARTBEAT);
-        let (id, cx) = (reply.conn.id(), reply.conn.context());
-        let heartbeat = heartbeat.into().filter(|interval| !interval.is_zero());
-        let timer = heartbeat.map(|interval| cx.run_every(interval, move |cx| beat(cx, id)));
-        reply.exchange.extras().set_timer(cx, timer);
-        let ending = conn.clone();
-        // This fails only if the connection has gone.
-        watch.on_interrupt(move |_, _| _ = ending.notify(Notice::StreamEnded));
-        reply.exchange.extras().is_event_stream = true;
-        reply.conn.set_framing(FRAMING);
-        start(EventStream { conn, watch }, &mut reply.conn);
+        let (heartbeat, alive) =
+            (heartbeat.into().filter(|interval| !interval.is_zero()), Arc::new(()));
+        Feed { heartbeat, senders: Arc::downgrade(&alive) }.start(&mut reply.conn, reply.exchange);
+        start(EventStream { conn, watch, _alive: alive }, &mut reply.conn);
     }
 }
 

@@ -43,8 +43,8 @@ pub(crate) struct Extras {
     pub error_body: Option<(&'static str, MakeErrorBody)>,
     pub log: Option<AccessLog>,
     pub kept: Vec<Box<dyn Any>>,
-    /// Whether the reply is an event stream.
-    pub is_event_stream: bool,
+    /// It is there if the reply is an event stream.
+    pub events: Option<super::events::Feed>,
     /// The limit from `Reply::timeout`, until the reply is put off or begins.
     pub reply_timeout: Option<Duration>,
     /// What was set on the reply before it was put off.

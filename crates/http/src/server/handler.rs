@@ -4,14 +4,14 @@ use std::any::Any;
 use std::time::Duration;
 use std::{fmt, io};
 
-use handbell_net::{CloseReason, Handler, Input, Payload, TcpConnection};
+use handbell_net::{CloseReason, Conn, Handler, Input, Payload, Saved, TcpConnection};
 
 use super::deadlines::{Awaiting, TimeoutAction};
+use super::events::Feed;
 use super::exchange::Progress;
 use super::later::{LocalNotice, Message, Notice};
 use super::route::{Nothing, Route, Stateful};
 use super::session::{MAX_HEADERS, Session, Settings};
-use super::upgraded::Upgraded;
 use super::{Reply, Request, hooks};
 use crate::proto::body::MAX_FRAMING;
 use crate::proto::head_buffer::HeadBuffer;
@@ -28,7 +28,7 @@ const FULL: &str = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConten
 /// If the route panics, the client gets 500 and the connection closes. When the server shuts down,
 /// the requests that have begun to arrive are still answered.
 ///
-/// In a restart, a connection moves unless it owes a reply or is streaming a request's body. It gets
+/// In a restart, a connection moves at once, or else when it has finished its reply. It gets
 /// a new route there, so whatever the old route had captured for that connection is lost.
 ///
 /// A [`Layer`](handbell_net::Layer) around it may use any `TimerKey`, and `pause_read`, since `Http`
@@ -47,7 +47,8 @@ const FULL: &str = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConten
 pub struct Http<F> {
     route: F,
     pub(super) session: Session,
-    upgraded: Upgraded,
+    /// The function of `restore_upgraded`.
+    make_upgraded: Option<Box<dyn FnOnce() -> Box<dyn Handler>>>,
 }
 
 impl<F: FnMut(&Request, Reply) -> R, R: Nothing> Http<F> {
@@ -76,7 +77,7 @@ impl<F> Http<F> {
             max_body: MAX_BODY,
             stream_filter: None,
         };
-        Self { route, session: Session::new(settings), upgraded: Upgraded::Unexpected }
+        Self { route, session: Session::new(settings), make_upgraded: None }
     }
 
     /// The most bytes in a request's head, which is its first line and headers. A longer head gets
@@ -143,18 +144,14 @@ impl<F> Http<F> {
         self
     }
 
-    /// Lets [upgraded](Reply::upgrade) connections, such as WebSockets, survive a restart. Without
-    /// this, a restart that brings one fails.
-    ///
-    /// The new process makes an `Http` for every connection that it takes over. If the connection
-    /// had been upgraded, `make` creates the handler that restores the saved state and then takes
-    /// the connection. That handler must save at least two bytes, since shorter states are taken
-    /// for HTTP's own.
+    /// Lets this listener's [upgraded](Reply::upgrade) connections, such as WebSockets, survive a restart.
+    /// `make` creates the handler that restores such a connection in the new process. Unlike one from
+    /// `Restart::handler`, it can depend on the connection, and gets the values of [`keep`](Self::keep).
     pub fn restore_upgraded<H: Handler + 'static>(
         mut self,
         make: impl FnOnce() -> H + 'static,
     ) -> Self {
-        self.upgraded = Upgraded::Expected(Box::new(|| Box::new(make())));
+        self.make_upgraded = Some(Box::new(|| Box::new(make())));
         self
     }
 }
@@ -220,12 +217,15 @@ impl<F> Http<F> {
 
 impl<F: Route<S>, S> Handler<S> for Http<F> {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
-        if let Some(handler) = self.upgraded.take_restored() {
-            hooks::hand_over(conn, &mut self.session.exchange, handler);
-            self.session.exchange.close();
+        conn.protocol().reserve_output();
+        if let Some(feed) =
+            self.session.exchange.extras.as_mut().and_then(|extras| extras.events.take())
+        {
+            self.session.exchange.resume_stream();
+            feed.start(conn, &mut self.session.exchange);
+            conn.protocol().watch_peer_end();
             return Ok(());
         }
-        conn.protocol().reserve_output();
         let Settings { max_head, max_body, .. } = self.session.settings;
         let request = max_head.saturating_add(max_body);
         let needed = request.saturating_add(MAX_FRAMING + (1 << 20));
@@ -277,11 +277,13 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
         Ok(())
     }
 
-    /// An event stream ends now, and any other reply is finished first.
+    /// An event stream or an upload ends now, and any other reply is finished first.
     fn on_close_request(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
         self.session.exchange.close_after_reply();
-        if self.session.exchange.extras.as_ref().is_some_and(|extras| extras.is_event_stream) {
+        if self.session.exchange.extras.as_ref().is_some_and(|extras| extras.events.is_some()) {
             self.continue_reply(conn, Notice::StreamEnded);
+        } else if self.session.is_mid_request() {
+            self.session.close(conn);
         }
         self.finish_exchange(conn);
         Ok(())
@@ -352,12 +354,26 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
         self.session.save()
     }
 
-    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
-        if Upgraded::owns(saved) {
-            self.upgraded.restore(saved)
-        } else {
-            self.session.restore(saved)
+    fn try_save(&self, conn: &mut Conn, _: &S) -> Saved {
+        match self.session.exchange.extras.as_ref().and_then(|extras| extras.events.as_ref()) {
+            Some(feed) => feed.save(conn),
+            None => self.session.save().map_or(Saved::Later, Saved::Now),
         }
+    }
+
+    fn kind(&self) -> &'static str {
+        "Http"
+    }
+
+    fn upgraded(&mut self) -> Option<Box<dyn Handler>> {
+        let handler = self.make_upgraded.take()?();
+        Some(Box::new(hooks::with_kept_values(&mut self.session.exchange, handler)))
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+        let Some(feed) = Feed::restore(saved) else { return self.session.restore(saved) };
+        self.session.exchange.extras().events = Some(feed);
+        Ok(())
     }
 }
 

@@ -94,11 +94,16 @@ pub(super) fn hand_over(
     exchange: &mut Exchange,
     handler: impl Handler + 'static,
 ) {
-    match exchange.extras.as_mut().map(|extras| std::mem::take(&mut extras.kept)) {
-        Some(kept) if !kept.is_empty() => {
-            let handler: Box<dyn Handler> = Box::new(handler);
-            conn.hand_over(handler.layer(Keeping { _values: kept }));
-        }
-        _ => conn.hand_over(handler),
+    if exchange.extras.as_ref().is_some_and(|extras| !extras.kept.is_empty()) {
+        conn.hand_over(with_kept_values(exchange, Box::new(handler)));
+    } else {
+        conn.hand_over(handler);
     }
+}
+
+pub(super) fn with_kept_values(
+    exchange: &mut Exchange,
+    handler: Box<dyn Handler>,
+) -> impl Handler + use<> {
+    handler.layer(Keeping { _values: std::mem::take(&mut exchange.extras().kept) })
 }

@@ -24,7 +24,6 @@ mod shutdown;
 mod stream;
 #[cfg(feature = "async")]
 mod task;
-mod upgraded;
 mod watch;
 
 pub use access_log::LogEntry;

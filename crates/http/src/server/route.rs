@@ -6,6 +6,10 @@ use super::session::Route as PlainRoute;
 use super::{Reply, Request};
 
 /// A function that answers requests. Users cannot name this trait, so it can change.
+#[diagnostic::on_unimplemented(
+    message = "this `Http` is not a `Handler<{S}>`",
+    note = "if it comes from `Http::stateful`, give it its state: `http.with_state(&state)`, where `state` is a `LoopState`"
+)]
 pub trait Route<S> {
     /// Gives `serve` the route, with `state` bound to it.
     fn lend(&mut self, state: &mut S, serve: impl FnOnce(PlainRoute));

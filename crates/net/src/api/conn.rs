@@ -5,11 +5,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use handbell_core::Context;
+use std::sync::atomic::Ordering::Relaxed;
+
+use handbell_core::{Context, LoopState, driver};
+
+use super::TcpConnection;
 
 use crate::conn::{Direction, Pause};
 use crate::rate::SetBy;
-use crate::reactor::ConnRef;
+use crate::reactor::{ConnRef, Reactor};
 use crate::remote::{Access, boxed};
 use crate::{
     Address, CloseKind, CloseReason, ConnHandle, ConnId, Hold, Limits, Throttle, TimerKey,
@@ -71,7 +75,8 @@ impl Conn<'_> {
     #[inline]
     #[must_use]
     pub fn is_open(&self) -> bool {
-        self.0.state().is_open()
+        let state = self.0.state();
+        state.is_open() && !state.is_close_requested()
     }
 
     /// Whether the connection came from the old process in a restart, and its handler was
@@ -87,6 +92,27 @@ impl Conn<'_> {
     #[must_use]
     pub fn is_shutting_down(&self) -> bool {
         self.0.state().is_shutting_down()
+    }
+
+    /// Whether a new process has taken over its server. In `on_shutdown`, this tells a restart, after
+    /// which the peer can connect again at once, from a stop.
+    #[must_use]
+    pub fn is_restarting(&self) -> bool {
+        self.0.membership().is_some_and(|membership| membership.group().is_replaced())
+    }
+
+    /// Lends this loop's value of `state` beside the connection.
+    ///
+    /// # Panics
+    /// As [`LoopState::with`] does.
+    pub fn with_state<S: 'static, R>(
+        &mut self,
+        state: &LoopState<S>,
+        work: impl FnOnce(&mut Conn, &mut S) -> R,
+    ) -> R {
+        Reactor::of(self.0.cx).has_lent_kept_state |= driver::kept(state).load(Relaxed);
+        TcpConnection::of_handler(self.0.cx, self.0.key)
+            .with_state(state, |conn, state| work(conn, state))
     }
 
     /// Queues one message, framed as the connection's protocol does it: as a WebSocket's message, as

@@ -5,9 +5,9 @@ use std::io;
 
 use handbell_core::LoopState;
 
-use super::{Layer, Layered, TcpConnection, WithState};
+use super::{Conn, Layer, Layered, TcpConnection, WithState};
 use crate::reason::PeerFault;
-use crate::{CloseKind, CloseReason, Input, Payload, TimerKey};
+use crate::{CloseKind, CloseReason, Input, Payload, Saved, TimerKey};
 
 /// The state of one connection, and what to do when something happens on it.
 ///
@@ -169,16 +169,35 @@ pub trait Handler<S = ()> {
     /// a restart. With the default, `None`, the connection stays in this process, which then shuts
     /// down.
     ///
-    /// The framework moves the unread input and the queued output. It does not move timers or a
-    /// pause. If the restart succeeds, `on_close` follows with [`Moved`](crate::CloseKind::Moved).
+    /// The framework moves the unread input, the queued output, the timers and any TLS session. A
+    /// `pause_read` ends. If the restart succeeds, `on_close` follows with [`Moved`](crate::CloseKind::Moved).
     /// If it fails, the handler goes on as before.
     fn save(&self) -> Option<Vec<u8>> {
         None
     }
 
+    /// Implement this in place of [`save`](Self::save) to see the connection and the loop's state, or to
+    /// answer [`Later`](Saved::Later). It can be called at any time between callbacks, and more than once.
+    fn try_save(&self, conn: &mut Conn, state: &S) -> Saved {
+        self.save().into()
+    }
+
+    /// The name under which a restart saves this type of handler, and by which `Restart::handler` finds it
+    /// again. The default is the name of the type, so set it if that will change.
+    fn kind(&self) -> &'static str {
+        std::any::type_name::<Self>()
+    }
+
+    /// In a restart, makes the handler that this one hands its connections over to, as `Http` does for
+    /// an upgrade. It is for a protocol that should work without `Restart::handler`.
+    fn upgraded(&mut self) -> Option<Box<dyn Handler>> {
+        None
+    }
+
     /// Takes what [`save`](Self::save) gave in the old process, which may have been an older
-    /// version of your program. The server's factory has just made this handler. If the restart
-    /// succeeds, `on_open` follows, and [`is_restored`](TcpConnection::is_restored) is true. If it
+    /// version of your program. This handler has just been made, by the server's factory or by
+    /// `Restart::handler`. If the restart
+    /// succeeds, `on_open` follows, and [`is_restored`](Conn::is_restored) is true. If it
     /// fails, the handler is dropped without any callback.
     ///
     /// # Errors

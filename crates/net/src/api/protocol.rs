@@ -99,6 +99,7 @@ impl Protocol<'_> {
     pub fn should_stop(&self) -> bool {
         let state = self.state();
         !state.is_open()
+            || state.is_close_requested()
             || state.is_paused(Pause::OF_HANDLER | Pause::HAND_OVER)
             || (state.is_output_full() && state.pauses_at_high_water())
     }
@@ -167,6 +168,13 @@ impl Protocol<'_> {
     pub fn reserve_output(&mut self) {
         let conn = &mut self.0.conn.0;
         conn.set_format(MessageFormat { is_reserved: true, ..conn.entry().format() });
+    }
+
+    /// The connection's [framing](TcpConnection::set_framing), which may come from an earlier handler or
+    /// process.
+    #[must_use]
+    pub fn framing(&self) -> Option<crate::Framing> {
+        self.0.conn.0.entry().format().framing.copied()
     }
 
     /// Begins a closing handshake. It sends `bytes` behind all that the present holds send, and drops

@@ -6,9 +6,9 @@ use std::io;
 use handbell_core::driver::Key;
 use handbell_core::{Context, LoopState};
 
-use super::{Handler, Layer, Layered, TcpConnection};
+use super::{Conn, Handler, Layer, Layered, TcpConnection};
 use crate::reactor::Callbacks;
-use crate::{CloseReason, ConnEvent, Input, Payload, TimerKey};
+use crate::{CloseReason, ConnEvent, Input, Payload, Saved, TimerKey};
 
 /// A handler and the key to its loop's state, made by [`Handler::with_state`].
 ///
@@ -82,13 +82,8 @@ impl<H: Handler> Callbacks for H {
     }
 
     #[cfg(feature = "restart")]
-    fn save(&self) -> Option<Vec<u8>> {
-        Handler::save(self)
-    }
-
-    #[cfg(feature = "restart")]
-    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
-        Handler::restore(self, saved)
+    fn save(&self, cx: &mut Context, key: Key) -> Option<(&'static str, Saved)> {
+        Some((self.kind(), self.try_save(&mut TcpConnection::of_handler(cx, key), &())))
     }
 }
 
@@ -124,6 +119,14 @@ macro_rules! forward {
             Handler::save(&$inner)
         }
 
+        fn kind(&$this) -> &'static str {
+            Handler::kind(&$inner)
+        }
+
+        fn upgraded(&mut $this) -> Option<Box<dyn Handler>> {
+            Handler::upgraded(&mut $inner)
+        }
+
         fn restore(&mut $this, saved: &[u8]) -> io::Result<()> {
             Handler::restore(&mut $inner, saved)
         }
@@ -149,6 +152,10 @@ impl<H: Handler<S>, S: 'static> Handler for WithState<H, S> {
         conn.with_state(&self.state, |conn, state| self.handler.on_message(conn, state, input))
     }
 
+    fn try_save(&self, conn: &mut Conn, (): &()) -> Saved {
+        conn.with_state(&self.state, |conn, state| self.handler.try_save(conn, state))
+    }
+
     forward!((), self => self.handler, |conn, _, event| {
         conn.with_state(&self.state, |conn, state| event.deliver(&mut self.handler, conn, state))
     });
@@ -169,6 +176,10 @@ impl<H: Handler<S>, L: Layer, S> Handler<S> for Layered<H, L> {
         self.pass_message(conn, state, input)
     }
 
+    fn try_save(&self, conn: &mut Conn, state: &S) -> Saved {
+        self.handler.try_save(conn, state)
+    }
+
     forward!(S, self => self.handler, |conn, state, event| self.pass_event(conn, state, event));
 
     fn refusal(message: Payload) -> Payload {
@@ -186,6 +197,10 @@ impl<H: Handler<S> + ?Sized, S> Handler<S> for Box<H> {
         input: &mut Input,
     ) -> io::Result<()> {
         H::on_message(self, conn, state, input)
+    }
+
+    fn try_save(&self, conn: &mut Conn, state: &S) -> Saved {
+        H::try_save(self, conn, state)
     }
 
     forward!(S, self => **self, |conn, state, event| event.deliver(&mut **self, conn, state));

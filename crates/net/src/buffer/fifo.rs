@@ -124,6 +124,26 @@ impl Fifo {
         }
     }
 
+    /// The bytes from `start` on, to change in place.
+    #[cfg(feature = "tls")]
+    #[inline]
+    pub fn tail_mut(&mut self, start: usize) -> &mut [u8] {
+        match &mut self.store {
+            Store::Small(small) => &mut small[self.start + start..],
+            Store::Large { pages, end, .. } => &mut pages[self.start + start..*end],
+        }
+    }
+
+    /// Drops all but the first `len` bytes.
+    #[cfg(feature = "tls")]
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        match &mut self.store {
+            Store::Small(small) => small.truncate(self.start + len),
+            Store::Large { end, .. } => *end = (self.start + len).min(*end),
+        }
+    }
+
     /// The memory that it holds, used or not.
     #[inline]
     pub fn memory(&self) -> usize {

@@ -35,6 +35,9 @@ pub struct Framing {
 /// Every framing that the process has used. Connections and subscriptions point into this list.
 static INTERNED: RwLock<Vec<&'static Framing>> = RwLock::new(Vec::new());
 
+/// The framings that protocols have made known to restarts.
+static REGISTERED: RwLock<Vec<Framing>> = RwLock::new(Vec::new());
+
 impl Framing {
     /// Each message is one line that ends in LF. A CR or LF inside a message becomes a space, so that
     /// one sender's text cannot pass for two lines.
@@ -62,6 +65,14 @@ impl Framing {
     #[must_use]
     pub const fn enveloping(self, binary: &'static Self) -> Self {
         Self { binary: Some(binary), ..self }
+    }
+
+    /// Lets a restart find this framing by its name, so that the users of a protocol need not list it.
+    /// Call this from the protocol's [`restore`](crate::Handler::restore).
+    pub fn register(self) {
+        if !REGISTERED.read().contains(&self) {
+            REGISTERED.write().push(self);
+        }
     }
 
     /// Fills the empty `wire` with the bytes for `message`.
@@ -116,9 +127,10 @@ impl Framing {
         }
     }
 
-    /// Undoes [`saved_name`](Self::saved_name), among those that are `listed` and the library's own.
+    /// Undoes [`saved_name`](Self::saved_name), among those that are `listed` or registered.
     pub(crate) fn named(saved: &str, listed: &[Self]) -> Option<&'static Self> {
-        let known = || listed.iter().chain(&[Self::LINES, Self::NOTHING]);
+        let registered = REGISTERED.read();
+        let known = || listed.iter().chain(&*registered).chain(&[Self::LINES, Self::NOTHING]);
         let find = |name: &str| known().find(|it| it.name == name).map(|it| it.intern());
         find(saved).or_else(|| {
             let (inner, outer) = saved.rsplit_once(Self::INSIDE)?;

@@ -14,6 +14,8 @@ pub(crate) use framing::MessageFormat;
 pub use input::Input;
 pub(crate) use input::{Unread, frame_length};
 pub(crate) use ledger::{Ledger, Usage};
+#[cfg(feature = "restart")]
+pub(crate) use output::Queued;
 pub(crate) use output::{FileRange, Output, PIECE_OVERHEAD};
 pub use payload::Payload;
 pub(crate) use payload::QueuedPayload;

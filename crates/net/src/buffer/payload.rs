@@ -52,6 +52,11 @@ impl Payload {
         Self::allocated(Bytes::copy_from_slice(bytes))
     }
 
+    #[cfg(feature = "restart")]
+    pub(crate) fn to_bytes(&self) -> Bytes {
+        self.bytes.clone()
+    }
+
     /// How much a budget's total can grow when this is queued once more.
     #[inline]
     pub(crate) fn cost_to_queue(&self) -> usize {
@@ -88,6 +93,11 @@ impl QueuedPayload {
         Self { payload, sent: 0, charge }
     }
 
+    #[cfg(feature = "restart")]
+    pub(super) fn whole(&self) -> &Payload {
+        &self.payload
+    }
+
     /// The bytes that have yet to be sent.
     #[inline]
     pub fn unsent(&self) -> &[u8] {
@@ -95,7 +105,7 @@ impl QueuedPayload {
     }
 
     #[inline]
-    pub(super) fn advance(&mut self, bytes: usize) {
+    pub fn advance(&mut self, bytes: usize) {
         self.sent += bytes;
     }
 

@@ -25,6 +25,10 @@ bitflags::bitflags! {
         const RATE = 1 << 7;
         /// The protocol has yielded, and its input waits for its share of the loop's time.
         const WORK_QUEUE = 1 << 8;
+        /// It is about to go to another process, and must begin no new work here.
+        const RESTART = 1 << 9;
+        /// Its handler's loop state has gone to another process, so what input changed would be lost.
+        const STATE_MOVED = 1 << 10;
     }
 }
 

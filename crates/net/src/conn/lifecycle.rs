@@ -66,6 +66,14 @@ impl Lifecycle {
         }
     }
 
+    /// Gives the reason whatever came before, unless the connection has ended.
+    #[cfg(feature = "restart")]
+    pub fn replace_reason(&mut self, reason: CloseReason) {
+        if self.phase < Phase::Closed {
+            self.reason = Some(reason);
+        }
+    }
+
     /// Ends the connection. After this, neither the exit nor the reason changes.
     pub fn end(&mut self, exit: Exit, reason: CloseReason) {
         if self.phase < Phase::Closed {

@@ -51,7 +51,7 @@ pub(crate) enum Role {
 bitflags::bitflags! {
     /// Facts that concern several parts.
     #[derive(Clone, Copy)]
-    struct Facts: u16 {
+    struct Facts: u32 {
         /// A handshake is under way. That can also be so in the `Open` phase, after `start_tls`.
         const HANDSHAKING = 1;
         /// The poller has reported a hang-up, which it would repeat even without any interest.
@@ -84,6 +84,10 @@ bitflags::bitflags! {
         const OUTPUT_RESERVED = 1 << 14;
         /// Someone else has asked that protocol to close, and it has yet to hear.
         const CLOSE_REQUESTED = 1 << 15;
+        /// The present handler is not the one that the server's factory made.
+        const HANDED_OVER = 1 << 16;
+        /// Its socket was sent to another process, which may still have its copy.
+        const SOCKET_SHARED = 1 << 17;
     }
 }
 
@@ -152,6 +156,11 @@ impl Connection {
         &self.limits
     }
 
+    /// Whether closing the socket might leave the connection open in another process.
+    pub fn is_socket_shared(&self) -> bool {
+        self.facts.contains(Facts::SOCKET_SHARED)
+    }
+
     pub fn is_restored(&self) -> bool {
         self.facts.contains(Facts::RESTORED)
     }
@@ -205,6 +214,7 @@ impl Connection {
         self.shutdown.repeat_notice();
         self.facts -= Facts::WATCHES_PEER_END | Facts::RESTORED | Facts::PULLED;
         self.facts -= Facts::RELAYED | Facts::SPLICES;
+        self.facts |= Facts::HANDED_OVER;
         self.facts.set(Facts::OWES_CLOSING, self.is_open());
     }
 
@@ -216,6 +226,8 @@ impl Connection {
     /// As [`end_output`](Self::end_output), but the end waits until the connection closes.
     pub fn end_sends(&mut self) {
         self.facts |= Facts::HAS_LAST_BYTES;
+        // The peer's part of a closing handshake must be heard.
+        self.resume(Pause::STATE_MOVED);
         self.outbound.begin_ending();
     }
 
@@ -231,6 +243,11 @@ impl Connection {
 
     pub fn set_output_reserved(&mut self, is_reserved: bool) {
         self.facts.set(Facts::OUTPUT_RESERVED, is_reserved);
+    }
+
+    #[inline]
+    pub fn is_close_requested(&self) -> bool {
+        self.facts.contains(Facts::CLOSE_REQUESTED)
     }
 
     /// Asks for one [`Event::CloseRequest`].

@@ -61,6 +61,7 @@ impl Connection {
     /// Begins the shutdown, or brings it nearer. The kernel holds `unread` bytes of input.
     pub fn begin_shutdown(&mut self, plan: ShutdownPlan, unread: usize, now: Instant) {
         let left = plan.deadline.map(|deadline| deadline.saturating_duration_since(now));
+        self.resume(Pause::RESTART);
         if left == Some(Duration::ZERO) && self.phase() < Phase::Open {
             self.cut_short();
         }
@@ -138,7 +139,9 @@ impl Connection {
     fn expects_input(&self, in_kernel: u32) -> bool {
         // A protocol pauses behind a reply that may end only once it has heard. A task that pulls
         // its input ends that pause by reading on.
-        if self.is_paused(Pause::PROTOCOL) && !self.is_pulled() {
+        if (self.is_paused(Pause::PROTOCOL) && !self.is_pulled())
+            || self.is_paused(Pause::STATE_MOVED)
+        {
             return false;
         }
         if self.is_paused(Pause::USER) {

@@ -1,46 +1,71 @@
 //! What a `Connection` gives to another process in a restart, and how it is made again there.
 
+use std::time::Instant;
+
 use super::outbound::Stage;
-use super::{Connection, Exit, Facts, Pause, Sender};
-use crate::buffer::{Pool, QueuedPayload};
-use crate::{CloseKind, CloseReason, Payload};
+use super::{Connection, Exit, Facts, Pause, Phase, TimerKey};
+use crate::buffer::Pool;
+use crate::{CloseKind, CloseReason};
 
 impl Connection {
-    /// Whether all that is left of it is its socket, its unread input and its queued bytes.
-    pub fn can_restart(&self) -> bool {
-        self.is_open()
-            && self.outbound.stage() == Stage::Open
-            && !self.outbound.has_holds()
-            && !self.is_paused(Pause::HAND_OVER)
-            && !self.is_shutting_down()
+    /// Whether it is closing in order, and only has output left to write.
+    pub fn is_only_draining(&self) -> bool {
+        self.phase() == Phase::Closing
+            && self.output().is_some()
+            && self.reason().is_some_and(CloseReason::is_clean)
+            && !self.facts.contains(Facts::RESETS_AT_END)
+    }
+
+    pub fn has_ended_output(&self) -> bool {
+        self.outbound.stage() > Stage::Open
+    }
+
+    pub fn was_handed_over(&self) -> bool {
+        self.facts.contains(Facts::HANDED_OVER)
     }
 
     pub fn unread_input(&self) -> &[u8] {
         self.inbound.unread().map_or(&[], |unread| unread.bytes())
     }
 
+    /// The user's timers, in the order in which they are due.
+    pub fn timers(&self) -> impl Iterator<Item = (TimerKey, Instant)> {
+        self.deadlines.keyed()
+    }
+
+    pub fn note_socket_shared(&mut self) {
+        self.facts |= Facts::SOCKET_SHARED;
+    }
+
     /// Ends the connection in this process without a word to the peer, since another has it now.
     pub fn let_go(&mut self) {
-        self.facts -= Facts::OWES_CLOSING;
+        self.facts -= Facts::OWES_CLOSING | Facts::SOCKET_SHARED;
         // `end` would choose a reset for the dropped output, and that option is set on the socket
         // that the other process shares.
+        self.lifecycle.replace_reason(CloseReason::new(CloseKind::Moved));
         self.lifecycle.end(Exit::Orderly, CloseReason::new(CloseKind::Moved));
         self.inbound.discard();
         self.outbound.drop_all();
     }
 
+    /// Gives the handler no more input or timers, because its loop state has gone to another process.
+    pub fn cut_off_from_state(&mut self) {
+        if !self.has_last_bytes() {
+            self.pause(Pause::STATE_MOVED);
+        }
+        for (key, _) in self.timers().collect::<Vec<_>>() {
+            self.set_timer(key, None);
+        }
+    }
+
     /// Gives a new connection the input that the old process had not consumed.
     pub fn restore_input(&mut self, input: &[u8]) {
-        self.facts |= Facts::RESTORED | Facts::HAS_RECEIVED;
         self.store_input(&mut Pool::default(), |stored| stored.append(input));
     }
 
-    /// Gives a new connection output that the old process had not written.
-    pub fn restore_output(&mut self, output: Payload) {
-        if !output.is_empty()
-            && let Some(queue) = self.queue(Sender::Ordinary, &mut Pool::default())
-        {
-            queue.push_payload(QueuedPayload::new(output, None));
-        }
+    /// Records that a new connection's handler has taken over from one in another process.
+    pub fn note_restored(&mut self, was_handed_over: bool) {
+        self.facts |= Facts::RESTORED | Facts::HAS_RECEIVED;
+        self.facts.set(Facts::HANDED_OVER, was_handed_over);
     }
 }

@@ -120,10 +120,13 @@ pub(super) fn close(cx: &mut Context, key: Key) {
     let (reactor, io) = Reactor::with_io(cx);
     let closed = &mut reactor.table.entries[key];
     let reason = closed.state.reason().cloned().expect("a closed connection has a reason");
-    if let Some(socket) = closed.socket.take().map(|socket| io.remove_socket(socket))
-        && closed.state.exit() == Exit::Reset
-    {
-        let _ = socket.set_linger(Some(Duration::ZERO));
+    if let Some(socket) = closed.socket.take().map(|socket| io.remove_socket(socket)) {
+        match (closed.state.exit(), closed.state.is_socket_shared()) {
+            (Exit::Orderly, false) => {}
+            (Exit::Orderly, true) => _ = socket.shutdown(std::net::Shutdown::Write),
+            (Exit::Reset, false) => _ = socket.set_linger(Some(Duration::ZERO)),
+            (Exit::Reset, true) => driver::reset_shared(&socket),
+        }
     }
     log::debug!("{}: {reason}", closed.peer);
     reactor.counters.forget(closed.state.backlog());

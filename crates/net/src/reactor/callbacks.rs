@@ -43,6 +43,24 @@ pub enum ConnEvent<'a, 'b> {
     Close(&'a CloseReason),
 }
 
+/// A handler's answer when a restart asks whether its connection can move to the new process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Saved {
+    /// It moves, and the new process's handler gets these bytes.
+    Now(Vec<u8>),
+    /// It is busy, as in a transaction. It goes on working here, and is asked again until it can follow.
+    Later,
+    /// It stays, and gets `on_shutdown`. The text says why, for the log.
+    Never(&'static str),
+}
+
+/// What `save` has given.
+impl From<Option<Vec<u8>>> for Saved {
+    fn from(saved: Option<Vec<u8>>) -> Self {
+        saved.map_or(Self::Never("its handler does not save itself"), Self::Now)
+    }
+}
+
 /// A handler, as the reactor sees it.
 pub(crate) trait Callbacks {
     fn on_message(&mut self, cx: &mut Context, key: Key, input: &mut Input) -> io::Result<()>;
@@ -52,11 +70,9 @@ pub(crate) trait Callbacks {
     /// [`ConnEvent::WriteComplete`]. It follows nearly every message, so it has a call of its own.
     fn on_write_complete(&mut self, cx: &mut Context, key: Key) -> io::Result<()>;
 
+    /// Its kind and its answer to a restart. `None` if it has yet to be opened, and so has no state.
     #[cfg(feature = "restart")]
-    fn save(&self) -> Option<Vec<u8>>;
-
-    #[cfg(feature = "restart")]
-    fn restore(&mut self, saved: &[u8]) -> io::Result<()>;
+    fn save(&self, cx: &mut Context, key: Key) -> Option<(&'static str, Saved)>;
 }
 
 /// A client that follows its connection.

@@ -31,6 +31,8 @@ pub(crate) struct Group {
     /// Saves each new connection the lock of `shutdown`.
     shutting_down: AtomicBool,
     shutdown: Mutex<Option<ShutdownPlan>>,
+    /// Another process has taken over.
+    is_replaced: AtomicBool,
     listener: Option<Box<dyn GroupListener>>,
 }
 
@@ -47,6 +49,7 @@ impl Group {
             budget: Arc::new(Budget::new(budget)),
             shutting_down: AtomicBool::new(false),
             shutdown: Mutex::new(None),
+            is_replaced: AtomicBool::new(false),
             listener,
         }
     }
@@ -111,6 +114,15 @@ impl Group {
         index
     }
 
+    pub fn is_replaced(&self) -> bool {
+        self.is_replaced.load(SeqCst)
+    }
+
+    #[cfg(feature = "restart")]
+    pub fn note_replaced(&self) {
+        self.is_replaced.store(true, SeqCst);
+    }
+
     pub fn shutdown_plan(&self) -> Option<ShutdownPlan> {
         self.shutting_down.load(SeqCst).then(|| *self.shutdown.lock())?
     }
@@ -159,7 +171,7 @@ impl Membership {
     }
 
     #[inline]
-    pub(super) fn ledger(&self) -> &Ledger {
+    pub fn ledger(&self) -> &Ledger {
         self.group.budget.ledger()
     }
 

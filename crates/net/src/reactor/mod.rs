@@ -61,8 +61,8 @@ mod turn;
 
 pub(crate) use attach::{attach, start_connecting};
 pub(crate) use call::{MAX_POSTS, run_on_close};
-pub use callbacks::ConnEvent;
 pub(crate) use callbacks::{Before, Callbacks, Follower, Owner, RelayHooks};
+pub use callbacks::{ConnEvent, Saved};
 pub(crate) use entry::{Attempt, Detached, Entry, NextHandler};
 pub(crate) use group::{Group, GroupListener, Membership};
 pub(crate) use preamble::read_preamble;

@@ -50,7 +50,12 @@ pub(super) fn deliver_mail(cx: &mut Context, key: Key, last: Ticket) {
         let mut conn = ConnRef { cx, key };
         match conn.run_commands(last) {
             Some(value) if conn.state().phase() < Phase::Open => conn.notify(value),
-            Some(value) => conn.notify_now(value),
+            Some(value) => {
+                // If the handler ends the output for this value, the commands behind it come too late.
+                conn.mailbox().is_running_command = true;
+                conn.reborrow().notify_now(value);
+                conn.mailbox().is_running_command = false;
+            }
             None => return,
         }
     }

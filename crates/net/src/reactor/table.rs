@@ -45,6 +45,15 @@ impl Table {
     }
 }
 
+#[cfg(feature = "restart")]
+impl Reactor {
+    /// The connections that this turn has touched.
+    pub fn touched(cx: &mut Context) -> Vec<ConnId> {
+        let owner = driver::loop_id(cx);
+        Self::of(cx).table.dirty.iter().map(|&key| ConnId { owner, key }).collect()
+    }
+}
+
 /// Buffers that a step fills and empties. They are kept only for their capacity.
 #[derive(Default)]
 pub(super) struct Scratch {
@@ -62,6 +71,8 @@ pub(crate) struct Reactor {
     pub counters: Arc<Counters>,
     pub work: WorkQueue,
     pub notices: Notices,
+    /// Since this was last cleared, a handler that was being saved has used loop state that is kept.
+    pub has_lent_kept_state: bool,
     /// The hooks and the state of the loop's relays, once it has had one.
     pub relays: Option<(&'static RelayHooks, Box<dyn Any>)>,
     pub(super) outputs: Pool<Output>,
@@ -85,6 +96,7 @@ impl Reactor {
             counters: driver::published(handle),
             work: WorkQueue::default(),
             notices: Notices::default(),
+            has_lent_kept_state: false,
             relays: None,
             outputs: Pool::default(),
             scratch: Scratch::default(),
@@ -261,7 +273,7 @@ impl ConnRef<'_> {
         }
     }
 
-    pub(super) fn begin_shutdown(&mut self, plan: ShutdownPlan) {
+    pub fn begin_shutdown(&mut self, plan: ShutdownPlan) {
         let (unread, now) = (self.kernel_queues().unread, self.cx.clock());
         self.state_mut().begin_shutdown(plan, unread, now);
     }

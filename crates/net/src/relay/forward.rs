@@ -149,12 +149,7 @@ impl Callbacks for Forward {
     }
 
     #[cfg(feature = "restart")]
-    fn save(&self) -> Option<Vec<u8>> {
-        None
-    }
-
-    #[cfg(feature = "restart")]
-    fn restore(&mut self, _: &[u8]) -> io::Result<()> {
-        Ok(())
+    fn save(&self, cx: &mut Context, key: Key) -> Option<(&'static str, crate::Saved)> {
+        self.user.as_ref()?.save(cx, key)
     }
 }

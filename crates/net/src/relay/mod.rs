@@ -65,6 +65,13 @@ impl Relays {
     }
 }
 
+/// The connection that `conn` is joined to, if there is one.
+#[cfg(feature = "restart")]
+pub(crate) fn other_side(conn: &mut ConnRef) -> Option<ConnId> {
+    let key = conn.state().is_relayed().then(|| Relays::of(conn.cx).other(conn.key))??;
+    Some(ConnRef { cx: conn.cx, key }.id())
+}
+
 /// Whether [`Forward`] has taken the place of a side's handler.
 #[inline]
 fn is_started(side: &Entry) -> bool {
@@ -86,8 +93,8 @@ impl TcpConnection<'_> {
     ///   their way, both are reset. In a shutdown, that deadline is at most one second.
     ///
     /// The handlers stay, and from now on get only `on_timer`, `on_notify`, `on_closing` and
-    /// `on_close`. A hand-over or a move of either side ends the relay, and a restart leaves both
-    /// sides in the old process. On Linux, large transfers between plain TCP sockets use `splice`.
+    /// `on_close`. A hand-over or a move of either side ends the relay, and a restart takes both
+    /// sides to the new process together. On Linux, large transfers between plain TCP sockets use `splice`.
     ///
     /// ```
     /// use handbell::prelude::*;

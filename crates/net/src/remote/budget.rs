@@ -73,11 +73,6 @@ impl Budget {
         (memory.unwrap_or(u64::MAX) / MEMORY_DIVISOR).min(LARGEST_DEFAULT) as usize
     }
 
-    #[cfg(feature = "restart")]
-    pub fn limit(&self) -> usize {
-        self.limit
-    }
-
     #[inline]
     pub fn ledger(&self) -> &Ledger {
         &self.ledger

@@ -153,6 +153,13 @@ impl CommandQueue {
         (self.copied, self.weight, self.usage) = (Fifo::default(), 0, posts);
     }
 
+    #[cfg(feature = "restart")]
+    pub fn has_only_sends(&self) -> bool {
+        self.waiting
+            .iter()
+            .all(|(_, it)| matches!(it, Waiting::Copied(..) | Waiting::Command(Command::Send(..))))
+    }
+
     /// The bytes of all the sends in order, unless there is some other command among them.
     #[cfg(feature = "restart")]
     pub fn bytes_if_only_sends(&self) -> Option<Vec<u8>> {

@@ -135,6 +135,12 @@ impl MailboxReceiver {
         state.suspended.then_some(sent)
     }
 
+    /// Whether a handle waits for anything but to have bytes sent.
+    #[cfg(feature = "restart")]
+    pub fn is_busy(&self) -> bool {
+        !self.drain_waiters.is_empty() || !self.mailbox.state.lock().commands.has_only_sends()
+    }
+
     /// Undoes [`suspend`](Self::suspend).
     #[cfg(feature = "restart")]
     pub fn resume(&mut self) {

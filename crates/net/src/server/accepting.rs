@@ -53,7 +53,7 @@ struct Accepting {
     uninherited: Option<KeepAlive>,
 }
 
-pub(super) fn start(
+pub(crate) fn start(
     cx: &mut Context,
     listener: Arc<Listener>,
     service: Arc<Service>,
@@ -190,7 +190,7 @@ fn pause(cx: &mut Context, channel: ChannelId) {
 }
 
 /// Has a listener that cannot accept for now try again after a rest.
-pub(super) fn resume_later(cx: &mut Context, channel: ChannelId) {
+pub(crate) fn resume_later(cx: &mut Context, channel: ChannelId) {
     cx.run_after(REST, move |cx| {
         if cx
             .set_interest(channel, Interest::Read)

@@ -21,19 +21,23 @@ use crate::{Address, Endpoint, ProxyProtocol};
 #[must_use = "an acceptor listens only once its server has started"]
 pub struct Acceptor {
     /// There is at least one.
-    pub(super) sources: Vec<Source>,
-    pub(super) backlog: i32,
-    pub(super) reuse_port: bool,
+    pub(crate) sources: Vec<Source>,
+    pub(crate) backlog: i32,
+    pub(crate) reuse_port: bool,
     /// `None` if the user has not chosen, so that the server's other addresses decide.
-    pub(super) only_v6: Option<bool>,
-    pub(super) proxy_protocol: Option<ProxyProtocol>,
+    pub(crate) only_v6: Option<bool>,
+    pub(crate) proxy_protocol: Option<ProxyProtocol>,
     pub(crate) codec: Option<CodecFactory>,
 }
 
 #[derive(Debug)]
-pub(super) enum Source {
+pub(crate) enum Source {
     Endpoint(Endpoint),
     Inherited(Socket),
+    /// The sockets that a service manager has passed to this process or to one before it, and the endpoint
+    /// to use if there are none.
+    #[cfg_attr(not(feature = "systemd"), expect(dead_code))]
+    Activated(Vec<Socket>, Endpoint),
 }
 
 impl Source {
@@ -66,7 +70,7 @@ impl Acceptor {
     }
 
     /// One acceptor for each source.
-    pub(super) fn split(mut self) -> impl Iterator<Item = Self> {
+    pub(crate) fn split(mut self) -> impl Iterator<Item = Self> {
         std::mem::take(&mut self.sources).into_iter().map(move |source| Self {
             sources: vec![source],
             proxy_protocol: self.proxy_protocol.clone(),
@@ -76,11 +80,11 @@ impl Acceptor {
     }
 
     /// The source of an acceptor that has been [split](Self::split).
-    pub(super) fn source(&self) -> &Source {
+    pub(crate) fn source(&self) -> &Source {
         &self.sources[0]
     }
 
-    fn with(source: Source) -> Self {
+    pub(crate) fn with(source: Source) -> Self {
         // The kernel reduces a backlog that is too large to its own maximum.
         Self {
             sources: vec![source],

@@ -12,10 +12,10 @@ use crate::{Address, Endpoint};
 
 /// Numbers a server's `listen` calls in order.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct ServiceId(pub u16);
+pub(crate) struct ServiceId(pub u16);
 
 /// A listener that the old process offers in a restart.
-pub(super) struct Offered {
+pub(crate) struct Offered {
     pub listener: Listener,
     pub service: ServiceId,
     /// The endpoint as the old process was given it, with any port 0 or name still in it.
@@ -23,11 +23,11 @@ pub(super) struct Offered {
 }
 
 /// The sockets of one acceptor.
-pub(super) struct Bound {
+pub(crate) struct Bound {
     pub listeners: Vec<Listener>,
     /// The old process's services whose sockets are among them.
     pub inherited_from: Vec<ServiceId>,
-    /// `None` for a socket that the user has made.
+    /// `None` for sockets that the user or a service manager has made.
     pub endpoint: Option<Endpoint>,
     backlog: i32,
     reuse_port: bool,
@@ -50,21 +50,29 @@ impl Bound {
             only_v6: acceptor.only_v6.unwrap_or(default_only_v6),
         };
         match acceptor.sources.remove(0) {
-            Source::Endpoint(endpoint) => {
+            Source::Activated(sockets, _) if !sockets.is_empty() => {
+                sockets.into_iter().try_for_each(|socket| bound.adopt(socket, offered))?;
+            }
+            // A service manager passes its sockets only to the first process.
+            Source::Activated(..) if bound.inherit(offered, |old| old.endpoint.is_none()) => {}
+            Source::Endpoint(endpoint) | Source::Activated(_, endpoint) => {
                 bound
                     .bind_endpoint(&endpoint, offered)
                     .map_err(|error| explain(format_args!("cannot listen on {endpoint}"), error))?;
                 bound.endpoint = Some(endpoint);
             }
-            Source::Inherited(socket) => {
-                let what = format!("cannot listen on descriptor {}", socket.as_raw_fd());
-                let listener = Listener::from_user(socket).map_err(|error| explain(what, error))?;
-                if !bound.inherit(offered, |old| old.listener.address == listener.address) {
-                    bound.listeners.push(listener);
-                }
-            }
+            Source::Inherited(socket) => bound.adopt(socket, offered)?,
         }
         Ok(bound)
+    }
+
+    fn adopt(&mut self, socket: socket2::Socket, offered: &mut Vec<Offered>) -> io::Result<()> {
+        let what = format!("cannot listen on descriptor {}", socket.as_raw_fd());
+        let listener = Listener::from_user(socket).map_err(|error| explain(what, error))?;
+        if !self.inherit(offered, |old| old.listener.address == listener.address) {
+            self.listeners.push(listener);
+        }
+        Ok(())
     }
 
     /// Takes the offered sockets that are `wanted`, and returns whether there were any.
@@ -99,7 +107,9 @@ impl Bound {
             }
             match self.bind(&address) {
                 Ok(listener) => self.listeners.push(listener),
-                Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                    return Err(name_holder(error, &wanted, offered));
+                }
                 // One address of a name is enough, because `localhost` resolves to `::1` even where
                 // IPv6 is off.
                 Err(error) => {
@@ -170,4 +180,18 @@ impl Bound {
         }
         Ok(())
     }
+}
+
+/// Says so if the address is in use because the old process has the same port on another address.
+fn name_holder(error: io::Error, wanted: &Address, offered: &[Offered]) -> io::Error {
+    let port = |address: &Address| address.as_inet().map(|inet| inet.port());
+    let mut addresses = offered.iter().map(|old| &old.listener.address);
+    let Some(held) = addresses.find(|old| port(old).is_some() && port(old) == port(wanted)) else {
+        return error;
+    };
+    let message = format!(
+        "the running server has that port as {held}, and a restart cannot change a socket's address. \
+         Listen on {held} and add each further address by itself, or stop that server first"
+    );
+    io::Error::new(error.kind(), message)
 }

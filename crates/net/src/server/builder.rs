@@ -6,26 +6,26 @@ use std::{fmt, io};
 
 use handbell_core::{Backend, Context, EventLoop, LoopBuilder, LoopHandle, LoopState, driver};
 
-use super::restart::Restart;
 use super::service::{Factory, Filter};
+use super::start::TakeOver;
 use super::{Acceptor, Assignment, Incoming, PeerLimits, TcpServer, WhenFull};
 use crate::{Address, EventLoopThreadPool, Handler, Limits, Payload};
 
 #[derive(Debug)]
-pub(super) enum Loops {
+pub(crate) enum Loops {
     Threads(usize),
     Pool(EventLoopThreadPool),
 }
 
-pub(super) type Callback = Box<dyn FnOnce(&mut Context)>;
+pub(crate) type Callback = Box<dyn FnOnce(&mut Context)>;
 type OnEachLoop = Arc<dyn Fn(&mut Context) + Send + Sync>;
-type OnStarted = Box<dyn FnOnce(&TcpServer, &mut Context)>;
+pub(crate) type OnStarted = Box<dyn FnOnce(&TcpServer, &mut Context)>;
 /// Binds a `LoopState` to the server's loops, and returns whether it had no others.
 type BindState = Box<dyn FnOnce(&[LoopHandle]) -> bool>;
 
 /// What one `listen` call says about its handlers.
 #[derive(Clone)]
-pub(super) struct Handlers {
+pub(crate) struct Handlers {
     pub factory: Arc<Factory>,
     /// Their [`Handler::refusal`].
     pub refusal: fn(Payload) -> Payload,
@@ -50,23 +50,23 @@ pub(super) struct Handlers {
 /// ```
 #[must_use = "a builder does nothing until `run` or `start`"]
 pub struct ServerBuilder {
-    pub(super) loops: Loops,
+    pub(crate) loops: Loops,
     /// `None` leaves the threads with the settings of the loop that starts them.
-    pub(super) loop_settings: Option<LoopBuilder>,
-    pub(super) states: Vec<BindState>,
-    pub(super) acceptors: Vec<(Acceptor, Handlers)>,
-    pub(super) limits: Limits,
-    pub(super) buffer_budget: usize,
-    pub(super) max_connections: usize,
-    pub(super) when_full: WhenFull,
-    pub(super) assignment: Assignment,
-    pub(super) filter: Option<Box<Filter>>,
-    pub(super) peer_limits: PeerLimits,
-    pub(super) signal_deadline: Option<Duration>,
-    pub(super) on_each_loop: Vec<OnEachLoop>,
-    pub(super) on_started: Vec<OnStarted>,
-    pub(super) on_stopped: Vec<Callback>,
-    pub(super) restart: Option<Restart>,
+    pub(crate) loop_settings: Option<LoopBuilder>,
+    pub(crate) states: Vec<BindState>,
+    pub(crate) acceptors: Vec<(Acceptor, Handlers)>,
+    pub(crate) limits: Limits,
+    pub(crate) buffer_budget: usize,
+    pub(crate) max_connections: usize,
+    pub(crate) when_full: WhenFull,
+    pub(crate) assignment: Assignment,
+    pub(crate) filter: Option<Box<Filter>>,
+    pub(crate) peer_limits: PeerLimits,
+    pub(crate) signal_deadline: Option<Duration>,
+    pub(crate) on_each_loop: Vec<OnEachLoop>,
+    pub(crate) on_started: Vec<OnStarted>,
+    pub(crate) on_stopped: Vec<Callback>,
+    pub(crate) take_over: Option<Box<dyn TakeOver>>,
 }
 
 impl TcpServer {
@@ -88,7 +88,7 @@ impl TcpServer {
             on_each_loop: Vec::new(),
             on_started: Vec::new(),
             on_stopped: Vec::new(),
-            restart: None,
+            take_over: None,
         }
     }
 }
@@ -206,14 +206,6 @@ impl ServerBuilder {
         Self { signal_deadline: Some(deadline), ..self }
     }
 
-    /// Allows restarts that keep connections open. When this server starts, it takes over from any
-    /// server that is running at the restart socket, and a later process can take over from it in
-    /// turn. `restart` is a [`Restart`], or just the path of that socket.
-    #[cfg(feature = "restart")]
-    pub fn restart(self, restart: impl Into<Restart>) -> Self {
-        Self { restart: Some(restart.into()), ..self }
-    }
-
     /// Runs `callback` once on each of the server's loops, and on the loop that starts it. On every
     /// loop, it comes before the server's first connection and before any [`state`](Self::state) is made.
     pub fn on_each_loop(mut self, callback: impl Fn(&mut Context) + Send + Sync + 'static) -> Self {
@@ -221,7 +213,8 @@ impl ServerBuilder {
         self
     }
 
-    /// Runs `callback` on the loop that started the server, once clients can connect. With
+    /// Runs `callback` on the loop that started the server, once it serves clients, which is after any
+    /// take-over from an old process. With
     /// [`run`](Self::run), this is how to learn the port, or get a way to shut down.
     pub fn on_started(mut self, callback: impl FnOnce(&TcpServer, &mut Context) + 'static) -> Self {
         self.on_started.push(Box::new(callback));

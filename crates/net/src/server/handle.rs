@@ -13,12 +13,15 @@ use crate::reactor::Group;
 use crate::{Address, ClientBuilder};
 
 /// What the clones of a `TcpServer` share.
-pub(super) struct RunningServer {
+pub(crate) struct RunningServer {
     pub addresses: Vec<Address>,
     pub loops: Vec<LoopHandle>,
     pub listeners: Arc<Listeners>,
     pub group: Weak<Group>,
     pub ledger: Ledger,
+    /// What answers this server's successors, if it has a `Restart`.
+    #[cfg(feature = "restart")]
+    pub predecessor: std::sync::OnceLock<Weak<dyn std::any::Any + Send + Sync>>,
 }
 
 /// A running server. Cheap to clone and send to any thread, and dropping it does nothing: the
@@ -43,7 +46,7 @@ pub(super) struct RunningServer {
 /// # Ok::<(), io::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct TcpServer(pub(super) Arc<RunningServer>);
+pub struct TcpServer(pub(crate) Arc<RunningServer>);
 
 impl TcpServer {
     /// The first address that it listens on, with the port that the kernel chose for port 0.

@@ -26,7 +26,7 @@ pub struct Incoming<'a> {
 }
 
 impl<'a> Incoming<'a> {
-    pub(super) fn new(connection: &'a Detached, server: &'a TcpServer) -> Self {
+    pub(crate) fn new(connection: &'a Detached, server: &'a TcpServer) -> Self {
         Self { peer: connection.peer(), proxy_header: connection.conn.proxy_header(), server }
     }
 

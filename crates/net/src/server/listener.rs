@@ -13,7 +13,7 @@ use crate::Address;
 
 /// Which loop accepts from a socket.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum AcceptedBy {
+pub(crate) enum AcceptedBy {
     /// The loop that started the server accepts, and assigns each connection to a loop.
     Home,
     /// The same loop accepts, but other processes may be accepting from the socket too.
@@ -22,7 +22,7 @@ pub(super) enum AcceptedBy {
     Loop(usize),
 }
 
-pub(super) struct Listener {
+pub(crate) struct Listener {
     pub socket: Socket,
     pub address: Address,
     pub accepted_by: AcceptedBy,
@@ -108,7 +108,7 @@ impl Drop for Listener {
 }
 
 /// The file of a Unix socket. Its id shows whether another file has taken its place.
-pub(super) struct SocketFile {
+pub(crate) struct SocketFile {
     path: PathBuf,
     id: (u64, u64),
 }
@@ -132,7 +132,7 @@ fn file_id(path: &Path) -> io::Result<(u64, u64)> {
 
 /// Removes a socket file on which nobody listens. A live server's file is left, so that `bind`
 /// reports that the address is in use.
-pub(super) fn remove_if_stale(path: &Path, address: &SockAddr) -> io::Result<()> {
+pub(crate) fn remove_if_stale(path: &Path, address: &SockAddr) -> io::Result<()> {
     let Ok(found) = fs::symlink_metadata(path) else { return Ok(()) };
     if !found.file_type().is_socket() {
         let message = "a file that is not a socket is there";

@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 
 /// The channels of a server's listening sockets.
 #[derive(Default)]
-pub(super) struct Listeners {
+pub(crate) struct Listeners {
     channels: Mutex<Vec<(LoopHandle, ChannelId)>>,
     closing: AtomicBool,
     /// Some acceptor has paused at the connection limit.
     wants_vacancy: AtomicBool,
-    /// The thread that listens on the restart socket.
-    restart: Mutex<Option<EventLoopThread>>,
+    /// The thread that listens on the restart socket, which the servers of one loop share.
+    restart: Mutex<Option<std::sync::Arc<EventLoopThread>>>,
 }
 
 impl Listeners {
@@ -32,9 +32,9 @@ impl Listeners {
         drop(restart);
     }
 
-    /// Stops `thread` when the listeners close.
+    /// Keeps `thread` until the listeners close.
     #[cfg(feature = "restart")]
-    pub fn keep_until_closed(&self, thread: EventLoopThread) {
+    pub fn keep_until_closed(&self, thread: std::sync::Arc<EventLoopThread>) {
         let mut restart = self.restart.lock();
         if !self.are_closing() {
             *restart = Some(thread);

@@ -1,25 +1,23 @@
 //! Servers. `builder` and `acceptor` describe one, and `start` starts it. `bind` makes its listening
 //! sockets, and `accepting` takes connections from them. `service` admits each one, within
 //! the limits of `peers`, and gives it a loop and a handler, or else a `refusal`. `handle` is the
-//! running server, `shutdown` stops it, and `restart` gives it to another process.
+//! running server, and `shutdown` stops it.
 
-mod accepting;
-mod acceptor;
+pub(crate) mod accepting;
+pub(crate) mod acceptor;
 mod assignment;
-mod bind;
+pub(crate) mod bind;
 mod builder;
 mod handle;
 mod incoming;
-mod listener;
+pub(crate) mod listener;
 mod listeners;
-mod peers;
+pub(crate) mod peers;
 mod proxy_protocol;
 mod refusal;
-#[cfg_attr(not(feature = "restart"), path = "no_restart.rs")]
-mod restart;
-mod service;
-mod shutdown;
-mod start;
+pub(crate) mod service;
+pub(crate) mod shutdown;
+pub(crate) mod start;
 
 pub use accepting::WhenFull;
 pub use acceptor::Acceptor;
@@ -29,5 +27,3 @@ pub use handle::TcpServer;
 pub use incoming::Incoming;
 pub use peers::PeerLimits;
 pub use proxy_protocol::ProxyProtocol;
-#[cfg(feature = "restart")]
-pub use restart::{Partition, Restart};

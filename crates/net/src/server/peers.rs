@@ -81,7 +81,7 @@ impl PeerLimits {
 /// `None` is every Unix client.
 type PeerKey = Option<IpNetwork>;
 
-pub(super) struct PeerTable {
+pub(crate) struct PeerTable {
     limits: PeerLimits,
     /// The loop whose timer forgets departed peers.
     home: LoopHandle,
@@ -104,14 +104,14 @@ struct Peer {
 }
 
 /// Counts one connection against its peer, until it is dropped.
-pub(super) struct PeerSlot {
+pub(crate) struct PeerSlot {
     table: Arc<PeerTable>,
     key: PeerKey,
 }
 
 /// Whether a connection is held to its peer's limit on connections.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Arrival {
+pub(crate) enum Arrival {
     New,
     /// It was let in by the process before this one, so it only counts.
     #[cfg(feature = "restart")]

@@ -32,7 +32,7 @@ const LONGEST: Duration = Duration::from_secs(10);
 
 /// Counts a server's refusals that are under way.
 #[derive(Default)]
-pub(super) struct Refusals(Arc<AtomicUsize>);
+pub(crate) struct Refusals(Arc<AtomicUsize>);
 
 /// One of them.
 struct Place(Arc<AtomicUsize>);

@@ -21,11 +21,16 @@ use crate::stats::Counters;
 use crate::transport::{CodecFactory, ProxyReader};
 use crate::{Address, CloseKind, CloseReason, Limits, Payload};
 
-pub(super) type Factory = dyn Fn(&Incoming) -> Box<dyn Callbacks> + Send + Sync;
-pub(super) type Filter = dyn Fn(&Address) -> bool + Send + Sync;
+pub(crate) type Factory = dyn Fn(&Incoming) -> Box<dyn ServerHandler> + Send + Sync;
+pub(crate) type Filter = dyn Fn(&Address) -> bool + Send + Sync;
+
+/// What a factory makes. A restart sees it as a `Handler`, and the reactor through its callbacks.
+pub(crate) trait ServerHandler: crate::Handler + Callbacks {}
+
+impl<H: crate::Handler> ServerHandler for H {}
 
 /// What all the sockets of one `listen` call have in common.
-pub(super) struct Service {
+pub(crate) struct Service {
     pub id: ServiceId,
     pub server: TcpServer,
     pub factory: Arc<Factory>,
@@ -39,7 +44,7 @@ pub(super) struct Service {
 }
 
 /// What all the services of one server have in common.
-pub(super) struct ServerRules {
+pub(crate) struct ServerRules {
     pub limits: Arc<Limits>,
     pub max_connections: usize,
     pub when_full: WhenFull,
@@ -134,7 +139,8 @@ impl Service {
         }
         let index = match accepted_by {
             AcceptedBy::Loop(index) => index,
-            _ => self.choose_loop(cx, detached.peer(), group),
+            _ => driver::contain(cx, "an assignment", |_| self.choose_loop(detached.peer(), group))
+                .unwrap_or(0),
         };
         detached.assign(index);
 
@@ -161,11 +167,9 @@ impl Service {
             .is_some()
     }
 
-    /// The index of the loop for `peer`.
-    pub fn choose_loop(&self, cx: &mut Context, peer: &Address, group: &Group) -> usize {
-        let turn = self.assigned.fetch_add(1, Relaxed);
-        let choose = |_: &mut Context| self.rules.assignment.choose(peer, group, turn);
-        driver::contain(cx, "an assignment", choose).unwrap_or(0)
+    /// The index of the loop for `peer`. This may run users' code.
+    pub fn choose_loop(&self, peer: &Address, group: &Group) -> usize {
+        self.rules.assignment.choose(peer, group, self.assigned.fetch_add(1, Relaxed))
     }
 
     /// Counts and logs a refusal.

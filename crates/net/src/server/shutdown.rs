@@ -13,7 +13,7 @@ use crate::conn::ShutdownPlan;
 use crate::reactor::{Group, GroupListener};
 
 /// How long a peer gets to send its first request, or the rest of one that it has begun.
-const GRACE: Duration = Duration::from_secs(1);
+pub(crate) const GRACE: Duration = Duration::from_secs(1);
 
 /// Tells every loop of `group` to finish its connections within `deadline`.
 pub(super) fn shut_down(group: &Arc<Group>, deadline: Duration) {
@@ -67,6 +67,8 @@ fn keep_until_work_is_done(cx: &mut Context, running: Arc<DropGuard>, plan: Shut
         plan.deadline.map(|deadline| cx.run_at(deadline, move |_| drop(at_deadline.take())));
     driver::after_work(cx, move |cx| {
         drop(running.take());
-        timer.into_iter().for_each(|timer| cx.cancel(timer));
+        if let Some(timer) = timer {
+            cx.cancel(timer);
+        }
     });
 }

@@ -10,13 +10,12 @@ use handbell_core::driver::{self, DropGuard};
 use handbell_core::{ChannelId, Context, Signal};
 
 use super::accepting;
-use super::bind::{Bound, ServiceId};
-use super::builder::{Callback, Loops};
+use super::bind::{Bound, Offered, ServiceId};
+use super::builder::{Callback, Loops, OnStarted};
 use super::handle::RunningServer;
 use super::listener::{AcceptedBy, Listener};
 use super::listeners::Listeners;
 use super::peers::PeerTable;
-use super::restart::Startup;
 use super::service::{ServerRules, Service};
 use super::shutdown::Supervisor;
 use super::{ServerBuilder, TcpServer, WhenFull};
@@ -26,16 +25,80 @@ use crate::{Address, EventLoopThreadPool, Payload};
 /// What runs when a server has stopped. It is filled in once the server has started.
 type AtEnd = Rc<Cell<Vec<Callback>>>;
 
+/// A restart's part in the start of a server.
+pub(crate) trait TakeOver {
+    /// Looks for a running process, and returns those of its listeners that no server has taken yet.
+    fn offered(
+        &mut self,
+        cx: &mut Context,
+        loops: &[handbell_core::LoopHandle],
+    ) -> io::Result<Vec<Offered>>;
+
+    /// Calls the take-over off, because the server cannot start.
+    fn refuse(&mut self, error: &io::Error);
+
+    /// Has `server` begin, now or once the old process has handed over.
+    fn start(
+        self: Box<Self>,
+        cx: &mut Context,
+        server: Starting,
+        unused: Vec<Offered>,
+    ) -> io::Result<()>;
+}
+
+/// A server that has its sockets, and has yet to accept from them.
+pub(crate) struct Starting {
+    pub server: TcpServer,
+    pub services: Vec<(Arc<Service>, Bound)>,
+    group: Arc<Group>,
+    signals: Vec<ChannelId>,
+    at_end: AtEnd,
+    on_started: Vec<OnStarted>,
+    on_stopped: Vec<Callback>,
+}
+
+/// One `listen` call of a server that has begun.
+#[cfg_attr(not(feature = "restart"), expect(dead_code))]
+pub(crate) struct Listening {
+    pub endpoint: Option<crate::Endpoint>,
+    pub limits: Arc<crate::Limits>,
+    pub has_tls: bool,
+    pub listeners: Vec<std::sync::Weak<Listener>>,
+}
+
 impl ServerBuilder {
     /// Puts the server on a loop of yours. When this returns, clients can connect.
     ///
     /// The loop goes on after the server has stopped, whether for a signal or a restart. To end it
     /// then, as [`run`](Self::run) does, add `.on_stopped(|cx| cx.quit())`.
     ///
+    /// With a `Restart`, this takes only the old process's listeners. The rest of the take-over comes when
+    /// the loop first runs, and if that fails, the loop's `run` returns the error.
+    ///
     /// # Errors
-    /// If an address cannot be listened on, a thread cannot be started, the loop has quit, or a
-    /// take-over from a running server fails. Nothing is left behind.
-    pub fn start(self, cx: &mut Context) -> io::Result<TcpServer> {
+    /// If an address cannot be listened on, a thread cannot be started, the loop has quit, or a running
+    /// server refuses to hand over. Nothing is left behind.
+    pub fn start(mut self, cx: &mut Context) -> io::Result<TcpServer> {
+        let mut take_over = self.take_over.take();
+        let (starting, unused) = self.prepare(cx, &mut take_over).inspect_err(|error| {
+            if let Some(take_over) = &mut take_over {
+                take_over.refuse(error);
+            }
+        })?;
+        let server = starting.server.clone();
+        match take_over {
+            Some(take_over) => take_over.start(cx, starting, unused)?,
+            None => drop(starting.begin(cx, false)?),
+        }
+        Ok(server)
+    }
+
+    /// Does all that can fail. It also returns the offered listeners that the server has not taken.
+    fn prepare(
+        self,
+        cx: &mut Context,
+        take_over: &mut Option<Box<dyn TakeOver>>,
+    ) -> io::Result<(Starting, Vec<Offered>)> {
         if !(1..=u16::MAX.into()).contains(&self.acceptors.len()) {
             let cause = if self.acceptors.is_empty() { "nothing" } else { "too much" };
             let message = format!("cannot start the server: it was given {cause} to listen on");
@@ -67,16 +130,15 @@ impl ServerBuilder {
             // A callback has failed the loop, which must then not take over from another process.
             return Err(io::Error::new(error.kind(), error.to_string()));
         }
-        let (mut startup, mut offered) = Startup::begin(self.restart)?;
+        let mut offered =
+            take_over.as_mut().map_or(Ok(Vec::new()), |it| it.offered(cx, pool.loops()))?;
         let only_v6 =
             self.acceptors.iter().any(|(acceptor, _)| acceptor.source().is_numeric_ipv4());
         let (mut sockets, mut settings) = (Vec::new(), Vec::new());
         for (mut acceptor, handlers) in self.acceptors {
             settings.push((handlers, acceptor.codec.take(), acceptor.proxy_protocol.take()));
-            let bound = Bound::new(acceptor, only_v6, &mut offered);
-            sockets.push(bound.inspect_err(|error| startup.refuse(error))?);
+            sockets.push(Bound::new(acceptor, only_v6, &mut offered)?);
         }
-        drop(offered);
 
         let at_end = AtEnd::default();
         let (server, group) =
@@ -107,38 +169,62 @@ impl ServerBuilder {
                 assigned: 0.into(),
             })
         });
-        let mut services: Vec<_> = services.zip(sockets).collect();
-
-        // The signals come before the take-over, since nothing should fail after that.
+        let services = services.zip(sockets).collect();
         let signals = catch_signals(cx, &server, self.signal_deadline)?;
-        let started = startup.take_over(cx, &group, &services).and_then(|took_over| {
-            for (_, bound) in &mut services {
-                match bound.complete(server.loops().len()) {
-                    Err(error) if took_over => log::warn!("{error}"),
-                    outcome => outcome?,
+        let (on_started, on_stopped) = (self.on_started, self.on_stopped);
+        Ok((Starting { server, services, group, signals, at_end, on_started, on_stopped }, offered))
+    }
+}
+
+impl Starting {
+    /// Whether a signal or a call has asked the server to stop.
+    #[cfg(feature = "restart")]
+    pub fn is_stopped(&self, cx: &mut Context) -> bool {
+        for &signal in &self.signals {
+            driver::run_channel(cx, signal);
+        }
+        self.server.0.listeners.are_closing()
+    }
+
+    #[cfg(feature = "restart")]
+    pub fn abandon(self, cx: &mut Context) {
+        stop(cx, &self.server, self.signals);
+    }
+
+    /// Begins to accept. Once the process `took_over`, it must not fail for what it can do without.
+    pub fn begin(self, cx: &mut Context, took_over: bool) -> io::Result<Vec<Listening>> {
+        let Self { server, mut services, group, signals, at_end, on_started, on_stopped } = self;
+        let completed = services.iter_mut().try_for_each(|(_, bound)| {
+            match bound.complete(server.loops().len()) {
+                Err(error) if took_over => {
+                    log::warn!("{error}");
+                    Ok(())
                 }
+                outcome => outcome,
             }
-            start_accepting(cx, &group, services, startup)
         });
-        let stop = {
-            let server = server.clone();
-            move |cx: &mut Context| {
-                // If this loop ended first, the server may still be running on a shared pool.
-                server.shutdown(Duration::ZERO);
-                signals.into_iter().for_each(|id| cx.remove_channel(id));
+        let accept = |(service, bound)| start_accepting(cx, &group, &service, bound);
+        let listening = match completed.and_then(|()| services.into_iter().map(accept).collect()) {
+            Ok(listening) => listening,
+            Err(error) => {
+                stop(cx, &server, signals);
+                return Err(error);
             }
         };
-        if let Err(error) = started {
-            stop(cx);
-            return Err(error);
-        }
-        at_end.set([Box::new(stop) as Callback].into_iter().chain(self.on_stopped).collect());
-        for callback in self.on_started {
+        for callback in on_started {
             let server = server.clone();
             cx.defer(move |cx| callback(&server, cx));
         }
-        Ok(server)
+        let stop: Callback = Box::new(move |cx| stop(cx, &server, signals));
+        at_end.set([stop].into_iter().chain(on_stopped).collect());
+        Ok(listening)
     }
+}
+
+fn stop(cx: &mut Context, server: &TcpServer, signals: Vec<ChannelId>) {
+    // If this loop ended first, the server may still be running on a shared pool.
+    server.shutdown(Duration::ZERO);
+    signals.into_iter().for_each(|id| cx.remove_channel(id));
 }
 
 fn addresses(sockets: &[Bound]) -> Vec<Address> {
@@ -169,34 +255,42 @@ fn new_server(
     let supervisor = Box::new(Supervisor { listeners: listeners.clone(), running });
     let group = Arc::new(Group::new(&loops, budget, Some(supervisor)));
     let ledger = group.budget().ledger().clone();
-    let running =
-        RunningServer { addresses, loops, listeners, group: Arc::downgrade(&group), ledger };
+    let running = RunningServer {
+        addresses,
+        loops,
+        listeners,
+        group: Arc::downgrade(&group),
+        ledger,
+        #[cfg(feature = "restart")]
+        predecessor: Default::default(),
+    };
     (TcpServer(Arc::new(running)), group)
 }
 
 fn start_accepting(
     cx: &mut Context,
     group: &Arc<Group>,
-    services: Vec<(Arc<Service>, Bound)>,
-    mut startup: Startup,
-) -> io::Result<()> {
-    let server = services[0].0.server.clone();
-    for (service, bound) in services {
-        let listeners: Vec<Arc<Listener>> = bound.listeners.into_iter().map(Arc::new).collect();
-        startup.add_service(&service, bound.endpoint, &listeners);
-        for listener in listeners {
-            let (service, group) = (service.clone(), group.clone());
-            let AcceptedBy::Loop(index) = listener.accepted_by else {
-                accepting::start(cx, listener, service, group)?;
-                continue;
-            };
-            server.loops()[index].run_in_loop(cx, |cx| {
-                accepting::start(cx, listener, service, group)
-                    .unwrap_or_else(|e| driver::fail(cx, e));
-            })?;
-        }
+    service: &Arc<Service>,
+    bound: Bound,
+) -> io::Result<Listening> {
+    let mut listeners = Vec::new();
+    for listener in bound.listeners.into_iter().map(Arc::new) {
+        listeners.push(Arc::downgrade(&listener));
+        let (owned, group) = (service.clone(), group.clone());
+        let AcceptedBy::Loop(index) = listener.accepted_by else {
+            accepting::start(cx, listener, owned, group)?;
+            continue;
+        };
+        service.server.loops()[index].run_in_loop(cx, |cx| {
+            accepting::start(cx, listener, owned, group).unwrap_or_else(|e| driver::fail(cx, e));
+        })?;
     }
-    startup.await_successor(cx, &server)
+    Ok(Listening {
+        endpoint: bound.endpoint,
+        limits: service.rules.limits.clone(),
+        has_tls: service.codec.is_some(),
+        listeners,
+    })
 }
 
 fn catch_signals(

@@ -86,7 +86,9 @@ impl ClientTls {
                 let message = "the server's name is not a host name or an IP address with no port";
                 io::Error::new(io::ErrorKind::InvalidInput, message)
             })?;
-            ClientConnection::new(config.clone(), name).map(Into::into).map_err(io::Error::other)
+            ClientConnection::new(config.clone(), name)
+                .map(|tls| session::codec(tls.into()))
+                .map_err(io::Error::other)
         })
     }
 }

@@ -15,20 +15,27 @@
 //! # Ok::<(), io::Error>(())
 //! ```
 
+mod accepted;
+mod boundaries;
 mod certificates;
 mod client;
 mod files;
 mod pem;
 mod provider;
-mod records;
+mod record;
 mod resumption;
 mod server;
 mod session;
 mod system_roots;
+mod tickets;
 
 use std::time::Duration;
 
+#[cfg(feature = "restart")]
+pub(crate) use accepted::restore_session;
 pub use client::ClientTls;
+#[cfg(feature = "restart")]
+pub(crate) use resumption::{restore_ticket_keys, save_ticket_keys};
 pub use server::ServerTls;
 pub use session::TlsInfo;
 

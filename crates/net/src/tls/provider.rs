@@ -4,18 +4,12 @@ use std::sync::Arc;
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::PrivateKeyDer;
-use rustls::server::ProducesTickets;
 use rustls::sign::SigningKey;
 
 /// The provider is passed to each configuration, because installing it as rustls's default would
 /// affect the whole process.
 pub(super) fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
-}
-
-/// Makes a random key that encrypts session tickets.
-pub(super) fn ticket_key() -> Result<Arc<dyn ProducesTickets>, rustls::Error> {
-    aws_lc_rs::Ticketer::new()
 }
 
 /// Loads a private key.

@@ -10,21 +10,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
-use rustls::server::{ProducesTickets, WebPkiClientVerifier};
+use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 
 use super::certificates::Certificates;
 use super::files::{AuthorityFile, CertificateFiles};
-use super::provider::{provider, ticket_key};
+use super::provider::provider;
+use super::tickets::{self, TicketKey, Ticketer};
 
 /// How long one key encrypts new tickets. It decrypts them for as long again.
 const KEY_PERIOD: Duration = Duration::from_secs(6 * 60 * 60);
 /// The period when clients must show a certificate. No ticket outlives it, because each resumption
 /// earns a new ticket, and a client could otherwise go on for ever after its certificate expired.
 const CLIENT_CERTIFICATE_PERIOD: Duration = Duration::from_secs(60 * 60);
-/// The largest session that gets a ticket. A session includes the client's chain, and its ticket
-/// must fit in a later ClientHello.
-const MAX_SESSION: usize = 16 << 10;
 
 /// What a server's configuration is made from.
 #[derive(Clone, Debug)]
@@ -59,26 +57,39 @@ impl PartialEq for Loaded {
 
 /// The configuration for one set of settings, which all loops share. Other settings have other keys,
 /// so a ticket from a server that admits everyone is of no use at one that does not.
-#[derive(Debug)]
 pub(super) struct RotatingConfig {
     settings: Settings,
-    started: Instant,
     /// `None` until the first handshake.
     current: RwLock<Option<Generation>>,
 }
 
-/// A configuration, with the period and the certificates that it is for.
-#[derive(Debug)]
 struct Generation {
-    period: u64,
+    /// When the period of `keys.0` began.
+    began: Instant,
     loaded: Loaded,
-    key: Arc<dyn ProducesTickets>,
+    /// The key of this period, and that of the one before it.
+    keys: (TicketKey, Option<TicketKey>),
     config: Arc<ServerConfig>,
 }
 
+/// Every configuration of the process, so that a restart finds those that no acceptor has too.
+#[cfg(feature = "restart")]
+static CONFIGS: RwLock<Vec<std::sync::Weak<RotatingConfig>>> = RwLock::new(Vec::new());
+
 impl RotatingConfig {
-    pub fn new(settings: Settings) -> Self {
-        Self { settings, started: Instant::now(), current: RwLock::new(None) }
+    pub fn new(settings: Settings) -> Arc<Self> {
+        let config = Arc::new(Self { settings, current: RwLock::new(None) });
+        #[cfg(feature = "restart")]
+        {
+            let mut all = CONFIGS.write();
+            all.retain(|other| other.strong_count() > 0);
+            all.push(Arc::downgrade(&config));
+        }
+        config
+    }
+
+    fn period(&self) -> Duration {
+        if self.settings.clients.is_some() { CLIENT_CERTIFICATE_PERIOD } else { KEY_PERIOD }
     }
 
     pub fn settings(&self) -> &Settings {
@@ -87,11 +98,8 @@ impl RotatingConfig {
 
     /// The configuration for a handshake that begins at `now`.
     pub fn at(&self, now: Instant) -> io::Result<Arc<ServerConfig>> {
-        let verifies_clients = self.settings.clients.is_some();
-        let length = if verifies_clients { CLIENT_CERTIFICATE_PERIOD } else { KEY_PERIOD };
-        let period = now.duration_since(self.started).as_secs() / length.as_secs();
         let still_valid = |current: &Option<Generation>| {
-            let current = current.as_ref().filter(|current| current.period >= period)?;
+            let current = current.as_ref().filter(|current| now < current.began + self.period())?;
             (current.loaded == self.settings.loaded()).then(|| current.config.clone())
         };
         if let Some(config) = still_valid(&self.current.read()) {
@@ -104,22 +112,31 @@ impl RotatingConfig {
         }
 
         let loaded = self.settings.loaded();
-        let previous = current
-            .as_ref()
-            .filter(|old| !verifies_clients && old.period + 1 == period && old.loaded == loaded);
-        let key = ticket_key().map_err(io::Error::other)?;
-        let keys = TicketKeys {
-            current: key.clone(),
-            previous: previous.map(|old| old.key.clone()),
-            lifetime: length,
-        };
-        let config = self.configure(&loaded, keys);
-        *current = Some(Generation { period, loaded, key, config: config.clone() });
-        Ok(config)
+        // A key stays for one more period, unless clients must show their certificates again.
+        let previous = current.as_ref().filter(|old| {
+            self.settings.clients.is_none()
+                && now < old.began + 2 * self.period()
+                && old.loaded == loaded
+        });
+        let began = previous.map_or(now, |old| old.began + self.period());
+        let key = tickets::new_key().ok_or_else(|| io::Error::other("cannot make a random key"))?;
+        let generation =
+            self.generation(began, loaded, (key, previous.map(|old| old.keys.0.clone())));
+        Ok(current.insert(generation).config.clone())
     }
 
-    /// Each configuration also has its own cache, for TLS 1.2 clients that take no tickets.
-    fn configure(&self, loaded: &Loaded, keys: TicketKeys) -> Arc<ServerConfig> {
+    fn generation(
+        &self,
+        began: Instant,
+        loaded: Loaded,
+        keys: (TicketKey, Option<TicketKey>),
+    ) -> Generation {
+        let config =
+            self.configure(&loaded, Ticketer::new(&keys.0, keys.1.as_ref(), self.period()));
+        Generation { began, loaded, keys, config }
+    }
+
+    fn configure(&self, loaded: &Loaded, keys: Ticketer) -> Arc<ServerConfig> {
         let clients = match loaded.authorities.clone() {
             Some(roots) => WebPkiClientVerifier::builder_with_provider(roots, provider())
                 .build()
@@ -133,34 +150,74 @@ impl RotatingConfig {
             .with_cert_resolver(loaded.certificates.clone());
         config.alpn_protocols = self.settings.alpn.clone();
         config.ticketer = Arc::new(keys);
+        config.enable_secret_extraction = true;
+        config.key_log = Arc::new(super::accepted::SecretCatcher);
         Arc::new(config)
     }
 }
 
-/// The key for new tickets, and the one before it if its tickets are still good.
-#[derive(Debug)]
-struct TicketKeys {
-    current: Arc<dyn ProducesTickets>,
-    previous: Option<Arc<dyn ProducesTickets>>,
-    /// How long clients are told to keep a ticket.
-    lifetime: Duration,
+impl std::fmt::Debug for RotatingConfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.settings.fmt(f)
+    }
 }
 
-impl ProducesTickets for TicketKeys {
-    fn enabled(&self) -> bool {
-        true
-    }
+/// A digest of the certificates and client authorities, the age of the keys, and the keys. It is part of
+/// restart format 2.
+#[cfg(feature = "restart")]
+type SavedKeys = (Vec<u8>, Duration, (TicketKey, Option<TicketKey>));
 
-    fn lifetime(&self) -> u32 {
-        self.lifetime.as_secs() as u32
+#[cfg(feature = "restart")]
+impl Loaded {
+    fn digest(&self, alpn: &[Vec<u8>]) -> Vec<u8> {
+        let chains: Vec<Vec<&[u8]>> = self
+            .certificates
+            .chains()
+            .map(|chain| chain.iter().map(|der| &**der).collect())
+            .collect();
+        let roots = self.authorities.iter().flat_map(|store| &store.roots);
+        let roots: Vec<_> = roots
+            .map(|it| (&*it.subject, &*it.subject_public_key_info, it.name_constraints.as_deref()))
+            .collect();
+        let all = postcard::to_stdvec(&(chains, roots, alpn))
+            .expect("a vector takes any number of bytes");
+        aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &all).as_ref().into()
     }
+}
 
-    fn encrypt(&self, session: &[u8]) -> Option<Vec<u8>> {
-        if session.len() > MAX_SESSION { None } else { self.current.encrypt(session) }
-    }
+#[cfg(feature = "restart")]
+fn all_configs() -> Vec<Arc<RotatingConfig>> {
+    CONFIGS.read().iter().filter_map(std::sync::Weak::upgrade).collect()
+}
 
-    fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
-        self.current.decrypt(ticket).or_else(|| self.previous.as_ref()?.decrypt(ticket))
+/// The ticket keys of every configuration that has had a handshake.
+#[cfg(feature = "restart")]
+pub(crate) fn save_ticket_keys() -> Option<zeroize::Zeroizing<Vec<u8>>> {
+    let save = |config: Arc<RotatingConfig>| {
+        let current = config.current.read();
+        let Generation { began, loaded, keys, .. } = current.as_ref()?;
+        Some((loaded.digest(&config.settings.alpn), began.elapsed(), keys.clone()))
+    };
+    crate::transport::to_secret_bytes(
+        &all_configs().into_iter().filter_map(save).collect::<Vec<SavedKeys>>(),
+    )
+}
+
+/// Gives each configuration that has no keys yet those that were saved for the same certificates and
+/// client authorities. A resumed session's certificates are not checked again, so no others will do.
+#[cfg(feature = "restart")]
+pub(crate) fn restore_ticket_keys(saved: &[u8]) {
+    let mut saved: Vec<SavedKeys> = postcard::from_bytes(saved).unwrap_or_default();
+    for config in all_configs() {
+        let (mut current, loaded) = (config.current.write(), config.settings.loaded());
+        let digest = loaded.digest(&config.settings.alpn);
+        if current.is_none()
+            && let Some(index) = saved.iter().position(|it| it.0 == digest)
+        {
+            let (_, age, keys) = saved.remove(index);
+            *current =
+                Instant::now().checked_sub(age).map(|began| config.generation(began, loaded, keys));
+        }
     }
 }
 
@@ -170,9 +227,11 @@ mod tests {
 
     use tempfile::NamedTempFile;
 
+    use rustls::server::ProducesTickets;
+
     use super::*;
 
-    struct Server(RotatingConfig, NamedTempFile);
+    struct Server(Arc<RotatingConfig>, NamedTempFile, Instant);
 
     impl Server {
         fn new(verifies_clients: bool) -> Self {
@@ -183,11 +242,13 @@ mod tests {
             let clients =
                 verifies_clients.then(|| files.load_authorities(file.path().into()).unwrap());
             let settings = Settings { files, clients, alpn: Vec::new() };
-            Self(RotatingConfig::new(settings), file)
+            let server = Self(RotatingConfig::new(settings), file, Instant::now());
+            server.keys(0);
+            server
         }
 
         fn keys(&self, minute: u64) -> Arc<dyn ProducesTickets> {
-            self.0.at(self.0.started + Duration::from_secs(60 * minute)).unwrap().ticketer.clone()
+            self.0.at(self.2 + Duration::from_secs(60 * minute)).unwrap().ticketer.clone()
         }
 
         fn ticket(&self, minute: u64) -> Vec<u8> {

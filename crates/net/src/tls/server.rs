@@ -34,7 +34,7 @@ enum Config {
 
 impl From<Settings> for Config {
     fn from(settings: Settings) -> Self {
-        Self::FromFiles(Arc::new(RotatingConfig::new(settings)))
+        Self::FromFiles(RotatingConfig::new(settings))
     }
 }
 
@@ -137,14 +137,18 @@ impl ServerTls {
 
     fn codec_factory(&self) -> CodecFactory {
         let config = self.config.clone();
-        session::codec_factory(self.handshake_timeout, move || {
-            let config = match &config {
-                Config::FromFiles(config) => config.at(Instant::now())?,
-                #[cfg(feature = "rustls-0_23")]
-                Config::Custom(config) => config.clone(),
-            };
-            ServerConnection::new(config).map(Into::into).map_err(io::Error::other)
-        })
+        let begin = |config| ServerConnection::new(config).map_err(io::Error::other);
+        let factory = session::codec_factory(self.handshake_timeout, move || match &config {
+            Config::FromFiles(config) => {
+                Ok(Box::new(super::accepted::Accepted::new(begin(config.at(Instant::now())?)?)))
+            }
+            #[cfg(feature = "rustls-0_23")]
+            Config::Custom(config) => Ok(session::codec(begin(config.clone())?.into())),
+        });
+        CodecFactory {
+            asks_for_certificate: self.settings().is_ok_and(|it| it.clients.is_some()),
+            ..factory
+        }
     }
 }
 

@@ -1,20 +1,23 @@
-//! A rustls session as a connection's codec, and what a handler may know of it.
+//! A session that stays with rustls, as a connection's codec, and what a handler may know of any session.
+//!
+//! Dialled sessions stay, since their tickets come after the handshake, and so do those of a user's own
+//! configuration.
 
 use std::any::Any;
 use std::io::{self, BufRead, Read, Write};
-use std::sync::Arc;
-use std::time::Duration;
 
 use handbell_core::driver::explain;
 use rustls::Connection;
+use rustls::pki_types::CertificateDer;
 
-use super::records::RecordCounter;
+use super::accepted::Accepted;
+use super::boundaries::RecordCounter;
 use crate::buffer::Fifo;
 use crate::transport::{Codec, CodecFactory};
 use crate::{CloseKind, CloseReason, Conn};
 
 /// The size of rustls's input buffer when it holds nothing.
-const IDLE_BUFFER: usize = 4 << 10;
+pub(super) const IDLE_BUFFER: usize = 4 << 10;
 
 struct Session {
     tls: Connection,
@@ -24,22 +27,18 @@ struct Session {
     held: usize,
 }
 
+pub(super) fn codec(mut tls: Connection) -> Box<dyn Codec> {
+    // It is drained after every record, and the connection's own limits count the result.
+    tls.set_buffer_limit(None);
+    Box::new(Session { tls, peer_finished: false, records: RecordCounter::default(), held: 0 })
+}
+
 pub(super) fn codec_factory(
-    handshake_timeout: Duration,
-    begin: impl Fn() -> io::Result<Connection> + Send + Sync + 'static,
+    handshake_timeout: std::time::Duration,
+    begin: impl Fn() -> io::Result<Box<dyn Codec>> + Send + Sync + 'static,
 ) -> CodecFactory {
-    let make = move || -> Result<Box<dyn Codec>, CloseReason> {
-        let mut tls = begin().map_err(|error| CloseReason::because(CloseKind::Tls, error))?;
-        // It is drained after every record, and the connection's own limits count the result.
-        tls.set_buffer_limit(None);
-        Ok(Box::new(Session {
-            tls,
-            peer_finished: false,
-            records: RecordCounter::default(),
-            held: 0,
-        }))
-    };
-    CodecFactory { make: Arc::new(make), handshake_timeout }
+    let make = move || begin().map_err(|error| CloseReason::because(CloseKind::Tls, error));
+    CodecFactory { make: std::sync::Arc::new(make), handshake_timeout, asks_for_certificate: false }
 }
 
 /// A source that never has anything to read.
@@ -76,7 +75,7 @@ impl Codec for Session {
         Ok(())
     }
 
-    fn encode(&mut self, plain: &[u8]) -> io::Result<()> {
+    fn encode(&mut self, plain: &[u8], wire: &mut Fifo) -> io::Result<()> {
         self.tls.writer().write_all(plain).map_err(|error| {
             let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
             if cause == Some(&rustls::Error::EncryptError) {
@@ -85,7 +84,9 @@ impl Codec for Session {
                 return explain(what, error);
             }
             error
-        })
+        })?;
+        self.drain(wire);
+        Ok(())
     }
 
     fn finish(&mut self) {
@@ -127,24 +128,51 @@ impl Codec for Session {
 /// }
 /// ```
 #[derive(Clone, Copy, Debug)]
-pub struct TlsInfo<'a>(&'a Connection);
+pub struct TlsInfo<'a> {
+    alpn: Option<&'a [u8]>,
+    server_name: Option<&'a str>,
+    certificates: &'a [CertificateDer<'static>],
+}
 
 impl<'a> TlsInfo<'a> {
+    pub(super) fn new(
+        alpn: Option<&'a [u8]>,
+        server_name: Option<&'a str>,
+        certificates: &'a [CertificateDer<'static>],
+    ) -> Self {
+        Self { alpn, server_name, certificates }
+    }
+
+    /// What the handshake of `codec` has settled, if that is a TLS session.
+    pub(crate) fn of(codec: &'a dyn Codec) -> Option<Self> {
+        let codec: &dyn Any = Some(codec).filter(|codec| !codec.is_handshaking())?;
+        let Some(Session { tls, .. }) = codec.downcast_ref() else {
+            return codec.downcast_ref().map(Accepted::info);
+        };
+        let server_name =
+            if let Connection::Server(server) = tls { server.server_name() } else { None };
+        Some(Self::new(
+            tls.alpn_protocol(),
+            server_name,
+            tls.peer_certificates().unwrap_or_default(),
+        ))
+    }
+
     /// The protocol that ALPN chose.
     #[must_use]
     pub fn alpn(self) -> Option<&'a [u8]> {
-        self.0.alpn_protocol()
+        self.alpn
     }
 
     /// On a server, the name that the client asked for with SNI.
     #[must_use]
     pub fn server_name(self) -> Option<&'a str> {
-        if let Connection::Server(server) = self.0 { server.server_name() } else { None }
+        self.server_name
     }
 
     /// The peer's verified certificates in DER, its own first. There are none if it showed none.
     pub fn peer_certificates(self) -> impl Iterator<Item = &'a [u8]> {
-        self.0.peer_certificates().unwrap_or_default().iter().map(|der| &**der)
+        self.certificates.iter().map(|der| &**der)
     }
 }
 
@@ -152,8 +180,6 @@ impl Conn<'_> {
     /// The TLS session, once its handshake is done.
     #[must_use]
     pub fn tls(&self) -> Option<TlsInfo<'_>> {
-        let codec: &dyn Any =
-            self.0.entry().transport.codec().filter(|codec| !codec.is_handshaking())?;
-        codec.downcast_ref().map(|session: &Session| TlsInfo(&session.tls))
+        TlsInfo::of(self.0.entry().transport.codec()?)
     }
 }

@@ -20,6 +20,15 @@ const WORTH_JOINING: usize = 16 << 10;
 type Notices = Vec<(ConnId, Skipped)>;
 
 pub(super) fn deliver(cx: &mut Context, inbox: &Inbox) {
+    for (id, notice) in queue_messages(cx, inbox) {
+        if let Some(conn) = id.find(cx) {
+            conn.notify_now(Box::new(notice));
+        }
+    }
+}
+
+/// Queues the messages for their members. This runs no callback.
+pub(super) fn queue_messages(cx: &mut Context, inbox: &Inbox) -> Notices {
     let (mut pending, mut notices) = (inbox.take(), Notices::new());
     let members = inbox.members.lock();
     if pending.messages.windows(2).any(|pair| pair[0].topic != pair[1].topic) {
@@ -41,12 +50,7 @@ pub(super) fn deliver(cx: &mut Context, inbox: &Inbox) {
             notices.extend(notice.map(|notice| (member.id, notice)));
         }
     }
-    drop(members);
-    for (id, notice) in notices {
-        if let Some(conn) = id.find(cx) {
-            conn.notify_now(Box::new(notice));
-        }
-    }
+    notices
 }
 
 fn everyone<'a>(members: &'a Members, topic: &str) -> impl Iterator<Item = &'a Member> + use<'a> {

@@ -24,7 +24,7 @@ pub(super) struct Hub {
 pub(super) enum Phase {
     #[default]
     Open,
-    /// A restart is about to commit, and a message could no longer be sent along.
+    /// A restart is sending the members, and a message could no longer be sent along.
     Committing,
     Moved,
 }
@@ -101,7 +101,7 @@ impl Routes {
         self.topics.len()
     }
 
-    fn loops(&self) -> impl Iterator<Item = Arc<Inbox>> {
+    pub fn loops(&self) -> impl Iterator<Item = Arc<Inbox>> {
         self.loops.iter().filter_map(Weak::upgrade)
     }
 

@@ -22,7 +22,9 @@ use crate::ConnId;
 use hub::Hub;
 pub use options::{Skipped, Subscription, WhenSlow};
 #[cfg(feature = "restart")]
-pub(crate) use restart::{Freeze, RestartTopics};
+pub(crate) use restart::{
+    Freeze, Membership as TopicMembership, restore_subscriptions, subscriptions_of,
+};
 
 const DEFAULT_LIMIT: usize = 64 << 20;
 
@@ -81,8 +83,8 @@ impl Topics {
     /// thread then sends to a member, and before any later close.
     ///
     /// This does not wait for any loop or member, so a thread that publishes in bulk should pace
-    /// itself with [`wait_until_drained`](Self::wait_until_drained). It blocks only during the last
-    /// step of a restart, until that has succeeded or failed.
+    /// itself with [`wait_until_drained`](Self::wait_until_drained). It blocks only while a restart
+    /// sends the members, until that has succeeded or failed.
     ///
     /// # Errors
     /// If a restart has taken members to another process. The message then reaches nobody.

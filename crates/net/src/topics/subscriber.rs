@@ -61,6 +61,12 @@ impl Conn<'_> {
         accounts[index].add(&mut routes, topic, subscription, format);
     }
 
+    /// Whether the connection has any subscription.
+    #[must_use]
+    pub fn is_subscribed(&self) -> bool {
+        self.0.follower().is_some_and(|Subscriber { accounts }| !accounts.is_empty())
+    }
+
     /// Ends a subscription, and returns whether there was one. What has been published until now is
     /// queued first, so no message of the topic follows this call.
     pub fn unsubscribe(&mut self, topics: &Topics, topic: &str) -> bool {

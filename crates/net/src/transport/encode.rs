@@ -41,8 +41,7 @@ impl Encoded {
                 self.clear_output -= plain.len() as u64;
             } else {
                 for record in plain.chunks(RECORD) {
-                    self.codec.encode(record).map_err(|error| self.codec.failure(error))?;
-                    self.codec.drain(wire);
+                    self.codec.encode(record, wire).map_err(|error| self.codec.failure(error))?;
                 }
             }
             let taken = plain.len();

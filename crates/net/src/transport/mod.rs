@@ -41,15 +41,15 @@ pub(crate) trait Codec: Any + Send {
     /// The reason to give when one of its calls has failed.
     fn failure(&self, error: io::Error) -> CloseReason;
 
-    /// Takes all of `plain`. This is called only after the handshake.
-    fn encode(&mut self, _plain: &[u8]) -> io::Result<()> {
+    /// Appends the record for `plain` to `wire`. This is called only after the handshake.
+    fn encode(&mut self, _plain: &[u8], _wire: &mut Fifo) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 
     /// Ends the stream properly. Nothing is encoded after this.
     fn finish(&mut self) {}
 
-    /// Whether it has wire bytes to give, of its own or from `encode`.
+    /// Whether it has wire bytes of its own to give.
     fn has_output(&self) -> bool {
         false
     }
@@ -61,6 +61,35 @@ pub(crate) trait Codec: Any + Send {
     fn peer_has_finished(&self) -> bool {
         false
     }
+
+    /// Whether it can move to another process, once its handshake is done.
+    #[cfg(feature = "restart")]
+    fn can_save(&self) -> bool {
+        false
+    }
+
+    /// Its state for that process.
+    #[cfg(feature = "restart")]
+    fn save(&self) -> Option<zeroize::Zeroizing<Vec<u8>>> {
+        None
+    }
+}
+
+/// Serializes a value that holds secrets. The buffer never grows, and so leaves no copy behind.
+#[cfg(all(feature = "restart", feature = "tls"))]
+pub(crate) fn to_secret_bytes(
+    value: &impl serde::Serialize,
+) -> Option<zeroize::Zeroizing<Vec<u8>>> {
+    let mut bytes = zeroize::Zeroizing::new(vec![
+        0;
+        postcard::serialize_with_flavor(
+            value,
+            postcard::ser_flavors::Size::default()
+        )
+        .ok()?
+    ]);
+    postcard::to_slice(value, &mut bytes).ok()?;
+    Some(bytes)
 }
 
 /// Makes the codec for each connection of an acceptor or a connector.
@@ -68,6 +97,9 @@ pub(crate) trait Codec: Any + Send {
 pub(crate) struct CodecFactory {
     pub make: Arc<dyn Fn() -> Result<Box<dyn Codec>, CloseReason> + Send + Sync>,
     pub handshake_timeout: Duration,
+    /// Its handshake admits only peers that show a certificate.
+    #[cfg_attr(not(all(feature = "restart", feature = "tls")), allow(dead_code))]
+    pub asks_for_certificate: bool,
 }
 
 /// Invariant: once a codec has been asked for, no later byte passes in the clear.
@@ -104,6 +136,12 @@ impl Transport {
 
     pub fn codec(&self) -> Option<&dyn Codec> {
         self.0.as_ref().map(|encoded| &*encoded.codec)
+    }
+
+    /// Whether output from before the codec began has yet to be written, or the codec has failed.
+    #[cfg(feature = "restart")]
+    pub fn is_unsettled(&self) -> bool {
+        self.0.as_ref().is_some_and(|encoded| encoded.clear_output > 0 || encoded.failed)
     }
 
     /// Takes the codec away, which makes the transport plain.
@@ -157,7 +195,9 @@ impl Transport {
 
     /// Adds the wire bytes that end the stream.
     pub fn finish(&mut self, output: &mut Output) {
-        self.0.iter_mut().for_each(|encoded| encoded.codec.finish());
+        if let Some(encoded) = &mut self.0 {
+            encoded.codec.finish();
+        }
         self.drain(output);
     }
 

@@ -195,11 +195,10 @@ fn a_reader_that_closes_gets_no_more_of_the_body() {
     let (sender, calls) = mpsc::channel();
     let http = Http::new(move |request, reply| {
         reply.later(|later, _| {
-            let on_data =
-                |(calls, _): &mut (mpsc::Sender<_>, _), _: &[u8], conn: &mut Conn| {
-                    calls.send("data").unwrap();
-                    conn.close();
-                };
+            let on_data = |(calls, _): &mut (mpsc::Sender<_>, _), _: &[u8], conn: &mut Conn| {
+                calls.send("data").unwrap();
+                conn.close();
+            };
             request.read_body((sender.clone(), later), on_data, |to, _| to.0.send("end").unwrap());
         });
     });

@@ -3,7 +3,7 @@
 use crate::{code_of, files_under, paths_after, words};
 
 /// The folders from the bottom up. Each may name only those before it.
-const FOLDERS: [&str; 10] = [
+const FOLDERS: [&str; 11] = [
     "buffer",
     "conn",
     "transport",
@@ -14,6 +14,7 @@ const FOLDERS: [&str; 10] = [
     "topics",
     "client",
     "server",
+    "restart",
 ];
 
 #[test]

@@ -10,7 +10,7 @@ use handbell::ws::testing::{Received, WsTestClient};
 use handbell::ws::{CloseCode, Message, WsConnection, WsHandler};
 use handbell::{Framing, Payload};
 use suite::http::get;
-use suite::rig::{On, Script, echo};
+use suite::rig::{Script, echo};
 
 /// It gives its handle to whoever sends it a message.
 struct Quiet(Option<mpsc::Sender<handbell::ws::WsHandle>>);

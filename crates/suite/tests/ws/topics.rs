@@ -30,7 +30,7 @@ fn text_binary_and_plain_members_share_a_topic() {
     let (test, topics) = (TestLoop::new(), Topics::new());
     let [as_text, as_binary] = [Subscription::new(), Subscription::new().binary()]
         .map(|it| WsTestClient::connect(&test, member(&topics, it).0));
-    let plain = test.connect(route(WsConfig::new(), Echo));
+    let plain = test.connect(suite::rig::Script::new(suite::rig::echo));
     test.with(|cx| cx.connection(plain.id()).unwrap().subscribe(&topics, "room"));
     topics.publish("room", b"a\xff").unwrap();
     assert_eq!(as_text.take(), [text("a\u{fffd}")]);
@@ -48,7 +48,7 @@ fn a_framing_makes_the_content_of_each_message() {
     let quoted = Subscription::new().framing(QUOTED);
     let [as_text, as_binary, unquoted] = [quoted, quoted.binary(), Subscription::new()]
         .map(|it| WsTestClient::connect(&test, member(&topics, it).0));
-    let plain = test.connect(route(WsConfig::new(), Echo));
+    let plain = test.connect(suite::rig::Script::new(suite::rig::echo));
     test.with(|cx| cx.connection(plain.id()).unwrap().subscribe_with(&topics, "room", quoted));
     topics.publish("room", b"a\xff").unwrap();
     topics.publish("room", "").unwrap();

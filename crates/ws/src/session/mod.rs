@@ -53,8 +53,6 @@ pub(crate) struct Session {
     role: Role,
     phase: Phase,
     notified: Notified,
-    /// The present handler was restored from another process.
-    is_restored: bool,
 }
 
 /// What most WebSockets lack for most of their life.
@@ -79,7 +77,6 @@ impl Session {
             role,
             phase: Phase::Open,
             notified: Notified::Nothing,
-            is_restored: false,
         }
     }
 
@@ -127,10 +124,6 @@ impl Session {
         self.agreement.deflate.is_some()
     }
 
-    pub fn is_restored(&self) -> bool {
-        self.is_restored
-    }
-
     /// Records that the handler is getting `on_open`, so that it is owed `on_closing`.
     pub fn note_opened(&mut self) {
         self.notified = Notified::Open;
@@ -138,13 +131,13 @@ impl Session {
 
     /// Takes up the connection, as its first handler or after a hand-over, a move or a restart.
     pub fn start(&mut self, conn: &mut TcpConnection) -> io::Result<()> {
-        let is_first_handler = !self.arrive();
-        conn.protocol().reserve_output();
+        self.arrive();
         if self.phase == Phase::Opening {
             conn.send(self.handshake().head()?);
-        } else if is_first_handler {
+        } else if conn.protocol().framing() != Some(framing::binary(self.role)) {
             conn.set_framing(framing::text(self.role));
         }
+        conn.protocol().reserve_output();
         self.held.report(conn);
         self.restart_deadline(conn);
         Ok(())

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use handbell_net::Input;
+use handbell_net::{Input, Saved};
 
 use super::held::{Contents, Held};
 use super::{Phase, Session};
@@ -15,19 +15,27 @@ use crate::codec::{Context, Decoder, Deflate, Partial, Role, WindowBits};
 const TAG: &[u8] = b"websocket 1\n";
 
 impl Session {
-    /// `None` if the WebSocket must stay in this process.
-    pub fn save(&self, handler: impl FnOnce() -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+    /// Adds the session to the answer of the user's handler.
+    pub fn save(&self, handler: Saved) -> Saved {
         let deflate = self.agreement.deflate;
-        let keeps_context =
-            deflate.is_some_and(|it| it.sending == Context::Kept || it.receiving == Context::Kept);
-        if self.phase != Phase::Open
-            || self.role != Role::Server
-            || keeps_context
-            || self.held.with(|held| held.decoder.has_context()) == Some(true)
+        if self.phase != Phase::Open || self.role != Role::Server {
+            return Saved::Never("it is a WebSocket that was closing, or was dialled");
+        } else if deflate
+            .is_some_and(|it| it.sending == Context::Kept || it.receiving == Context::Kept)
         {
-            return None;
+            return Saved::Never("it is a WebSocket that keeps a compression context");
         }
-        let (handler, mut partial) = (handler()?, Vec::new());
+        match handler {
+            Saved::Now(_) if self.held.with(|held| held.decoder.has_context()) == Some(true) => {
+                Saved::Later
+            }
+            Saved::Now(handler) => self.encode(&handler).into(),
+            other => other,
+        }
+    }
+
+    fn encode(&self, handler: &[u8]) -> Option<Vec<u8>> {
+        let (deflate, mut partial) = (self.agreement.deflate, Vec::new());
         self.held.with(|held| {
             if let Some(incomplete) = held.decoder.partial() {
                 incomplete.save(&mut partial);
@@ -35,7 +43,7 @@ impl Session {
         });
         let mut saved = TAG.to_vec();
         saved.push(deflate.map_or(0, |deflate| deflate.window.get()));
-        for field in [self.protocol().unwrap_or_default().as_bytes(), &partial, &handler] {
+        for field in [self.protocol().unwrap_or_default().as_bytes(), &partial, handler] {
             saved.extend(u32::try_from(field.len()).ok()?.to_be_bytes());
             saved.extend(field);
         }
@@ -66,7 +74,7 @@ impl Session {
             let decoder = Decoder::resuming(Partial::restore(partial).ok_or_else(unknown)?);
             self.held = Held::new(Contents { decoder, deflater: None });
         }
-        self.is_restored = true;
+        crate::FRAMINGS.iter().for_each(|framing| framing.register());
         Ok(handler)
     }
 }

@@ -51,20 +51,19 @@ impl Session {
         }
     }
 
-    /// Puts the real session in the place of one that stands in for it, and returns whether it did.
-    pub fn arrive(&mut self) -> bool {
-        let Some(extra) = &mut self.extra else { return false };
+    /// Puts the real session in the place of one that stands in for it.
+    pub fn arrive(&mut self) {
+        let Some(extra) = &mut self.extra else { return };
         let from = extra.transfer.take_if(|transfer| matches!(transfer, Transfer::From(_)));
-        let Some(Transfer::From(slot)) = from else { return false };
+        let Some(Transfer::From(slot)) = from else { return };
         // There is none after a panic in the old handler's `on_close`, which ends the connection.
         let Some(session) = slot.lock().expect("nothing panics under the lock").take() else {
-            return false;
+            return;
         };
-        *self = Self { notified: Notified::Nothing, is_restored: false, ..session };
+        *self = Self { notified: Notified::Nothing, ..session };
         if Arc::strong_count(&slot) == 1 {
             self.extra().transfer = None;
             self.release_extra_if_empty();
         }
-        true
     }
 }

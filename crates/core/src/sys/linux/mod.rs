@@ -27,8 +27,8 @@ pub(crate) use poller::{Poller, Waker};
 pub(super) use remap::remap;
 pub use sigpipe::SigpipeGuard;
 pub use socket::{
-    accept, check_abstract_names, is_failed_connection, is_listener, send_file, share_port,
-    stream_pair, stream_socket, unsent_bytes, wake_other_acceptors,
+    accept, check_abstract_names, is_failed_connection, is_listener, reset_shared, send_file,
+    share_port, stream_pair, stream_socket, unsent_bytes, wake_other_acceptors,
 };
 
 pub(super) use super::posix::pktinfo as ipv4_info;

@@ -80,3 +80,13 @@ pub fn send_file(
     let mut offset = i64::try_from(offset).map_err(|_| Errno::EOVERFLOW)?;
     Ok(without_sigpipe(len, || sendfile64(socket, file, Some(&mut offset), len))?)
 }
+
+/// Resets a connection now, where a close would wait for other processes to close their copies.
+pub fn reset_shared(socket: &Socket) {
+    let nowhere = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
+    // SAFETY: The pointer and the length describe `nowhere`, which outlives the call.
+    if unsafe { libc::connect(socket.as_raw_fd(), &nowhere, size_of_val(&nowhere) as _) } != 0 {
+        // A Unix socket has no reset.
+        let _ = socket.shutdown(Shutdown::Both);
+    }
+}

@@ -14,7 +14,8 @@ pub(crate) use poller::{Poller, Waker};
 pub(super) use poller::{Waiter, Wake};
 pub(super) use remap::remap;
 pub use socket::{
-    SigpipeGuard, accept, bind_private, send_file, stream_pair, stream_socket, wake_other_acceptors,
+    SigpipeGuard, accept, bind_private, reset_shared, send_file, stream_pair, stream_socket,
+    wake_other_acceptors,
 };
 #[cfg(not(kqueue))]
 use without_kqueue as best;

@@ -94,3 +94,9 @@ fn copy(socket: BorrowedFd<'_>, file: &File, offset: u64, len: usize) -> io::Res
     }
     Ok(total)
 }
+
+/// Ends a connection now, where a close would wait for other processes to close their copies. POSIX
+/// has no way to send a reset for that, so the peer gets an orderly end.
+pub fn reset_shared(socket: &Socket) {
+    let _ = socket.shutdown(std::net::Shutdown::Both);
+}

@@ -212,6 +212,12 @@ impl Exchange {
         self.set_progress(Progress::Streaming);
     }
 
+    /// Goes on with a body that another process has begun, and that ends with the connection.
+    pub fn resume_stream(&mut self) {
+        self.close_after_reply();
+        self.set_progress(Progress::Streaming);
+    }
+
     /// Records that the `BodyStream` has sent the whole body.
     pub fn end_stream(&mut self) {
         if self.progress == Progress::Streaming {

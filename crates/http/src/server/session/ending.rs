@@ -59,7 +59,7 @@ impl Session {
         self.close(conn);
     }
 
-    fn close(&mut self, conn: &mut TcpConnection) {
+    pub fn close(&mut self, conn: &mut TcpConnection) {
         self.exchange.close();
         self.exchange.interrupts.report_closed();
         if conn.is_shutting_down() {

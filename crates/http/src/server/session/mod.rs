@@ -99,7 +99,7 @@ impl Session {
             [] => Reading::Head(0),
             SAVED_IN_BODY => Reading::Restored,
             _ => {
-                let message = "the saved state is not one that this version of Http knows";
+                let message = "the saved state is not HTTP's, and no Restart::handler takes it";
                 return Err(io::Error::new(io::ErrorKind::InvalidData, message));
             }
         };

@@ -347,6 +347,34 @@ impl Output {
     }
 }
 
+/// One piece of an output, as a restart sends it.
+#[cfg(feature = "restart")]
+pub(crate) enum Queued<'a> {
+    Bytes(&'a [u8]),
+    /// A payload that others may have too, and how much of it has been sent.
+    Payload(&'a Payload, usize),
+    File(&'a FileRange),
+}
+
+#[cfg(feature = "restart")]
+impl Output {
+    /// All the plain output, in order.
+    pub fn queued<'a>(&'a self, arena: &'a [u8]) -> impl Iterator<Item = Queued<'a>> {
+        let (mut copied, tail) = self.copied.split_at(self.copied.len() - self.tail);
+        let pieces = self.pieces.iter().map(move |piece| match piece {
+            Piece::Copied(len) => {
+                Queued::Bytes(copied.split_off(..*len).expect("the bytes are there"))
+            }
+            Piece::Lent(range) => Queued::Bytes(&arena[range.clone()]),
+            Piece::Payload(queued) => {
+                Queued::Payload(queued.whole(), queued.whole().len() - queued.unsent().len())
+            }
+            Piece::File(file) => Queued::File(file),
+        });
+        pieces.chain((!tail.is_empty()).then_some(Queued::Bytes(tail)))
+    }
+}
+
 impl Reusable for Output {
     #[inline(always)]
     fn reset(&mut self) -> usize {

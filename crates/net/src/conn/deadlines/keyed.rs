@@ -49,6 +49,11 @@ impl KeyedTimers {
         }
     }
 
+    #[cfg(feature = "restart")]
+    pub fn iter(&self) -> impl Iterator<Item = (TimerKey, Instant)> {
+        self.in_order.iter().map(|(place, &key)| (key, place.due))
+    }
+
     pub fn next_due(&self) -> Option<Instant> {
         self.in_order.first_key_value().map(|(place, _)| place.due)
     }

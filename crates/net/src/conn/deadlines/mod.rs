@@ -250,6 +250,11 @@ impl Deadlines {
         self.slots.iter_mut().for_each(|slots| slots.keyed.cancel(key));
     }
 
+    #[cfg(feature = "restart")]
+    pub fn keyed(&self) -> impl Iterator<Item = (TimerKey, Instant)> {
+        self.slots.iter().flat_map(|slots| slots.keyed.iter())
+    }
+
     pub fn keyed_due(&self) -> Option<Instant> {
         self.slots.as_ref()?.keyed.next_due()
     }

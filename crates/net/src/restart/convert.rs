@@ -8,8 +8,9 @@ use std::path::Path;
 use bytes::Bytes;
 
 use super::format::{SavedAddress, SavedLimits, SavedSubscription, SavedWhenSlow, invalid};
-use crate::topics::RestartTopics;
-use crate::{Address, Limits, Subscription, WhenSlow};
+use super::parts::Settings;
+use crate::topics::TopicMembership;
+use crate::{Address, Framing, Limits, Subscription, WhenSlow};
 
 pub fn save_path(path: &Path) -> Bytes {
     Bytes::copy_from_slice(path.as_os_str().as_bytes())
@@ -62,26 +63,49 @@ pub fn restore_limits(saved: &SavedLimits) -> Limits {
     }
 }
 
-pub fn save_subscription((topic, subscription): (String, Subscription)) -> SavedSubscription {
-    SavedSubscription {
-        topic,
-        framing: subscription.framing.map(crate::Framing::saved_name),
-        when_slow: match subscription.when_slow {
-            WhenSlow::Disconnect => SavedWhenSlow::Drop,
-            WhenSlow::Skip => SavedWhenSlow::Skip,
+pub fn save_subscription(
+    membership: TopicMembership,
+    settings: &Settings,
+) -> (String, SavedSubscription) {
+    let TopicMembership { set, topic, subscription } = membership;
+    let when_slow = match subscription.when_slow {
+        WhenSlow::Disconnect => SavedWhenSlow::Drop,
+        WhenSlow::Skip => SavedWhenSlow::Skip,
+    };
+    (
+        settings.topics.name(set),
+        SavedSubscription {
+            topic,
+            framing: subscription.framing.map(Framing::saved_name),
+            when_slow,
         },
-    }
+    )
 }
 
-pub fn restore_subscription<'a>(
-    saved: &'a SavedSubscription,
-    topics: &RestartTopics,
-) -> io::Result<(&'a str, Subscription)> {
-    let framing = saved.framing.as_deref().map(|name| topics.framing(name)).transpose()?;
-    let when_slow = match saved.when_slow {
+pub fn restore_subscription(
+    (set, saved): (String, SavedSubscription),
+    settings: &Settings,
+) -> io::Result<TopicMembership> {
+    let missing = || {
+        io::Error::other(format!(
+            "it has subscriptions in the topics {set:?}, and this server has no such Restart::topics"
+        ))
+    };
+    let mut subscription = Subscription::new().when_slow(match saved.when_slow {
         SavedWhenSlow::Drop => WhenSlow::Disconnect,
         SavedWhenSlow::Skip => WhenSlow::Skip,
-    };
-    let plain = Subscription::new().when_slow(when_slow);
-    Ok((&saved.topic, framing.map_or(plain, |framing| plain.framing(framing))))
+    });
+    let set = settings.topics.find(&set).ok_or_else(missing)?;
+    subscription.framing = restore_framing(saved.framing, settings)?;
+    Ok(TopicMembership { set, topic: saved.topic, subscription })
+}
+
+pub fn restore_framing(
+    saved: Option<String>,
+    settings: &Settings,
+) -> io::Result<Option<&'static Framing>> {
+    let Some(name) = saved else { return Ok(None) };
+    let missing =
+        || io::Error::other(format!("Restart::framings was not given its framing, {name:?}"));
+    Framing::named(&name, &settings.framings).ok_or_else(missing).map(Some)
 }

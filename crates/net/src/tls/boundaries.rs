@@ -1,7 +1,6 @@
 //! Follows where TLS records end, since rustls does not say how much of one it is holding.
 
-/// A record's type, version and length.
-const HEADER: usize = 5;
+use super::record::HEADER;
 
 #[derive(Default)]
 pub(super) struct RecordCounter {
@@ -14,20 +13,29 @@ pub(super) struct RecordCounter {
 impl RecordCounter {
     /// Takes the next bytes of the stream, and returns how many belong to an incomplete record.
     pub fn advance(&mut self, mut wire: &[u8]) -> usize {
-        while let [first, ..] = *wire {
-            let taken = if self.passed < HEADER {
-                // The length is the last two bytes of the header.
-                self.body = self.body << 8 | u16::from(first);
-                1
-            } else {
-                wire.len().min(HEADER + usize::from(self.body) - self.passed)
-            };
-            (self.passed, wire) = (self.passed + taken, &wire[taken..]);
-            if self.passed == HEADER + usize::from(self.body) {
-                self.passed = 0;
-            }
+        while !wire.is_empty() {
+            self.take_part(&mut wire);
         }
         self.passed
+    }
+
+    /// Takes bytes from the front of `wire`, as far as the end of the present record.
+    pub fn take_part<'a>(&mut self, wire: &mut &'a [u8]) -> &'a [u8] {
+        let mut len = 0;
+        while self.passed < HEADER
+            && let Some(&byte) = wire.get(len)
+        {
+            // The length is the last two bytes of the header.
+            self.body = self.body << 8 | u16::from(byte);
+            (self.passed, len) = (self.passed + 1, len + 1);
+        }
+        if self.passed >= HEADER {
+            let missing = HEADER + usize::from(self.body) - self.passed;
+            let taken = missing.min(wire.len() - len);
+            self.passed = if taken == missing { 0 } else { self.passed + taken };
+            len += taken;
+        }
+        wire.split_off(..len).expect("no more was taken than there is")
     }
 }
 

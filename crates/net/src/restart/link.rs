@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use handbell_core::driver::{self, DESCRIPTORS_PER_MESSAGE, explain};
 use socket2::Socket;
 
-use super::format::{self, Message, invalid};
+use super::format::{self, Message, Version, invalid};
 
 /// How long a last word to a process that has failed may take.
 const LAST_WORD: Duration = Duration::from_millis(100);
@@ -21,18 +21,21 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// Checks the other process's user, and sends the greeting.
+    /// Checks the other process's user.
     pub fn new(socket: Socket, timeout: Duration) -> io::Result<Self> {
         driver::check_same_user(&socket)?;
         socket.set_nonblocking(false)?;
         let mut link = Self { socket: Arc::new(socket), deadline: None };
         link.set_timeout(timeout);
-        // If the other side has refused us and gone, reading will say why.
-        let _ = link.write_all(&format::greeting());
         Ok(link)
     }
 
-    pub fn read_greeting(&self) -> io::Result<()> {
+    pub fn greet(&self, version: Version) {
+        // If the other side has refused us and gone, reading will say why.
+        let _ = self.write_all(&format::greeting(version));
+    }
+
+    pub fn read_greeting(&self) -> io::Result<Version> {
         format::read_greeting(&mut &*self).map_err(name_cause)
     }
 
@@ -100,6 +103,32 @@ impl Link {
         Ok((message, descriptors))
     }
 
+    /// Offers the commit, and waits until the successor has taken it. After an error, it is certain
+    /// that the successor has not used any socket of this round, and never will.
+    pub fn offer_commit(&self, commit: format::Commit) -> io::Result<()> {
+        // A timeout could pass just as the successor goes ahead. So the two race for one byte, which the
+        // kernel gives to exactly one of them.
+        let (token, other_end) = driver::stream_pair()?;
+        driver::send(other_end.as_fd(), &[1])?;
+        let answer =
+            self.send(&Message::Commit(commit), &[token.as_fd()]).and_then(|()| self.receive());
+        if take_token(token.as_fd()) {
+            Err(answer.err().unwrap_or_else(unexpected))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Takes the commit that came with `token`, unless the old process has withdrawn it.
+    pub fn take_commit(&self, token: BorrowedFd<'_>) -> io::Result<()> {
+        if !take_token(token) {
+            return Err(self.receive().err().unwrap_or_else(unexpected));
+        }
+        // The old process does not need this to find out. It only saves that one its wait.
+        let _ = self.send(&Message::Done, &[]);
+        Ok(())
+    }
+
     /// Tells the other process why the restart is off, if it is still listening.
     pub fn refuse(&mut self, why: impl ToString) {
         self.set_timeout(LAST_WORD);
@@ -112,6 +141,17 @@ impl Link {
 impl Read for &Link {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.call(|_| (&*self.socket).read(buffer))
+    }
+}
+
+/// Whether this process is the one that gets the commit's one byte.
+fn take_token(token: BorrowedFd<'_>) -> bool {
+    loop {
+        match driver::receive(token, &mut [0]) {
+            Err(error)
+                if error.kind() != io::ErrorKind::WouldBlock && driver::is_transient(&error) => {}
+            outcome => return matches!(outcome, Ok(1)),
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use handbell_core::driver::{self, LogLimit, explain};
 use handbell_core::{Backend, Channel, Context, Event, EventLoop, EventLoopThread, Interest};
 use socket2::SockAddr;
 
+use super::format::Version;
 use super::link::Link;
 use super::predecessor::Predecessor;
 use crate::server::accepting::resume_later;
@@ -34,8 +35,8 @@ pub(super) fn spawn() -> io::Result<EventLoopThread> {
 }
 
 /// Has `thread` answer successors until it is dropped.
-pub(super) fn start(thread: &EventLoopThread, predecessor: Predecessor) -> io::Result<()> {
-    let (socket, predecessor) = (predecessor.socket.clone(), Arc::new(predecessor));
+pub(super) fn start(thread: &EventLoopThread, predecessor: Arc<Predecessor>) -> io::Result<()> {
+    let socket = predecessor.socket.clone();
     let busy = Arc::new(AtomicBool::new(false));
     let mut log_limit = LogLimit::default();
     let answer = move |socket: &Arc<Listener>, event: Event, cx: &mut Context| {
@@ -65,7 +66,8 @@ fn answer(
     predecessor: &Arc<Predecessor>,
     busy: &Arc<AtomicBool>,
 ) -> io::Result<()> {
-    let mut link = Link::new(driver::accept(&socket.socket)?.0, predecessor.timeout)?;
+    let mut link = Link::new(driver::accept(&socket.socket)?.0, predecessor.settings().timeout)?;
+    link.greet(Version::Two);
     if busy.swap(true, SeqCst) {
         link.refuse("a restart is under way");
         return Ok(());

@@ -23,9 +23,26 @@ impl<R: Send + 'static> Pending<R> {
     ) -> (impl FnOnce(&mut Context) + Send + 'static, Self) {
         let (sender, result) = mpsc::channel();
         let run = move |cx: &mut Context| {
-            driver::contain(cx, "a restart", job).into_iter().for_each(|it| _ = sender.send(it));
+            if let Some(result) = driver::contain(cx, "a restart", job) {
+                let _ = sender.send(result);
+            }
         };
         (run, Self(result))
+    }
+
+    /// Queues `job` on `target`, or runs it now if `here` is that loop.
+    pub fn on(
+        target: &LoopHandle,
+        here: Option<&mut Context>,
+        job: impl FnOnce(&mut Context) -> R + Send + 'static,
+    ) -> Self {
+        let (job, pending) = Self::new(job);
+        // If the loop has quit, the wait says so.
+        let _ = match here {
+            Some(cx) => target.run_in_loop(cx, job),
+            None => target.queue_in_loop(job),
+        };
+        pending
     }
 
     pub fn wait(self, deadline: Option<Instant>) -> io::Result<R> {

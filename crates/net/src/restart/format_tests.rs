@@ -10,15 +10,15 @@ fn conversation() -> Vec<Message> {
     let partition = SavedPartition { name: "red".into(), state: Bytes::from("score") };
     vec![
         Message::Offer { process: 7, connections: 2, listeners: vec![listener] },
-        Message::State(Bytes::from("state")),
-        Message::Partitions(vec![partition]),
+        Message::State("#0".into(), Bytes::from("state")),
+        Message::Partitions("rooms".into(), vec![partition]),
         Message::End,
-        Message::Commit(vec![(0, LateChange::Stays), (1, LateChange::MoreOutput("x".into()))]),
+        Message::CommitV1(vec![(0, LateChange::Stays), (1, LateChange::MoreOutput("x".into()))]),
     ]
 }
 
 fn frames() -> Vec<u8> {
-    conversation().iter().flat_map(|it| it.to_frame(it.descriptors()).unwrap()).collect()
+    conversation().iter().flat_map(|it| it.to_frame(it.descriptors()).unwrap().to_vec()).collect()
 }
 
 /// Returns how many messages come before an error. Each must survive being written again.
