@@ -1,11 +1,26 @@
 //! A certificate authority that lives as long as one test.
 
 use std::fs;
+use std::net::{SocketAddr, TcpStream};
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned, SupportedCipherSuite};
 use tempfile::TempDir;
+
+/// A blocking TLS client.
+pub type TlsStream = StreamOwned<ClientConnection, TcpStream>;
+
+/// Connects to `address` under the name `localhost`.
+pub fn connect_tls(address: SocketAddr, config: &Arc<ClientConfig>) -> TlsStream {
+    let session = ClientConnection::new(config.clone(), "localhost".try_into().unwrap());
+    StreamOwned::new(session.unwrap(), crate::connect(address))
+}
 
 /// An authority, and a directory of the PEM files that it has issued.
 #[derive(Debug)]
@@ -29,6 +44,31 @@ impl Certs {
     /// The authority's own certificate.
     pub fn ca(&self) -> PathBuf {
         self.dir.path().join("ca.pem")
+    }
+
+    /// A client that trusts this authority, offers only `suites`, and can show a certificate from it.
+    pub fn client_config(&self, suites: &[SupportedCipherSuite]) -> ClientConfig {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(self.ca()).unwrap()).unwrap();
+        let provider =
+            CryptoProvider { cipher_suites: suites.into(), ..aws_lc_rs::default_provider() };
+        let (chain, key) = self.issue("client");
+        let (chain, key) = (
+            CertificateDer::from_pem_file(chain).unwrap(),
+            PrivateKeyDer::from_pem_file(key).unwrap(),
+        );
+        let builder = ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions();
+        builder
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_client_auth_cert(vec![chain], key)
+            .unwrap()
+    }
+
+    /// As [`client_config`](Self::client_config), with every suite.
+    pub fn usual_client(&self) -> Arc<ClientConfig> {
+        self.client_config(aws_lc_rs::DEFAULT_CIPHER_SUITES).into()
     }
 
     /// Writes a new certificate for `name` and 127.0.0.1, and its key, over any earlier ones.

@@ -2,6 +2,7 @@
 
 #![allow(missing_docs, missing_debug_implementations, reason = "only the tests use this crate")]
 
+mod browser;
 mod certs;
 pub mod child;
 pub mod http;
@@ -17,7 +18,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-pub use certs::Certs;
+pub use browser::Browser;
+pub use certs::{Certs, TlsStream, connect_tls};
 use nix::poll::{PollFd, PollFlags, poll};
 pub use process::{Process, Usage, example};
 use proptest::test_runner::{Config, RngSeed};
@@ -25,7 +27,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 pub use system::{BACKENDS, Facility, PLAIN_BACKEND, allows, has};
 
 /// How long a test waits for something that should happen at once.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(12);
 /// 2²⁰ bytes.
 pub const MIB: usize = 1 << 20;
 

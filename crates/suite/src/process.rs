@@ -68,9 +68,10 @@ impl Process {
         (server, address)
     }
 
-    /// The address on its next line, which must be a ready line.
+    /// The address on its next ready line. Clients from a restart can cause other lines first.
     pub fn ready(&self) -> SocketAddr {
-        self.next_line().strip_prefix("listening on ").expect("a ready line").parse().unwrap()
+        let mut lines = std::iter::repeat_with(|| self.next_line());
+        lines.find_map(|line| Some(line.strip_prefix("listening on ")?.parse().unwrap())).unwrap()
     }
 
     /// Its next line of standard output.

@@ -254,15 +254,14 @@ impl<H: WsHandler> Handler for WebSocket<H> {
     }
 
     fn save(&self) -> Option<Vec<u8>> {
-        if let Saved::Now(saved) = self.session.save(self.handler.save().into()) {
-            Some(saved)
-        } else {
-            None
-        }
+        let handler = self.handler.save().filter(|_| self.session.why_it_stays().is_none())?;
+        if let Saved::Now(saved) = self.session.save(&handler) { Some(saved) } else { None }
     }
 
     fn try_save(&self, conn: &mut Conn, (): &()) -> Saved {
-        self.session.save(self.handler.try_save(conn, &()))
+        let answer =
+            self.handler.try_save(conn, &()).wrapped(conn, |state| self.session.save(state));
+        self.session.why_it_stays().map_or(answer, Saved::Never)
     }
 
     fn kind(&self) -> &'static str {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use handbell_core::driver::{self, RequestScope};
 
-use super::TcpConnection;
-use crate::CloseReason;
+use super::{Conn, TcpConnection};
 use crate::buffer::MessageFormat;
 use crate::conn::{Awaited, Connection, Pause};
 use crate::reactor::Reactor;
+use crate::{CloseReason, Saved};
 
 /// What a handler needs in order to give its peers the promises that `Http` gives. It comes from
 /// [`TcpConnection::protocol`]. The deadline and the pause here are apart from the timers and
@@ -209,5 +209,17 @@ impl Protocol<'_> {
                 driver::contain(self.0.context(), "a request's callback", |_| resume_unwind(panic))
             }
         }
+    }
+}
+
+impl Saved {
+    /// For a protocol that has a handler of its user's inside it. If that handler can move now, `wrap` adds
+    /// the protocol's own state to its bytes. `Restart::on_absent` still gets them as they were.
+    #[must_use]
+    pub fn wrapped(self, conn: &mut Conn, wrap: impl FnOnce(&[u8]) -> Self) -> Self {
+        let Self::Now(inner) = self else { return self };
+        let outer = wrap(&inner);
+        Reactor::of(conn.context()).wrapped_state.get_or_insert(inner);
+        outer
     }
 }

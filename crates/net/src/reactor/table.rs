@@ -73,6 +73,8 @@ pub(crate) struct Reactor {
     pub notices: Notices,
     /// Since this was last cleared, a handler that was being saved has used loop state that is kept.
     pub has_lent_kept_state: bool,
+    /// What the innermost handler has saved, if a protocol has wrapped that in its own state.
+    pub wrapped_state: Option<Vec<u8>>,
     /// The hooks and the state of the loop's relays, once it has had one.
     pub relays: Option<(&'static RelayHooks, Box<dyn Any>)>,
     pub(super) outputs: Pool<Output>,
@@ -97,6 +99,7 @@ impl Reactor {
             work: WorkQueue::default(),
             notices: Notices::default(),
             has_lent_kept_state: false,
+            wrapped_state: None,
             relays: None,
             outputs: Pool::default(),
             scratch: Scratch::default(),

@@ -130,10 +130,6 @@ impl Predecessor {
             return Err(unexpected());
         };
         let scope = Arc::new(self.scope(|number| services.contains(&number)));
-        if scope.servers.is_empty() {
-            return Err(shutting_down());
-        }
-
         link.set_timeout(timeout);
         let outcome =
             finish_work(&scope, link.deadline()).and_then(|()| self.send_first_round(link, &scope));
@@ -155,7 +151,7 @@ impl Predecessor {
         let (mut sockets, mut listeners) = (Vec::new(), Vec::new());
         let scope = self.scope(|_| true);
         if scope.servers.is_empty() {
-            return Err(shutting_down());
+            return Err(io::Error::other("the server is shutting down"));
         }
         for (number, service) in
             (0..).zip(self.servers.lock().iter().flat_map(|(_, services)| services))
@@ -253,10 +249,6 @@ impl Predecessor {
         moved.for_each(|(_, topics)| topics.mark_moved());
         Ok((parked, round))
     }
-}
-
-fn shutting_down() -> io::Error {
-    io::Error::other("the server is shutting down")
 }
 
 /// Gives the connections that cannot follow later a short time to finish their work. Those of them that

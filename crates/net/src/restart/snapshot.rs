@@ -135,7 +135,8 @@ impl Round {
     }
 
     fn save(&mut self, cx: &mut Context, side: Side, relay: Option<u32>) -> io::Result<()> {
-        let (Side { id, service, output_end, handler, subscriptions }, now) = (side, cx.clock());
+        let (Side { id, service, output_end, handler, own_state, subscriptions }, now) =
+            (side, cx.clock());
         let Reactor { table, arena, .. } = Reactor::of(cx);
         let conn = &mut table.entries[id.key];
         conn.state.note_socket_shared();
@@ -208,7 +209,7 @@ impl Round {
             id,
             relay,
             partition,
-            saved: state.filter(|_| partition.is_some()),
+            saved: own_state.filter(|_| partition.is_some()).map(Bytes::from),
             topics,
             is_dialled: service.origin == Origin::Dialled,
             stays: false,

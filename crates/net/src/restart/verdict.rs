@@ -54,6 +54,8 @@ pub(super) struct Side {
     pub service: Wanted,
     pub output_end: OutputEnd,
     pub handler: SavedHandler,
+    /// What the user's handler has saved, without any protocol's state, in case it is in a partition.
+    pub own_state: Option<Vec<u8>>,
     pub subscriptions: Vec<TopicMembership>,
 }
 
@@ -154,10 +156,14 @@ impl Scope {
         Reactor::of(conn.cx).has_lent_kept_state = false;
         let answer = is_open.then(|| ask_handler(&mut conn)).flatten();
         verdict.uses_kept_state |= Reactor::of(conn.cx).has_lent_kept_state;
-        if let Some((_, Saved::Now(saved))) = &answer
-            && verdict.uses_kept_state
-        {
-            verdict.saved.get_or_insert_with(|| saved.clone());
+        let own_state = Reactor::of(conn.cx).wrapped_state.take().or_else(|| match &answer {
+            Some((_, Saved::Now(saved))) if self.settings.loop_states.iter().len() > 0 => {
+                Some(saved.clone())
+            }
+            _ => None,
+        });
+        if first.is_none() {
+            verdict.saved.clone_from(&own_state);
         }
         let subscriptions = subscriptions_of(&conn, &self.settings.topics());
         verdict.is_subscriber |= subscriptions.as_ref().is_none_or(|all| !all.is_empty());
@@ -220,7 +226,7 @@ impl Scope {
         check_idle(&mut conn)?;
         // A closing connection is sent nothing more.
         let subscriptions = if is_open { subscriptions } else { Vec::new() };
-        Ok(Side { id: conn.id(), service, output_end, handler, subscriptions })
+        Ok(Side { id: conn.id(), service, output_end, handler, own_state, subscriptions })
     }
 }
 

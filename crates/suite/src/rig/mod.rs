@@ -14,7 +14,7 @@ use handbell::prelude::*;
 use handbell::tls::{ClientTls, ServerTls};
 use handbell::{Acceptor, Backend, Connector, EventLoopThread, LoopHandle, Stats};
 pub use script::{On, Script, echo};
-pub use server::{Configure, Server};
+pub use server::{Configure, Server, start_server};
 
 pub const MILLISECOND: Duration = Duration::from_millis(1);
 /// Long enough to see that a loop which should sleep is spinning.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::mpsc;
 
 use handbell::prelude::*;
-use handbell::{Connector, EventLoopThread, ServerBuilder, Stats};
+use handbell::{Backend, Connector, EventLoopThread, ServerBuilder, Stats};
 
 use super::{Client, On, Script, Setup, next};
 
@@ -26,14 +26,29 @@ pub struct Server {
     pub setup: Setup,
 }
 
+/// Starts a server on a new thread, and waits until it serves, which is after any take-over.
+pub fn start_server(
+    backend: Backend,
+    build: impl FnOnce(&mut Context) -> io::Result<ServerBuilder> + Send + 'static,
+) -> io::Result<(EventLoopThread, TcpServer)> {
+    let (on_start, started) = mpsc::channel();
+    let start =
+        move |cx: &mut Context| build(cx)?.on_started(move |_, _| _ = on_start.send(())).start(cx);
+    let (thread, server) = EventLoop::builder().backend(backend).spawn("server", start)?;
+    match started.recv() {
+        Ok(()) => Ok((thread, server)),
+        Err(_) => Err(thread.stop().expect_err("the server has not started")),
+    }
+}
+
 impl Setup {
     /// Starts the server that `build` makes of a new builder. This adds no listener.
     pub fn start(self, build: impl Configure) -> io::Result<Server> {
         let (on_stop, stopped) = mpsc::channel();
-        let start = move |cx: &mut Context| {
-            build(TcpServer::builder()).on_stopped(move |_| _ = on_stop.send(())).start(cx)
+        let build = move |_: &mut Context| {
+            Ok(build(TcpServer::builder()).on_stopped(move |_| _ = on_stop.send(())))
         };
-        let (thread, server) = EventLoop::builder().backend(self.0).spawn("server", start)?;
+        let (thread, server) = start_server(self.0, build)?;
         let address = server.local_addr().as_inet().unwrap_or(([127, 0, 0, 1], 0).into());
         let (opened, closed) = (mpsc::channel().1, mpsc::channel().1);
         Ok(Server { server, address, opened, closed, stopped, thread, setup: self })

@@ -121,7 +121,41 @@ fn a_body_stream_that_is_kept_in_loop_state_says_when_it_is_full() {
 }
 
 #[test]
-fn a_restart_ends_a_stream_in_order() {
+fn a_stream_that_topics_feed_moves_in_a_restart_and_misses_no_event() {
+    let home = tempfile::tempdir().unwrap();
+    let start = || {
+        let (path, topics) = (home.path().join("restart"), Topics::new());
+        let (kept, fed) = (topics.clone(), topics.clone());
+        let restart = move |builder: handbell::ServerBuilder| {
+            builder.restart(handbell::Restart::new(path).topics(&kept))
+        };
+        (Setup::plain(Backend::Auto).listen_with(restart, move || feed(&fed)), topics)
+    };
+    let (mut server, mut topics) = start();
+    let (mut client, mut next) = (server.client(get("/")), 0);
+    assert_eq!(Response::read_head(&mut client.0).status, 200);
+    for _ in 0..3 {
+        std::thread::scope(|scope| {
+            let successor = scope.spawn(start);
+            while topics.publish("a", next.to_string()).is_ok() {
+                next += 1;
+                std::thread::sleep(suite::rig::MILLISECOND);
+            }
+            server.wait_until_stopped();
+            (server, topics) = successor.join().unwrap();
+        });
+    }
+    topics.publish("a", "last").unwrap();
+    server.server.shutdown(suite::PATIENCE);
+    let events: String = (0..next).map(|number| format!("data: {number}\n\n")).collect();
+    assert_eq!(
+        String::from_utf8(client.rest().unwrap()).unwrap(),
+        format!(":\n\n{events}data: last\n\n")
+    );
+}
+
+#[test]
+fn a_restart_that_does_not_keep_its_topics_ends_a_stream_in_order() {
     let (home, topics) = (tempfile::tempdir().unwrap(), Topics::new());
     let start = || {
         let (path, topics) = (home.path().join("restart"), topics.clone());

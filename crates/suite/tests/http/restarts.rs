@@ -22,7 +22,7 @@ fn successor(home: &Path) -> Server {
 }
 
 #[test]
-fn a_connection_that_owes_a_reply_stays_and_an_idle_one_moves() {
+fn a_connection_that_owes_a_reply_follows_and_an_idle_one_moves_at_once() {
     let (home, held) = (tempfile::tempdir().unwrap(), Held::default());
     let routes = held.clone();
     let old = server(home.path(), move || routes.http());
@@ -37,12 +37,14 @@ fn a_connection_that_owes_a_reply_stays_and_an_idle_one_moves() {
     idle.send(get("/2"));
     assert_eq!(idle.reply().text(), "new");
     later.finish(|reply| reply.text("old"));
-    assert_eq!(waiting.replies().iter().map(Response::text).collect::<Vec<_>>(), ["old"]);
+    assert_eq!(waiting.reply().text(), "old");
     old.wait_until_stopped();
+    waiting.send(get("/2"));
+    assert_eq!(waiting.reply().text(), "new");
 }
 
 #[test]
-fn a_streamed_upload_stays() {
+fn a_streamed_upload_is_finished_by_the_old_server() {
     let home = tempfile::tempdir().unwrap();
     let count = |request: &Request, reply: Reply| {
         reply.later(|later, _| {

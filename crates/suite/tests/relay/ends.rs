@@ -13,6 +13,7 @@ use suite::relay::*;
 use suite::rig::*;
 
 on_every_pairing!(
+    a_relay_moves_in_a_restart_with_the_bytes_in_transit,
     a_half_close_is_passed_on_and_the_other_way_stays_open,
     what_arrived_ahead_of_a_reset_is_passed_on,
 );
@@ -23,7 +24,6 @@ suite::on_every_backend!(
     closing_one_side_resets_the_other_and_closing_both_does_not,
     spliced_bytes_keep_a_relay_from_being_idle,
     a_shutdown_lets_transfers_finish_and_resets_quiet_relays,
-    a_restart_leaves_a_relay_to_finish_in_the_old_server,
 );
 
 fn a_half_close_is_passed_on_and_the_other_way_stays_open(sides: Sides) {
@@ -147,24 +147,34 @@ fn a_shutdown_lets_transfers_finish_and_resets_quiet_relays(backend: Backend) {
     next(&rig.stopped);
 }
 
-fn a_restart_leaves_a_relay_to_finish_in_the_old_server(backend: Backend) {
-    let (dir, sides) = (tempfile::tempdir().unwrap(), Sides::plain(backend));
+fn a_relay_moves_in_a_restart_with_the_bytes_in_transit(sides: Sides) {
+    let dir = tempfile::tempdir().unwrap();
     let with_restart = || {
         let path = dir.path().join("restart");
         |server: ServerBuilder| server.restart(Restart::new(path).shutdown_deadline(PATIENCE))
     };
     let old = sides.start_with(with_restart());
     let ([mut sender, mut receiver], mut unjoined) = (old.pair(), old.connect(0));
+    if sides.1[0] == Transport::Tls {
+        std::mem::swap(&mut sender, &mut receiver);
+    }
     let sent = old.fill(&sender);
     let new = sides.start_at([0, 1].map(|side| old.address(side)), with_restart());
-    assert_eq!(close_kind(&unjoined.handle), CloseKind::Moved);
+    next(&old.stopped);
+    for end in [&sender, &receiver, &unjoined] {
+        assert_eq!(close_kind(&end.handle), CloseKind::Moved);
+    }
+
+    // The second restart finds one direction ended.
     sender.client.half_close();
     receiver.client.expect_last(&sent);
+    let last = sides.start_at([0, 1].map(|side| old.address(side)), with_restart());
+    next(&new.stopped);
+    receiver.client.send("the other way");
     receiver.client.half_close();
-    sender.client.expect_last("");
-    next(&old.stopped);
+    sender.client.expect_last("the other way");
     unjoined.client.ping();
-    assert_eq!(new.stats().open(), 1);
+    suite::wait_until("the relay has ended", || last.stats().open() == 1);
 }
 
 #[test]

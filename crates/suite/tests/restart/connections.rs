@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use handbell::peers::{Rate, Throttle};
 use handbell::prelude::*;
 use handbell::{Backend, WhenFull};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
@@ -20,6 +21,7 @@ on_every_backend!(
     a_half_closed_peer_moves_and_its_end_is_delivered_again,
     a_pause_ends_and_the_input_behind_it_is_delivered,
     the_old_server_lets_go_of_a_socket_while_it_still_runs,
+    a_download_moves_with_its_file_and_so_does_a_connection_that_is_closing,
 );
 
 fn handlers_and_state_move_through_restart_after_restart(backend: Backend) {
@@ -107,7 +109,10 @@ fn the_old_server_lets_go_of_a_socket_while_it_still_runs(backend: Backend) {
     let site = Site::new(backend);
     let old = site.start("old", |app| app.usual().threads(0));
     let (mut moving, mut staying) = (old.client(), old.client());
-    let hold = old.run(&mut staying, |_, conn| conn.hold());
+    let hold = old.run(&mut staying, |session, conn| {
+        session.moves = false;
+        conn.hold()
+    });
     let new = site.start("new", App::usual);
     assert_eq!(staying.line(), "goodbye");
     (0..20).for_each(|_| assert_eq!(moving.server(), "new"));
@@ -119,6 +124,72 @@ fn the_old_server_lets_go_of_a_socket_while_it_still_runs(backend: Backend) {
     assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
     assert!(!old.app.stopped.load(SeqCst));
     drop(hold);
+}
+
+fn a_download_moves_with_its_file_and_so_does_a_connection_that_is_closing(backend: Backend) {
+    let site = Site::new(backend);
+    let old = site.start("old", App::usual);
+    let [mut downloading, mut closing] = [(); 2].map(|()| old.client());
+    let mut file = tempfile::tempfile().unwrap();
+    io::Write::write_all(&mut file, &pattern(1, 2 * MIB)).unwrap();
+    old.run(&mut downloading, |_, conn| {
+        conn.set_send_buffer_size(64 << 10).unwrap();
+        conn.send_file(file, 0..2 * MIB as u64);
+        conn.send("behind the file\n");
+    });
+    old.run(&mut closing, |_, conn| {
+        conn.set_send_buffer_size(64 << 10).unwrap();
+        conn.send_owned(pattern(2, 2 * MIB));
+        conn.close();
+    });
+
+    let _new = site.start("new", App::usual);
+    assert_eq!(old.wait(), [CloseKind::Moved; 2]);
+    downloading.assert_receives(&pattern(1, 2 * MIB));
+    assert_eq!(downloading.line(), "behind the file");
+    assert_eq!(downloading.server(), "new");
+    closing.assert_receives(&pattern(2, 2 * MIB));
+    assert_eq!(closing.rest(), "");
+}
+
+#[test]
+fn timers_and_throttles_move() {
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let old = site.start("old", App::usual);
+    let (mut timed, mut throttled) = (old.client(), old.client());
+    old.run(&mut throttled, |_, conn| {
+        conn.throttle_writes(Throttle::new(Rate::per_second(1).burst(100)))
+    });
+    // The successor is ready, so that the timer cannot fire in the old server.
+    let relay = crate::relay::Relay::until(crate::relay::Kind::Accept, &site, App::usual);
+    old.run(&mut timed, |_, conn| {
+        conn.set_timer(TimerKey(7), Duration::from_secs(2));
+        conn.set_timer(TimerKey(8), Duration::from_secs(3600));
+    });
+    let new = relay.finish();
+    assert_eq!(timed.line(), "new timer 7");
+    assert_eq!(timed.server(), "new");
+    new.run(&mut throttled, |_, conn| conn.send([0; 1000]));
+    assert!(new.run(&mut throttled, |_, conn| conn.queued_bytes()) > 800);
+}
+
+#[test]
+fn a_payload_that_many_have_queued_is_still_shared_afterwards() {
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let build = |app: &Arc<App>| app.usual().buffer_budget(16 * MIB);
+    let old = site.start("old", build);
+    let (mut clients, payload) = (old.clients(30), Payload::from(pattern(1, 4 * MIB)));
+    for client in &mut clients {
+        let payload = payload.clone();
+        old.run(client, move |_, conn| {
+            conn.set_send_buffer_size(16 << 10).unwrap();
+            conn.send_shared(&payload);
+        });
+    }
+    let new = site.start("new", build);
+    assert_eq!(old.wait(), [CloseKind::Moved; 30]);
+    clients.iter_mut().for_each(|client| client.assert_receives(&payload));
+    new.assert_goes_on(&mut clients);
 }
 
 #[test]

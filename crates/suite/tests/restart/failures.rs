@@ -147,20 +147,24 @@ fn check_refusal(cause: &str, build: impl Build) {
 fn the_successor_refuses_the_servers_state() {
     check_refusal("cannot restore the server's state: too old", |app| {
         let refuse = |_: &[u8], _: &mut Context| Err(io::Error::other("too old"));
-        app.usual().restart(app.restart().state(|_| Vec::new(), refuse))
+        app.usual().restart(Restart::new(&app.path).state(|_| Vec::new(), refuse))
     });
 }
 
 #[test]
 fn the_successor_panics_over_the_servers_state() {
     check_refusal("cannot restore the server's state: the callback panicked", |app| {
-        app.usual().restart(app.restart().state(|_| Vec::new(), |_, _| panic!("part of the test")))
+        app.usual().restart(
+            Restart::new(&app.path).state(|_| Vec::new(), |_, _| panic!("part of the test")),
+        )
     });
 }
 
 #[test]
 fn the_successor_has_no_use_for_the_servers_state() {
-    check_refusal("cannot restore any", |app| app.usual().restart(Restart::new(&app.path)));
+    check_refusal("this server cannot restore that", |app| {
+        app.usual().restart(Restart::new(&app.path))
+    });
 }
 
 #[test]
@@ -202,7 +206,8 @@ fn a_successor_with_another_version_or_with_bad_messages_is_refused() {
     let busy = Busy::start(suite::PLAIN_BACKEND, App::usual);
     let after_greeting = |frame: &[u8]| [GREETING, frame].concat();
     for (bytes, cause) in [
-        (b"handbell\0\0\0\x02".to_vec(), "has version 2 of the restart format, and this one 1"),
+        (b"handbell\0\0\0\x03".to_vec(), "has version 3 of the restart format, and this one 2"),
+        (b"handbell\0\0\0\x01".to_vec(), "has version 1 of the restart format, and this one 2"),
         (b"GET / HTTP/1.1\r\n".to_vec(), "does not speak handbell's restart format"),
         (after_greeting(b"\xff\xff\xff\xff\0\0\0\0"), "is past the limit"),
         (after_greeting(b"\0\0\0\x01\0\0\0\0\x63"), "malformed"),
@@ -220,9 +225,11 @@ fn a_successor_with_another_version_or_with_bad_messages_is_refused() {
 #[test]
 fn a_predecessor_with_another_version_makes_the_start_fail() {
     let site = Site::new(suite::PLAIN_BACKEND);
-    let (starting, mut link, _listener) = relay::await_successor(&site, App::usual);
+    let (starting, mut link, _listener) =
+        relay::await_successor(&site, relay::on_thread(&site, App::usual));
     link.write_all(b"handbell\0\0\0\x07").unwrap();
     assert_says(&failure(starting.join().unwrap()), "has version 7 of the restart format");
+    relay::expect_greeting(&link, GREETING);
     assert_eq!(Frame::receive(&link).kind(), Kind::Refuse);
     assert!(site.file("relay.sock").exists());
 }
@@ -306,4 +313,89 @@ fn a_shutdown_during_a_restart_that_fails_is_carried_out() {
         old.wait();
         wait_until("the restart socket is removed", || !site.path().exists());
     }
+}
+
+#[test]
+fn a_successor_that_gets_sigterm_before_the_commit_gives_up() {
+    in_child(|| {
+        for step in [Kind::Accept, Kind::Connections, Kind::Commit] {
+            let busy = Busy::start(suite::PLAIN_BACKEND, App::usual);
+            let mut relay =
+                Relay::until(step, &busy.site, |app| app.usual().shutdown_on_signals(PATIENCE));
+            nix::sys::signal::raise(nix::sys::signal::SIGTERM).unwrap();
+            relay.advance_to(Kind::Commit);
+            relay.pass_on().unwrap();
+            assert_says(&relay::refusal(&relay.new), "told to stop");
+            assert_says(&failure(relay.cut()), "told to stop");
+            busy.assert_unharmed();
+        }
+    });
+}
+
+#[test]
+fn the_servers_of_a_process_take_over_together_or_not_at_all() {
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let start = |name, second_address: String| {
+        let (app, (report, second)) = (Arc::new(App::named(name)), mpsc::channel());
+        let (path, other) = (site.path(), app.clone());
+        let first = suite::rig::start_server(site.backend, move |cx| {
+            let early = TcpServer::builder().listen(ANY_PORT, move |_| other.session());
+            report.send(early.restart(&path).start(cx)?).unwrap();
+            Ok(TcpServer::builder().listen(&*second_address, move |_| app.session()).restart(path))
+        });
+        first.map(|(thread, late)| (thread, [second.recv().unwrap(), late]))
+    };
+    let (_old, servers) = start("old", ANY_PORT.into()).unwrap();
+    let mut clients = servers.map(|server| Client::connect(server.local_addr().as_inet().unwrap()));
+
+    let taken = TcpListener::bind(ANY_PORT).unwrap();
+    let error = start("failing", taken.local_addr().unwrap().to_string()).unwrap_err();
+    assert_says(&error, "cannot listen on");
+    assert_served_by("old", &mut clients);
+
+    let mut new = None;
+    wait_until("the failed restart is over", || new.insert(start("new", ANY_PORT.into())).is_ok());
+    assert_served_by("new", &mut clients);
+}
+
+#[test]
+fn a_second_restart_socket_is_refused_before_any_commit() {
+    let busy = Busy::start(suite::PLAIN_BACKEND, App::usual);
+    let (path, other) = (busy.site.path(), busy.site.file("other.sock"));
+    let started = suite::rig::start_server(busy.site.backend, move |cx| {
+        let app = Arc::new(App::at("new", path));
+        app.usual().start(cx)?;
+        Ok(app.usual().restart(other))
+    });
+    assert_says(&started.unwrap_err(), "a process has one restart socket");
+    busy.assert_unharmed();
+}
+
+#[test]
+fn a_wider_address_than_the_old_one_is_named_as_the_cause() {
+    suite::needs!(LinuxSockets);
+    let busy = Busy::start(suite::PLAIN_BACKEND, App::usual);
+    let wider = format!("0.0.0.0:{}", busy.old.address(0).port());
+    let error = failure(busy.site.try_start("new", move |app| app.listening([&*wider])));
+    assert_says(&error, &busy.old.address(0).to_string());
+    busy.assert_unharmed();
+}
+
+#[test]
+fn a_client_that_is_dropped_hears_of_it_although_a_stopped_successor_has_its_socket() {
+    suite::needs!(LinuxSockets);
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let old = site.start("old", App::usual);
+    let mut client = old.client();
+    let (mut relay, mut copies) = (Relay::until(Kind::Connections, &site, App::usual), Vec::new());
+    while copies.is_empty() {
+        copies.extend(relay.held.descriptors.iter().map(|it| it.try_clone().unwrap()));
+        relay.pass_on().unwrap();
+        relay.held = Frame::receive(&relay.old);
+    }
+    failure(relay.cut());
+
+    old.run(&mut client, |_, conn| conn.abort());
+    let error = io::Read::read(&mut client.stream, &mut [0]).unwrap_err();
+    assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
 }

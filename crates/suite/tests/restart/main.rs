@@ -4,12 +4,16 @@
 
 mod connections;
 mod failures;
+mod following;
 mod listeners;
 mod other_threads;
 mod partitions;
+mod parts;
 mod processes;
 mod relay;
 mod restart_socket;
 mod sample;
 mod staying;
 mod support;
+mod tls;
+mod tls_clients;

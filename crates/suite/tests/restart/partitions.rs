@@ -34,7 +34,6 @@ struct Player {
 impl WsHandler<Rooms> for Player {
     fn on_open(&mut self, ws: &mut WsConnection, rooms: &mut Rooms) -> io::Result<()> {
         if !self.room.is_empty() {
-            assert_eq!(*self.rooms.loop_for(&self.room), ws.context().handle());
             rooms.entry(self.room.clone()).or_default().members.insert(ws.id());
         }
         Ok(())
@@ -52,10 +51,14 @@ impl WsHandler<Rooms> for Player {
                 Self { rooms: self.rooms.clone(), room: text.into() }.with_state(&self.rooms);
             return ws.move_to(self.rooms.loop_for(text), move |_| next);
         };
+        assert_eq!(*self.rooms.loop_for(&self.room), ws.context().handle());
         room.count += 1;
         ws.send(&*format!("{} members, message {}", room.members.len(), room.count));
         if text == "pause" {
             ws.pause_read();
+        } else if text == "hold" {
+            let hold = ws.hold();
+            ws.context().run_after(std::time::Duration::from_secs(2), |_| drop(hold));
         }
         Ok(())
     }
@@ -89,7 +92,7 @@ fn start(
     configure: Configure,
 ) -> io::Result<(EventLoopThread, SocketAddr)> {
     let restart_path = site.path();
-    EventLoop::builder().backend(site.backend).spawn("rooms", move |cx| {
+    let (thread, server) = suite::rig::start_server(site.backend, move |cx| {
         let pool = EventLoopThreadPool::start(cx, threads)?;
         let rooms = LoopState::new(pool.loops(), |_, _| Rooms::new());
         let restart = configure(Restart::new(restart_path).timeout(suite::PATIENCE), &rooms);
@@ -100,9 +103,9 @@ fn start(
             Http::new(move |request, reply| handbell::ws::accept(request, reply, new()))
                 .restore_upgraded(move || WsConfig::new().restored(old()))
         };
-        let server = TcpServer::builder().pool(&pool).restart(restart).listen(ANY_PORT, factory);
-        Ok(server.start(cx)?.local_addr().as_inet().unwrap())
-    })
+        Ok(TcpServer::builder().pool(&pool).restart(restart).listen(ANY_PORT, factory))
+    })?;
+    Ok((thread, server.local_addr().as_inet().unwrap()))
 }
 
 fn join(address: SocketAddr, room: &str) -> WebSocket<TcpStream> {
@@ -166,4 +169,39 @@ fn a_successor_that_cannot_restore_a_partition_fails_and_nothing_is_lost(backend
         assert_says(&error, cause);
         assert_eq!(ask(&mut player), format!("1 members, message {count}"));
     }
+}
+
+#[test]
+fn rooms_stay_whole_in_the_first_deploy_that_keeps_them() {
+    let site = Site::new(suite::PLAIN_BACKEND);
+    // Without the state, the old process cannot say who belongs together.
+    let (_old, address) = start(&site, 3, |restart, _| restart).unwrap();
+    let names = ["red", "green", "blue", "gold", "grey"];
+    let mut rooms = names.map(|name| [(); 3].map(|()| join(address, name)));
+
+    let _new = start(&site, 2, USUAL).unwrap();
+    for (name, [first, ..]) in names.into_iter().zip(&mut rooms) {
+        assert_eq!(ask(first), "3 members, message 1");
+        assert_eq!(ask(&mut join(address, name)), "4 members, message 3");
+    }
+}
+
+#[test]
+fn a_room_learns_who_has_not_come_and_the_old_copy_takes_no_more_input() {
+    const COUNT_ABSENT: Configure = |restart, rooms| {
+        USUAL(restart, rooms).on_absent(rooms, |rooms, _, name, saved| {
+            assert_eq!(saved, Some(name.as_bytes()));
+            rooms.get_mut(name).unwrap().count += 100;
+        })
+    };
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let (_old, address) = start(&site, 2, USUAL).unwrap();
+    let [mut moving, mut busy] = [(); 2].map(|()| join(address, "red"));
+    busy.send("hold".into()).unwrap();
+    assert_eq!(busy.read().unwrap(), "2 members, message 3".into());
+
+    let _new = start(&site, 2, COUNT_ABSENT).unwrap();
+    assert_eq!(ask(&mut moving), "1 members, message 104");
+    busy.send("count".into()).unwrap();
+    assert!(busy.read().unwrap().is_close());
 }

@@ -1,10 +1,11 @@
 //! `Relay`: stands between two real servers, so that a test can stop a restart at any message.
 //!
-//! It knows the framing from docs/restart-format.md, and none of the library's types.
+//! It knows the framing from the library's restart/FORMAT.md, and none of the library's types.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 
 use handbell_core::driver::{receive_descriptors, send_descriptors};
@@ -12,7 +13,7 @@ use suite::wait_until;
 
 use crate::support::{Build, Generation, Site, patient};
 
-pub const GREETING: &[u8; 12] = b"handbell\0\0\0\x01";
+pub const GREETING: &[u8; 12] = b"handbell\0\0\0\x02";
 const DESCRIPTORS_PER_BYTE: usize = 250;
 
 /// The messages, in the order of their tags.
@@ -21,13 +22,21 @@ pub enum Kind {
     Refuse,
     Offer,
     Accept,
-    State,
-    Connections,
+    StateV1,
+    ConnectionsV1,
     End,
+    ReadyV1,
+    CommitV1,
+    Done,
+    PartitionsV1,
+    Wait,
+    State,
+    Partitions,
+    TicketKeys,
+    Payloads,
+    Connections,
     Ready,
     Commit,
-    Done,
-    Partitions,
 }
 
 use Kind::*;
@@ -64,8 +73,20 @@ impl Frame {
     }
 
     pub fn kind(&self) -> Kind {
-        [Refuse, Offer, Accept, State, Connections, End, Ready, Commit, Done, Partitions]
-            [self.body[0] as usize]
+        let first = [
+            Refuse,
+            Offer,
+            Accept,
+            StateV1,
+            ConnectionsV1,
+            End,
+            ReadyV1,
+            CommitV1,
+            Done,
+            PartitionsV1,
+        ];
+        let second = [Wait, State, Partitions, TicketKeys, Payloads, Connections, Ready, Commit];
+        first.into_iter().chain(second).nth(self.body[0].into()).unwrap()
     }
 
     pub fn bytes(&self) -> Vec<u8> {
@@ -82,35 +103,42 @@ impl Frame {
 
 pub type Starting = JoinHandle<io::Result<Generation>>;
 
-/// Starts a server named `new` that takes the test for its predecessor, and reads its greeting.
-/// The listener is the one that it has connected to.
-pub fn await_successor(site: &Site, build: impl Build) -> (Starting, UnixStream, UnixListener) {
-    let (backend, path) = (site.backend, site.file("relay.sock"));
+/// Starts a server named `new` on a thread.
+pub fn on_thread(site: &Site, build: impl Build) -> impl FnOnce(PathBuf) -> Starting {
+    let backend = site.backend;
+    move |path| thread::spawn(move || Generation::start(backend, "new", path, build))
+}
+
+/// Starts a server that takes the test for its predecessor. The listener is the one that it has
+/// connected to.
+pub fn await_successor<S>(
+    site: &Site,
+    start: impl FnOnce(PathBuf) -> S,
+) -> (S, UnixStream, UnixListener) {
+    let path = site.file("relay.sock");
     let _ = std::fs::remove_file(&path);
     let listener = UnixListener::bind(&path).unwrap();
     listener.set_nonblocking(true).unwrap();
-    let starting = thread::spawn(move || Generation::start(backend, "new", path, build));
+    let starting = start(path);
     let mut accepted = None;
     wait_until("the successor connects", || {
         accepted = listener.accept().ok();
         accepted.is_some()
     });
-    let stream = patient(accepted.unwrap().0);
-    expect_greeting(&stream);
-    (starting, stream, listener)
+    (starting, patient(accepted.unwrap().0), listener)
 }
 
 /// Connects to the site's server as a successor would, and reads its greeting.
 pub fn connect_to_old(site: &Site) -> UnixStream {
     let stream = patient(UnixStream::connect(site.path()).unwrap());
-    expect_greeting(&stream);
+    expect_greeting(&stream, GREETING);
     stream
 }
 
-fn expect_greeting(mut from: &UnixStream) {
+pub fn expect_greeting(mut from: &UnixStream, expected: &[u8]) {
     let mut greeting = [0; GREETING.len()];
     from.read_exact(&mut greeting).unwrap();
-    assert_eq!(&greeting, GREETING);
+    assert_eq!(greeting, expected);
 }
 
 /// Skips to the next `Refuse`, and returns it as text.
@@ -119,23 +147,24 @@ pub fn refusal(from: &UnixStream) -> String {
     String::from_utf8_lossy(&frames.find(|frame| frame.kind() == Refuse).unwrap().body).into()
 }
 
-pub struct Relay {
+pub struct Relay<S = Starting> {
     pub old: UnixStream,
     pub new: UnixStream,
-    starting: Starting,
+    pub starting: S,
     /// The message that has been received, and not yet passed on.
     pub held: Frame,
     /// All that the old server has sent, but for descriptors and the bytes that carry them.
     pub recording: Vec<u8>,
 }
 
-impl Relay {
+impl<S> Relay<S> {
     /// Starts a successor, and passes messages on until it holds the first of the kind `step`.
-    pub fn until(step: Kind, site: &Site, build: impl Build) -> Self {
-        let (starting, mut new, _) = await_successor(site, build);
+    pub fn starting_with(step: Kind, site: &Site, start: impl FnOnce(PathBuf) -> S) -> Self {
+        let (starting, mut new, _) = await_successor(site, start);
         let mut old = connect_to_old(site);
         old.write_all(GREETING).unwrap();
         new.write_all(GREETING).unwrap();
+        expect_greeting(&new, GREETING);
         let held = Frame::receive(&old);
         let recording = [&GREETING[..], &held.bytes()].concat();
         let mut relay = Self { old, new, starting, held, recording };
@@ -159,6 +188,12 @@ impl Relay {
     pub fn pass_on(&self) -> io::Result<()> {
         let is_for_old = matches!(self.held.kind(), Accept | Ready | Done);
         self.held.send(if is_for_old { &self.old } else { &self.new })
+    }
+}
+
+impl Relay {
+    pub fn until(step: Kind, site: &Site, build: impl Build) -> Self {
+        Self::starting_with(step, site, on_thread(site, build))
     }
 
     /// Lets the restart run to its end.

@@ -1,7 +1,7 @@
 //! Replays all that an old process once sent, so that every later release can take over from it.
 //!
-//! `version-1.bin` has that process's greeting and frames, without the bytes that carry descriptors.
-//! Once a release has shipped a version, its file must never change. docs/restart-format.md says
+//! Each `version-N.bin` has that process's greeting and frames, without the bytes that carry descriptors.
+//! Once a release has shipped a version, its file must never change. The library's restart/FORMAT.md says
 //! how to record a new one.
 
 use std::io::Write;
@@ -21,21 +21,26 @@ use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use crate::relay::{self, Frame, GREETING, Kind, Relay};
 use crate::support::*;
 
-const FILE: &str = "crates/suite/tests/restart/version-1.bin";
 const LINES: Framing =
     Framing::new("lines", |message, wire| wire.extend([message, b"\n"].concat()));
 
-pub fn recorded() -> Vec<u8> {
-    fs::read(suite::root().join(FILE)).unwrap()
+#[test]
+fn a_successor_takes_over_from_the_recording_of_version_1() {
+    replay(include_bytes!("version-1.bin"));
 }
 
 #[test]
-fn a_successor_takes_over_from_the_recording_of_version_1() {
-    replay(&recorded());
+fn a_successor_takes_over_from_the_recording_of_version_2() {
+    replay(&fs::read(suite::root().join("crates/suite/tests/restart/version-2.bin")).unwrap());
 }
 
 #[test]
 fn a_new_recording_can_be_replayed() {
+    // The ticket keys of other tests must not be recorded.
+    suite::child::in_child(record_and_replay);
+}
+
+fn record_and_replay() {
     let recording = record();
     replay(&recording);
     if let Some(file) = env::var_os("HANDBELL_RECORD_SAMPLE") {
@@ -133,7 +138,7 @@ fn replay(recording: &[u8]) {
     let [inherited, lacking] =
         ["inherited.sock", "lacking.sock"].map(|it| UnixListener::bind(site.file(it)).unwrap());
     let (starting, mut link, restart_socket) =
-        relay::await_successor(&site, server(&inherited, None));
+        relay::await_successor(&site, relay::on_thread(&site, server(&inherited, None)));
 
     let mut sockets: Vec<OwnedFd> =
         vec![restart_socket.into(), tcp.into(), inherited.into(), proxied.into(), lacking.into()];
@@ -149,6 +154,7 @@ fn replay(recording: &[u8]) {
 
     let (greeting, mut frames) = recording.split_at(GREETING.len());
     link.write_all(greeting).unwrap();
+    relay::expect_greeting(&link, greeting);
     while !frames.is_empty() {
         let mut frame = Frame::read(&mut frames);
         frame.descriptors = sockets.drain(..frame.count).collect();
@@ -156,8 +162,9 @@ fn replay(recording: &[u8]) {
         // The old process could read only these answers. `Accept` begins with a process id.
         let (kind, end): (_, &[u8]) = match frame.kind() {
             Kind::Offer => (Kind::Accept, &[3, 0, 1, 2, 3, 0, 1, 2]),
-            Kind::End => (Kind::Ready, &[6]),
-            Kind::Commit => (Kind::Done, &[8]),
+            Kind::End if greeting == GREETING => (Kind::Ready, &[16, 0]),
+            Kind::End => (Kind::ReadyV1, &[6]),
+            Kind::CommitV1 | Kind::Commit => (Kind::Done, &[8]),
             _ => continue,
         };
         let answer = Frame::receive(&link);

@@ -1,109 +1,36 @@
 //! What cannot move stays with the old server, which shuts it down gracefully.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io::Read;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use handbell::prelude::*;
-use handbell::tls::ServerTls;
-use handbell::{Acceptor, Backend, WorkerPool};
 use log::{Level, LevelFilter};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
-use suite::{Certs, MIB, PATIENCE, on_every_backend, pattern};
-
-use crate::support::*;
 use suite::child::{Journal, in_child};
 
-on_every_backend!(a_tls_session_stays_and_its_listener_moves, replies_that_are_owed_are_finished);
-
-fn tls_client(
-    address: SocketAddr,
-    certs: &Certs,
-) -> Client<StreamOwned<ClientConnection, TcpStream>> {
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(certs.ca()).unwrap()).unwrap();
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
-    let session = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap());
-    Client::greeted(StreamOwned::new(session.unwrap(), suite::connect(address)))
-}
-
-fn with_tls(certs: &Certs) -> impl Build + Clone + use<> {
-    let (chain, key) = certs.issue("localhost");
-    let tls = ServerTls::from_pem_files(chain, key).unwrap();
-    move |app: &Arc<App>| app.listening([Acceptor::new(ANY_PORT).tls(&tls)])
-}
-
-fn a_tls_session_stays_and_its_listener_moves(backend: Backend) {
-    let (site, certs) = (Site::new(backend), Certs::default());
-    let old = site.start("old", with_tls(&certs));
-    let client = tls_client(old.address(0), &certs);
-    let _new = site.start("new", with_tls(&certs));
-    assert_eq!(client.rest(), "goodbye\n");
-    assert_ne!(old.wait(), [CloseKind::Moved]);
-    assert_eq!(tls_client(old.address(0), &certs).server(), "new");
-}
+use crate::support::*;
 
 #[test]
-fn a_change_to_or_from_tls_leaves_the_connections_behind() {
-    let (site, certs) = (Site::new(suite::PLAIN_BACKEND), Certs::default());
-    let plain = site.start("plain", App::usual);
-    let client = plain.client();
-    let secure = site.start("secure", with_tls(&certs));
-    assert_eq!(client.rest(), "goodbye\n");
-    plain.wait();
-    let client = tls_client(plain.address(0), &certs);
-    let _plain_again = site.start("again", App::usual);
-    assert_eq!(client.rest(), "goodbye\n");
-    assert_eq!(secure.client().server(), "again");
-}
-
-fn replies_that_are_owed_are_finished(backend: Backend) {
-    let site = Site::new(backend);
+fn a_forecast_names_each_cause_and_changes_nothing() {
+    let site = Site::new(suite::PLAIN_BACKEND);
     let old = site.start("old", App::usual);
-    let [mut holding, mut working, mut downloading, mut closing] = [(); 4].map(|()| old.client());
-    let hold = old.run(&mut holding, |_, conn| conn.hold());
+    let mut clients = old.clients(6);
+    clients[0].send("begin\n");
+    clients[0].reply_to("begin");
+    old.run(&mut clients[1], |session, _| session.moves = false);
+    old.run(&mut clients[2], |session, conn| _ = conn.subscribe(&session.app.topics, "unkept"));
 
-    let (finish, finished) = mpsc::channel::<()>();
-    let (report, reported) = mpsc::channel();
-    let workers = WorkerPool::new(1, 1).unwrap();
-    let _workers = old.run(&mut working, move |_, conn| {
-        let job = move || finished.recv_timeout(PATIENCE).is_ok();
-        workers.submit(conn.context(), job, move |done, _| _ = report.send(done.unwrap())).unwrap();
-        workers
-    });
-
-    let mut file = tempfile::tempfile().unwrap();
-    file.write_all(&pattern(1, 2 * MIB)).unwrap();
-    old.run(&mut downloading, |_, conn| {
-        conn.set_send_buffer_size(64 << 10).unwrap();
-        conn.send_file(file, 0..2 * MIB as u64);
-    });
-    old.run(&mut closing, |_, conn| {
-        conn.set_send_buffer_size(64 << 10).unwrap();
-        conn.send_owned(pattern(2, 2 * MIB));
-        conn.close();
-    });
-
-    let new = site.start("new", App::usual);
-    assert_eq!(holding.line(), "goodbye");
-    hold.send("owed\n").unwrap();
-    drop(hold);
-    assert_eq!(holding.rest(), "owed\n");
-    assert_eq!(working.rest(), "goodbye\n");
-    finish.send(()).unwrap();
-    assert_eq!(reported.recv_timeout(PATIENCE), Ok(true));
-    downloading.assert_receives(&pattern(1, 2 * MIB));
-    assert_eq!(downloading.rest(), "goodbye\n");
-    closing.assert_receives(&pattern(2, 2 * MIB));
-    assert_eq!(closing.rest(), "");
-    assert!(!old.wait().contains(&CloseKind::Moved));
-    assert_eq!(*new.app.opened.lock().unwrap(), []);
+    let (report, forecast) = mpsc::channel();
+    old.server.forecast_restart(move |it| report.send(it).unwrap());
+    let forecast = suite::rig::next(&forecast);
+    assert_eq!((forecast.moving(), forecast.busy(), forecast.staying().count()), (3, 1, 2));
+    assert_says(
+        &forecast,
+        "1 would stay because it subscribes to topics that Restart::topics was not given",
+    );
+    assert_says(&forecast, "(restart::support::Session)");
+    old.assert_goes_on(&mut clients);
 }
 
 #[test]
@@ -118,12 +45,13 @@ fn the_log_says_how_many_moved_and_how_many_stayed() {
         staying.into_iter().for_each(|client| assert_eq!(client.rest(), "goodbye\n"));
         assert_served_by("new", &mut moving);
         old.wait();
+        assert_eq!(old.app.left_behind.load(SeqCst), 2);
         let process = std::process::id();
         journal.assert_once(
             Level::Info,
             &format!("process {process} has taken over: 3 connections moved, and 2 stayed"),
         );
-        journal.assert_once(Level::Info, "2 stayed because of a handler whose save gave None");
+        journal.assert_once(Level::Info, "2 stayed because its handler");
         journal.assert_once(
             Level::Info,
             &format!("took over from process {process}, with 3 connections"),

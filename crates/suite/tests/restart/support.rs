@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use handbell::prelude::*;
 use handbell::topics::Topics;
-use handbell::{Acceptor, Backend, EventLoopThread, LoopHandle, Restart, ServerBuilder};
+use handbell::{Acceptor, Backend, EventLoopThread, LoopHandle, Restart, Saved, ServerBuilder};
 use suite::{PATIENCE, wait_until};
 use tempfile::TempDir;
 
@@ -33,6 +33,8 @@ pub struct App {
     pub opened: Mutex<Vec<ConnId>>,
     pub restored: AtomicUsize,
     pub closings: AtomicUsize,
+    /// How many handlers have been shut down, and have seen that the cause is a restart.
+    pub left_behind: AtomicUsize,
     pub closes: Mutex<Vec<CloseKind>>,
     /// The server's own state, as the old server saved it.
     pub state: Mutex<String>,
@@ -46,8 +48,12 @@ impl App {
         Self { name, ..Self::default() }
     }
 
+    pub fn at(name: &'static str, path: PathBuf) -> Self {
+        Self { path, ..Self::named(name) }
+    }
+
     pub fn session(self: &Arc<Self>) -> Session {
-        Session { app: self.clone(), lines: 0, moves: true, outlives_eof: false }
+        Session { app: self.clone(), lines: 0, moves: true, is_busy: false, outlives_eof: false }
     }
 
     /// Its state is the names of all the servers so far.
@@ -80,11 +86,12 @@ impl App {
 }
 
 /// Greets, and then answers each line with the server's name, the line's number and the line.
-/// The line `run` runs the test's script instead.
+/// The line `run` runs the test's script instead. From `begin` to `commit`, it is too busy to move.
 pub struct Session {
     pub app: Arc<App>,
     pub lines: u64,
     pub moves: bool,
+    is_busy: bool,
     pub outlives_eof: bool,
 }
 
@@ -113,6 +120,7 @@ impl Handler for Session {
                 script.unwrap()(self, conn);
             } else {
                 self.lines += 1;
+                self.is_busy = line == b"begin" || (self.is_busy && line != b"commit");
                 conn.send(format!("{} {} ", self.app.name, self.lines));
                 // A long line is lent to the output, and not copied.
                 conn.send(line);
@@ -131,6 +139,7 @@ impl Handler for Session {
     }
 
     fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        self.app.left_behind.fetch_add(conn.is_restarting().into(), SeqCst);
         conn.send("goodbye\n");
         conn.close();
         Ok(())
@@ -147,8 +156,17 @@ impl Handler for Session {
         self.app.closes.lock().unwrap().push(reason.kind());
     }
 
-    fn save(&self) -> Option<Vec<u8>> {
-        self.moves.then(|| self.lines.to_string().into())
+    fn on_timer(&mut self, conn: &mut TcpConnection, _: &mut (), key: TimerKey) -> io::Result<()> {
+        conn.send(format!("{} timer {}\n", self.app.name, key.0));
+        Ok(())
+    }
+
+    fn try_save(&self, _: &mut Conn, _: &()) -> Saved {
+        if self.is_busy {
+            Saved::Later
+        } else {
+            self.moves.then(|| self.lines.to_string().into()).into()
+        }
     }
 
     fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
@@ -217,11 +235,11 @@ impl Generation {
         path: PathBuf,
         build: impl Build,
     ) -> io::Result<Self> {
-        let app = Arc::new(App { path, ..App::named(name) });
+        let app = Arc::new(App::at(name, path));
         let shared = app.clone();
-        let (thread, server) = EventLoop::builder().backend(backend).spawn(name, move |cx| {
+        let (thread, server) = suite::rig::start_server(backend, move |cx| {
             shared.home.set(cx.handle()).unwrap();
-            build(&shared).on_stopped(move |_| shared.stopped.store(true, SeqCst)).start(cx)
+            Ok(build(&shared).on_stopped(move |_| shared.stopped.store(true, SeqCst)))
         })?;
         Ok(Self { app, server, _thread: thread })
     }

@@ -1,8 +1,9 @@
 //! A relay between the peers and the server. It splices whatever is large, TLS records included,
-//! and the server's promises must hold through it.
+//! and the server's promises must hold through it, also when it is restarted.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, mpsc};
 
 use handbell::peers::Throttle;
 use handbell::prelude::*;
@@ -16,6 +17,7 @@ pub struct Relay {
     /// Every side that has opened.
     sides: Arc<Mutex<Vec<ConnId>>>,
     thread: EventLoopThread,
+    stopped: mpsc::Receiver<()>,
 }
 
 #[derive(Clone)]
@@ -30,7 +32,9 @@ impl Handler for Side {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
         self.sides.lock().unwrap().push(conn.id());
         self.send_buffer.into_iter().try_for_each(|bytes| conn.set_send_buffer_size(bytes))?;
-        let Some(target) = self.upstream.take() else { return Ok(()) };
+        let Some(target) = self.upstream.take().filter(|_| !conn.is_restored()) else {
+            return Ok(());
+        };
         let upstream = conn.connect(target, self.clone());
         conn.relay(upstream)
     }
@@ -38,10 +42,20 @@ impl Handler for Side {
     fn on_message(&mut self, _: &mut TcpConnection, _: &mut (), _: &mut Input) -> io::Result<()> {
         panic!("input came to the handler of a relay");
     }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(Vec::new())
+    }
 }
 
 impl Relay {
-    pub fn start(settings: &Settings, high_water: usize, upstream: SocketAddr) -> Self {
+    /// Starts a relay, which takes over from any that is running at `socket`.
+    pub fn start(
+        settings: &Settings,
+        high_water: usize,
+        upstream: SocketAddr,
+        socket: PathBuf,
+    ) -> Self {
         let limits = Limits::new().high_water(high_water).write_stall_timeout(NEVER);
         let (upstream, sides) = (Connector::new(upstream).limits(limits.clone()), Arc::default());
         let side = Side {
@@ -49,15 +63,25 @@ impl Relay {
             send_buffer: settings.send_buffer,
             sides: Arc::clone(&sides),
         };
-        let start = move |cx: &mut Context| {
-            TcpServer::builder()
+        let (on_stop, stopped) = mpsc::channel();
+        let build = move |_: &mut Context| {
+            Ok(TcpServer::builder()
                 .limits(limits)
                 .listen("127.0.0.1:0", move |_| side.clone())
-                .start(cx)
+                .restart(
+                    handbell::Restart::new(socket)
+                        .timeout(suite::PATIENCE)
+                        .shutdown_deadline(NEVER),
+                )
+                .on_stopped(move |_| _ = on_stop.send(())))
         };
-        let (thread, server) =
-            EventLoop::builder().backend(settings.backend).spawn("relay", start).unwrap();
-        Self { server, sides, thread }
+        let (thread, server) = suite::rig::start_server(settings.backend, build).unwrap();
+        Self { server, sides, thread, stopped }
+    }
+
+    /// Waits until the connections that a restart has left behind have ended.
+    pub fn wait_until_stopped(&self) {
+        suite::rig::next(&self.stopped);
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -66,7 +90,7 @@ impl Relay {
 
     pub fn act(&self, side: usize, act: RelayAct) {
         let sides = self.sides.lock().unwrap();
-        let id = sides[side % sides.len()];
+        let Some(&id) = sides.get(side % sides.len().max(1)) else { return };
         let throttle = |bytes: Option<u64>| bytes.map(rate).map(Throttle::new);
         let work = move |cx: &mut Context| {
             let Some(mut conn) = cx.connection(id) else { return };

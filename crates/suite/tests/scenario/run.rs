@@ -40,7 +40,8 @@ struct Scenario {
     /// The last is the one that listens. Any other has been restarted.
     servers: Vec<Generation>,
     conns: Vec<Conn>,
-    relay: Option<Relay>,
+    /// There are none unless the settings have a relay. The last is the one that listens.
+    relays: Vec<Relay>,
     is_shutting_down: bool,
     outside: EventLoopThread,
     /// It holds the pattern's file and the restart socket.
@@ -79,9 +80,9 @@ impl Generation {
         }
         let topics = Topics::new();
         let shared = topics.clone();
-        let start = move |cx: &mut Context| {
+        let start = move |_: &mut Context| {
             let restart = Restart::new(socket).topics(&shared);
-            TcpServer::builder()
+            Ok(TcpServer::builder()
                 .listen(if given.tls { acceptor.tls(&TLS.0) } else { acceptor }, move |_| {
                     factory(&shared)
                 })
@@ -90,11 +91,9 @@ impl Generation {
                 .peer_limits(given.peer_limits())
                 .buffer_budget(given.budget.unwrap_or(1 << 30))
                 .restart(restart.timeout(PATIENCE).shutdown_deadline(NEVER))
-                .on_stopped(move |_| _ = on_stop.send(()))
-                .start(cx)
+                .on_stopped(move |_| _ = on_stop.send(())))
         };
-        let (_accepting, server) =
-            EventLoop::builder().backend(settings.backend).spawn("server", start).unwrap();
+        let (_accepting, server) = suite::rig::start_server(settings.backend, start).unwrap();
         Self { server, topics, stopped, _accepting }
     }
 }
@@ -119,7 +118,9 @@ impl Scenario {
             payloads: [40, 20_000, LONGEST].map(|len| Payload::copy_from(wire::piece(0, len))),
         });
         let direct = first.server.local_addr().as_inet().unwrap();
-        let relay = settings.relay.map(|high_water| Relay::start(settings, high_water, direct));
+        let relay = settings
+            .relay
+            .map(|high_water| Relay::start(settings, high_water, direct, dir.path().join("relay")));
         let address = relay.as_ref().map_or(direct, Relay::address);
         let connect = |number| {
             let journal = SharedJournal::default();
@@ -132,7 +133,15 @@ impl Scenario {
             Conn { peer, journal, handle, repliers: Vec::new() }
         };
         let conns = (0..settings.connections as u8).map(connect).collect();
-        Self { world, servers: vec![first], conns, relay, is_shutting_down: false, outside, dir }
+        Self {
+            world,
+            servers: vec![first],
+            conns,
+            relays: Vec::from_iter(relay),
+            is_shutting_down: false,
+            outside,
+            dir,
+        }
     }
 
     fn server(&self) -> &TcpServer {
@@ -160,6 +169,15 @@ impl Scenario {
             conn.handle = conn.journal.lock().handle.clone().unwrap();
         }
         self.servers.push(successor);
+        if let Some(high_water) = self.world.settings.relay {
+            let upstream = self.server().local_addr().as_inet().unwrap();
+            self.relays.push(Relay::start(
+                &self.world.settings,
+                high_water,
+                upstream,
+                self.dir.path().join("relay"),
+            ));
+        }
     }
 
     fn step(&mut self, step: &Step) {
@@ -180,7 +198,7 @@ impl Scenario {
                 self.add_cause(CloseKind::Shutdown);
                 self.outside.handle().quit();
             }
-            Step::Relay(side, act) => self.relay.iter().for_each(|relay| relay.act(side, act)),
+            Step::Relay(side, act) => self.relays.iter().for_each(|relay| relay.act(side, act)),
             Step::Restart if self.is_shutting_down => {}
             Step::Restart => self.restart(),
             Step::Shutdown(deadline) => {
@@ -208,7 +226,7 @@ impl Scenario {
     /// Takes away every obstacle, after which each connection must end by itself.
     fn finish_connections(&mut self) {
         self.conns.iter_mut().for_each(Conn::remove_obstacles);
-        self.relay.iter().for_each(Relay::remove_obstacles);
+        self.relays.iter().for_each(Relay::remove_obstacles);
         let start = Instant::now();
         while let Some(index) = self.conns.iter().position(|conn| !conn.is_over()) {
             if start.elapsed() > PATIENCE {
@@ -225,7 +243,14 @@ impl Scenario {
         }
     }
 
-    fn check_nothing_is_left(self) {
+    fn check_nothing_is_left(mut self) {
+        if self.servers.len() > 1 {
+            // A connection that was closing has moved without a handler, and lingers until its peer ends.
+            for conn in &mut self.conns {
+                conn.step(&ConnStep::PeerHalfCloses);
+            }
+            self.pump();
+        }
         let is_empty = |stats: Stats| stats.open() == 0 && stats.queued_bytes() == 0;
         wait_until("the counts are zero", || self.world.loops.iter().map(Stats::of).all(is_empty));
         for Generation { server, stopped, .. } in &self.servers {
@@ -237,7 +262,8 @@ impl Scenario {
             stopped.recv_timeout(PATIENCE).expect("the server never stopped");
         }
         drop(self.conns);
-        self.relay.iter().for_each(Relay::check_nothing_is_left);
+        self.relays.iter().rev().skip(1).for_each(Relay::wait_until_stopped);
+        self.relays.iter().for_each(Relay::check_nothing_is_left);
     }
 }
 

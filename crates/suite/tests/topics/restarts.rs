@@ -63,13 +63,12 @@ fn start(
 ) -> io::Result<Generation> {
     let (topics, dir) = (Topics::new(), dir.to_owned());
     let (own, (on_stop, stopped)) = (topics.clone(), mpsc::channel());
-    let (_thread, server) = EventLoop::builder().backend(backend).spawn("server", move |cx| {
-        TcpServer::builder()
+    let (_thread, server) = suite::rig::start_server(backend, move |_| {
+        Ok(TcpServer::builder()
             .threads(threads)
             .restart(configure(Restart::new(dir.join("restart")), &own))
             .listen("127.0.0.1:0", move |_| Member(own.clone()))
-            .on_stopped(move |_| _ = on_stop.send(()))
-            .start(cx)
+            .on_stopped(move |_| _ = on_stop.send(())))
     })?;
     Ok(Generation { topics, server, stopped, _thread })
 }
@@ -142,13 +141,13 @@ fn a_successor_that_lacks_the_topics_or_a_framing_fails_and_nothing_is_lost(back
     let old = start(backend, dir.path(), 2, WITH_TOPICS).unwrap();
     let (member, mut next) = (join(&old, "a"), 0);
     let lacking: [Configure; 2] = [|restart, _| restart, |restart, topics| restart.topics(topics)];
-    for configure in lacking {
+    for (configure, cause) in lacking.into_iter().zip(["Restart::topics", "\"lines\""]) {
         suite::wait_until("the last attempt is over", || {
             let attempt = || start(backend, dir.path(), 1, configure).err().unwrap().to_string();
             let error = while_publishing(&old.topics, &mut next, attempt);
             let causes = ["Restart::topics", "Restart::framings", "under way"];
             assert!(causes.iter().any(|cause| error.contains(cause)), "{error}");
-            error.contains("\"lines\"")
+            error.contains(cause)
         });
     }
     old.topics.publish("a", "end").unwrap();

@@ -14,8 +14,8 @@ use crate::support::*;
 suite::on_every_backend!(
     state_half_a_frame_and_subscriptions_survive,
     only_a_websocket_without_a_context_survives,
-    one_with_tls_gets_1001,
-    a_successor_that_cannot_restore_leaves_the_old_server_running,
+    one_with_tls_survives,
+    one_whose_kind_the_successor_lacks_gets_1001,
 );
 
 const LOUD: Framing =
@@ -68,11 +68,7 @@ fn start(setup: Setup, directory: &Path) -> (Server, Topics) {
     };
     (
         setup.listen_with(
-            move |it| {
-                it.restart(
-                    Restart::new(path).topics(&carried).framings(ws::FRAMINGS).framings(&[LOUD]),
-                )
-            },
+            move |it| it.restart(Restart::new(path).topics(&carried).framings(&[LOUD])),
             new,
         ),
         topics,
@@ -117,28 +113,26 @@ fn only_a_websocket_without_a_context_survives(backend: Backend) {
     }
 }
 
-fn one_with_tls_gets_1001(backend: Backend) {
+fn one_with_tls_survives(backend: Backend) {
     let (setup, directory) = (Setup(backend, Transport::Tls), tempfile::tempdir().unwrap());
     let (old, _) = start(setup, directory.path());
     let mut peer = old.peer();
     let _new = start(setup, directory.path());
-    assert_eq!(hear_close(&mut peer), 1001);
+    assert_eq!(hear(&mut peer), "restored None false");
+    say(&mut peer, "after");
+    assert_eq!(hear(&mut peer), "1 after");
 }
 
-fn a_successor_that_cannot_restore_leaves_the_old_server_running(backend: Backend) {
+fn one_whose_kind_the_successor_lacks_gets_1001(backend: Backend) {
     let (setup, directory) = (Setup(backend, Transport::Plain), tempfile::tempdir().unwrap());
     let (old, _) = start(setup, directory.path());
     let (mut peer, path) = (old.peer(), directory.path().join("restart"));
     say(&mut peer, "before");
     assert_eq!(hear(&mut peer), "1 before");
     let restart = |it: handbell::ServerBuilder| {
-        it.restart(
-            Restart::new(path).topics(&Topics::new()).framings(ws::FRAMINGS).framings(&[LOUD]),
-        )
+        it.restart(Restart::new(path).topics(&Topics::new()).framings(&[LOUD]))
     };
     let plain = move |it| restart(it).listen("127.0.0.1:0", |_| route(WsConfig::new(), Echo));
-    let error = setup.start(plain).unwrap_err();
-    assert!(error.to_string().contains("restore_upgraded"), "{error}");
-    say(&mut peer, "after");
-    assert_eq!(hear(&mut peer), "2 after");
+    let _new = setup.start(plain).unwrap();
+    assert_eq!(hear_close(&mut peer), 1001);
 }

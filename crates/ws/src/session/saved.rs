@@ -15,23 +15,23 @@ use crate::codec::{Context, Decoder, Deflate, Partial, Role, WindowBits};
 const TAG: &[u8] = b"websocket 1\n";
 
 impl Session {
-    /// Adds the session to the answer of the user's handler.
-    pub fn save(&self, handler: Saved) -> Saved {
-        let deflate = self.agreement.deflate;
+    pub fn why_it_stays(&self) -> Option<&'static str> {
+        let keeps_context =
+            |it: Deflate| it.sending == Context::Kept || it.receiving == Context::Kept;
         if self.phase != Phase::Open || self.role != Role::Server {
-            return Saved::Never("it is a WebSocket that was closing, or was dialled");
-        } else if deflate
-            .is_some_and(|it| it.sending == Context::Kept || it.receiving == Context::Kept)
-        {
-            return Saved::Never("it is a WebSocket that keeps a compression context");
+            Some("it is a WebSocket that was closing, or was dialled")
+        } else {
+            self.agreement
+                .deflate
+                .is_some_and(keeps_context)
+                .then_some("it is a WebSocket that keeps a compression context")
         }
-        match handler {
-            Saved::Now(_) if self.held.with(|held| held.decoder.has_context()) == Some(true) => {
-                Saved::Later
-            }
-            Saved::Now(handler) => self.encode(&handler).into(),
-            other => other,
-        }
+    }
+
+    /// Adds the session to the state of the user's handler.
+    pub fn save(&self, handler: &[u8]) -> Saved {
+        let is_inflating = self.held.with(|held| held.decoder.has_context()) == Some(true);
+        if is_inflating { Saved::Later } else { self.encode(handler).into() }
     }
 
     fn encode(&self, handler: &[u8]) -> Option<Vec<u8>> {

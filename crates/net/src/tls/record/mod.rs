@@ -5,10 +5,12 @@
 //! the provider's ciphers. This file cuts the stream into records, and acts on alerts and key updates.
 //! `saved` is the form in which it moves.
 
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzzing;
 mod keys;
 #[cfg(feature = "restart")]
 mod saved;
-#[cfg(test)]
+#[cfg(all(test, not(fuzzing)))]
 mod tests;
 
 use std::{fmt, io, mem};

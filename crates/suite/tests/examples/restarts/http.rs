@@ -94,16 +94,16 @@ fn part_of_a_body_moves_and_is_asked_for_only_once() {
 }
 
 #[test]
-fn a_download_stays_and_the_old_process_finishes_it() {
+fn a_download_moves_with_its_file() {
     let (root, file) = (tempfile::tempdir().unwrap(), pattern(1, 32 * MIB));
     fs::write(root.path().join("large"), &file).unwrap();
     let mut http = Service::start("http", &["--root", root.path().to_str().unwrap()]);
     let mut download = connect(http.address);
     download.write_all(b"GET /files/large HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
     expect_head(&download, file.len());
-    let old = http.take_over();
-    assert_same(&read_all(download), &file);
-    assert_eq!(outcome(old), (0, 1));
+    fs::remove_file(root.path().join("large")).unwrap();
+    assert_eq!(http.restart(), (1, 0));
+    expect(download, &file);
 }
 
 #[test]

@@ -96,7 +96,7 @@ fn a_program_that_cannot_take_the_keys_leaves_kv_running() {
     wrong.args(["--listen=127.0.0.1:0", "--restart-socket"]).arg(kv.home.path().join("restart"));
     let mut wrong = Process::spawn(&mut wrong);
     assert!(!wrong.wait().success());
-    assert!(wrong.stderr().contains("cannot restore"), "{}", wrong.stderr());
+    assert!(wrong.stderr().contains("no Restart::loop_state"), "{}", wrong.stderr());
     assert_eq!(ask(&stream, "INCR count"), [":2"]);
 }
 
@@ -112,13 +112,15 @@ fn a_client_that_stays_behind_has_no_write_confirmed_and_then_lost() {
     // The successor lacks the second listener, so the client with the pipeline stays.
     kv.flags.clear();
     let old = kv.take_over();
-    let replies = String::from_utf8(read_all(&stream)).unwrap();
+    // The reset tells the client that the rest of its pipeline was not served.
+    let mut replies = Vec::new();
+    let end = std::io::Read::read_to_end(&mut stream, &mut replies).unwrap_err();
+    assert_eq!(end.kind(), std::io::ErrorKind::ConnectionReset);
+    let replies = String::from_utf8(replies).unwrap();
     drop(stream);
     assert_eq!(outcome(old), (1, 1));
 
-    let count = |start| replies.lines().filter(|line| line.starts_with(start)).count();
-    let (confirmed, refused) = (count(":"), count("-ERR a new process has the keys"));
+    let confirmed = replies.lines().filter(|line| line.starts_with(':')).count();
     assert_eq!(ask(&other, "GET count")[1], confirmed.to_string());
-    assert!(refused > 0);
-    assert_eq!(confirmed + count("$") + refused, 128);
+    assert!(confirmed < 64);
 }

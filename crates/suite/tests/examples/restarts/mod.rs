@@ -4,7 +4,9 @@ mod echo;
 mod http;
 mod kv;
 mod listeners;
+mod released;
 mod signal;
+mod ten_deploys;
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -68,6 +70,17 @@ impl Service {
     /// Restarts it several times while each client runs on a thread of its own. Every client
     /// makes progress in every process.
     fn restart_under(&mut self, clients: usize, client: impl Fn(usize, &Load) + Sync) {
+        self.restart_often_under(RESTARTS, clients, client);
+    }
+
+    /// Returns how many connections stayed behind in all.
+    fn restart_often_under(
+        &mut self,
+        restarts: usize,
+        clients: usize,
+        client: impl Fn(usize, &Load) + Sync,
+    ) -> usize {
+        let mut stayed = 0;
         let stop = AtomicBool::new(false);
         let loads: Vec<_> =
             (0..clients).map(|_| Load { stop: &stop, rounds: AtomicUsize::new(0) }).collect();
@@ -77,9 +90,9 @@ impl Service {
             let threads: Vec<_> = (loads.iter().enumerate())
                 .map(|(index, load)| scope.spawn(move || client(index, load)))
                 .collect();
-            for restart in 0..=RESTARTS {
+            for restart in 0..=restarts {
                 if restart > 0 {
-                    self.restart();
+                    stayed += self.restart().1;
                 }
                 for (load, thread) in loads.iter().zip(&threads) {
                     let goal = load.rounds.load(SeqCst) + 3;
@@ -90,6 +103,7 @@ impl Service {
                 }
             }
         });
+        stayed
     }
 }
 

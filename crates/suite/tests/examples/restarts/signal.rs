@@ -47,6 +47,11 @@ impl Supervisor {
         let mut notice = [0; 100];
         let length = self.notices.recv(&mut notice).unwrap();
         let notice = str::from_utf8(&notice[..length]).unwrap();
+        if !notice.contains("READY") {
+            // The old process names its successor too, in case it exits first.
+            assert!(notice.starts_with("MAINPID="), "{notice}");
+            return self.await_ready();
+        }
         let id = notice.strip_prefix("MAINPID=").and_then(|it| it.strip_suffix("\nREADY=1\n"));
         let id = id.expect(notice).parse().unwrap();
         self.main = Some(Pid::from_raw(id as i32));
@@ -170,6 +175,8 @@ fn successors_take_a_unix_socket_from_systemd_and_leave_its_file() {
 fn without_a_restart_socket_the_log_says_why_nothing_happens() {
     let (echo, address) = Process::serve("echo", &["--threads=0"]);
     echo.signal(Signal::SIGUSR2);
-    wait_until("it is logged", || echo.stderr().contains("started with --restart-socket"));
+    wait_until("it is logged", || {
+        echo.stderr().contains("needs a server that has a restart socket")
+    });
     ring(connect(address));
 }

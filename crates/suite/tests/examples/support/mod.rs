@@ -1,6 +1,5 @@
 //! What these tests share: clients that misbehave, and ways to watch a process.
 
-mod browser;
 mod member;
 mod network;
 mod redis;
@@ -13,12 +12,12 @@ use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-pub use browser::Browser;
 pub use member::{Member, frame};
 pub use network::Network;
 pub use redis::{Redis, array};
 pub use servers::{Example, each_server};
 use socket2::{Domain, SockRef, Socket, Type};
+pub use suite::Browser;
 use suite::{MIB, PATIENCE, Process, example, wait_until};
 pub use web_chat::WebChat;
 

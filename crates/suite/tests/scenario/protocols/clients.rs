@@ -11,9 +11,11 @@ use suite::rig::{Client, Transport};
 use super::Rooms;
 use super::server::FILE_LEN;
 
-fn connect(address: SocketAddr) -> Client {
-    Client::new(suite::connect(address), Transport::Plain)
+fn connect((address, transport): Target) -> Client {
+    Client::new(suite::connect(address), transport)
 }
+
+pub type Target = (SocketAddr, Transport);
 
 fn text(rng: &mut Rng) -> String {
     let word: String = (0..rng.usize(1..30)).map(|_| rng.alphanumeric()).collect();
@@ -36,7 +38,7 @@ pub struct Browser {
 }
 
 impl Browser {
-    pub fn new(address: SocketAddr) -> Self {
+    pub fn new(address: Target) -> Self {
         Self { stream: BufReader::new(connect(address)), unsent: Vec::new(), owed: VecDeque::new() }
     }
 
@@ -81,7 +83,7 @@ pub struct Player {
 }
 
 impl Player {
-    pub fn join(address: SocketAddr, room: usize, rooms: &Rooms) -> Self {
+    pub fn join(address: Target, room: usize, rooms: &Rooms) -> Self {
         let ((name, messages), mut stream) = (rooms[room], BufReader::new(connect(address)));
         stream.get_ref().send(format!(
             "GET /room/{name} HTTP/1.1\r\nHost: a\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
@@ -150,7 +152,7 @@ pub struct Mailer {
 }
 
 impl Mailer {
-    pub fn new(address: SocketAddr) -> Self {
+    pub fn new(address: Target) -> Self {
         Self { client: connect(address), lines: 0, is_secure: false }
     }
 
@@ -180,12 +182,5 @@ impl Mailer {
         self.client.read_to_end(&mut answer).unwrap();
         assert!(!answer.escape_ascii().to_string().contains("smuggled"));
         assert_eq!(answer[answer.len() - 7], 21);
-    }
-
-    pub fn after_deploy(&mut self, address: SocketAddr) {
-        if self.is_secure {
-            self.client.expect_last("");
-            *self = Self::new(address);
-        }
     }
 }

@@ -1,4 +1,5 @@
-//! HTTP, compressed WebSockets in rooms, and STARTTLS, through deploys that change the loops.
+//! HTTP, compressed WebSockets in rooms, and STARTTLS, with or without TLS, through deploys that change
+//! the loops.
 //!
 //! Each client knows exactly what it is owed, and can be in the middle of a message at a deploy.
 
@@ -9,15 +10,18 @@ use clients::{Browser, Mailer, Player};
 use fastrand::Rng;
 use handbell::Backend;
 use server::Site;
+use suite::rig::{Setup, Transport};
 
 /// The rooms, and how many messages each has had.
 type Rooms = [(&'static str, u64); 3];
 
 pub fn run(seed: u64, backend: Backend) {
     let rng = &mut Rng::with_seed(seed);
-    let site = Site::new(backend);
+    let transport = if rng.bool() { Transport::Tls } else { Transport::Plain };
+    let site = Site::new(Setup(backend, transport));
     let mut server = site.start(rng.usize(..4));
     let [web, mail] = [0, 1].map(|index| server.server.local_addrs()[index].as_inet().unwrap());
+    let (web, mail) = ((web, transport), (mail, Transport::Plain));
     let mut rooms: Rooms = [("red", 0), ("green", 0), ("blue", 0)];
     let mut players: Vec<_> = (0..4).map(|_| Player::join(web, rng.usize(..2), &rooms)).collect();
     let (mut browser, mut mailer) = (Browser::new(web), Mailer::new(mail));
@@ -35,7 +39,6 @@ pub fn run(seed: u64, backend: Backend) {
             16 => Mailer::new(mail).smuggle(),
             _ => {
                 let old = std::mem::replace(&mut server, site.start(rng.usize(..4)));
-                mailer.after_deploy(mail);
                 old.wait_until_stopped();
             }
         }

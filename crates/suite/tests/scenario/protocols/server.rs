@@ -7,8 +7,8 @@ use std::time::Duration;
 use handbell::http::{Http, Reply, Request, StaticFiles, Status};
 use handbell::prelude::*;
 use handbell::topics::Topics;
-use handbell::ws::{self, Compression, Message, WsConfig, WsConnection, WsHandler};
-use handbell::{Backend, EventLoopThread, Partition, Restart};
+use handbell::ws::{Compression, Message, WsConfig, WsConnection, WsHandler};
+use handbell::{EventLoopThread, Partition, Restart};
 use suite::PATIENCE;
 use suite::rig::{Server, Setup, loop_thread, server_tls};
 use tempfile::TempDir;
@@ -16,7 +16,7 @@ use tempfile::TempDir;
 pub const FILE_LEN: usize = 100_000;
 
 /// The folder of the restart socket and of the file that is served.
-pub struct Site(TempDir, Backend, EventLoopThread);
+pub struct Site(TempDir, Setup, EventLoopThread);
 
 #[derive(Default)]
 struct Room {
@@ -27,10 +27,10 @@ struct Room {
 type Rooms = HashMap<String, Room>;
 
 impl Site {
-    pub fn new(backend: Backend) -> Self {
+    pub fn new(setup: Setup) -> Self {
         let dir = TempDir::new().unwrap();
         fs::write(dir.path().join("file"), suite::pattern(1, FILE_LEN)).unwrap();
-        Self(dir, backend, loop_thread(backend))
+        Self(dir, setup, loop_thread(setup.0))
     }
 
     pub fn start(&self, threads: usize) -> Server {
@@ -53,20 +53,16 @@ impl Site {
             })
             .restore_upgraded(move || old_config.restored(old.clone().with_state(&old.rooms)))
         };
+        let acceptor = self.1.acceptor("127.0.0.1:0".into());
         let build = move |builder: handbell::ServerBuilder| {
             let restart = Restart::new(path).timeout(PATIENCE).shutdown_deadline(PATIENCE);
             builder
                 .pool(&pool)
-                .listen("127.0.0.1:0", web)
+                .listen(acceptor, web)
                 .listen("127.0.0.1:0", |_| Mail(0))
-                .restart(
-                    restart
-                        .topics(&topics)
-                        .framings(ws::FRAMINGS)
-                        .loop_state(&rooms, save, restore),
-                )
+                .restart(restart.topics(&topics).loop_state(&rooms, save, restore))
         };
-        Setup::plain(self.1).start(build).unwrap()
+        self.1.start(build).unwrap()
     }
 }
 

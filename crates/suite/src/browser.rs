@@ -6,7 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use suite::{PATIENCE, Process, connect, wait_until};
+use crate::http::output;
+use crate::{Certs, PATIENCE, Process, connect, wait_until};
 use tempfile::TempDir;
 use tungstenite::WebSocket;
 
@@ -52,11 +53,49 @@ fn field<'a>(json: &'a str, name: &str) -> Option<&'a str> {
 impl Browser {
     /// `None` if Chromium is not installed, and so the test is skipped.
     pub fn start() -> Option<Self> {
-        if !suite::have(&["chromium"]) {
+        Self::start_in(TempDir::new().unwrap())
+    }
+
+    /// A browser that trusts `certs`, and shows a certificate from it to any server that asks.
+    pub fn trusting(certs: &Certs) -> Option<Self> {
+        if !crate::have(&["certutil", "pk12util", "openssl"]) {
             return None;
         }
-        let profile = TempDir::new().unwrap();
+        let (profile, (chain, key)) = (TempDir::new().unwrap(), certs.issue("browser"));
+        let [store, bundle, settings] =
+            [".pki/nssdb", "client.p12", "Default"].map(|it| profile.path().join(it));
+        fs::create_dir_all(&store).and(fs::create_dir(&settings)).unwrap();
+        let store = format!("-dsql:{}", store.display());
+        output(Command::new("certutil").args([&store, "-N", "--empty-password"]));
+        output(
+            Command::new("certutil").args([&store, "-A", "-ntests", "-tC,,", "-i"]).arg(certs.ca()),
+        );
+        let mut export = Command::new("openssl");
+        output(
+            export
+                .args(["pkcs12", "-export", "-passout", "pass:", "-in"])
+                .arg(chain)
+                .arg("-inkey")
+                .arg(key)
+                .arg("-out")
+                .arg(&bundle),
+        );
+        output(Command::new("pk12util").args([&store, "-W", "", "-i"]).arg(bundle));
+        let choose = r#"{"auto_select_certificate":{"*,*":{"setting":{"filters":[{}]}}}}"#;
+        fs::write(
+            settings.join("Preferences"),
+            format!(r#"{{"profile":{{"content_settings":{{"exceptions":{choose}}}}}}}"#),
+        )
+        .unwrap();
+        Self::start_in(profile)
+    }
+
+    fn start_in(profile: TempDir) -> Option<Self> {
+        if !crate::have(&["chromium"]) {
+            return None;
+        }
         let mut chromium = Command::new("chromium");
+        chromium.env("HOME", profile.path());
         chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);
         chromium.args(["--disable-background-networking", "--disable-component-update"]);
         chromium.args(["--disable-sync", "--disable-extensions", "--no-proxy-server"]);
