@@ -41,6 +41,8 @@ fn main() -> io::Result<()> {
             let blocks =
                 page.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next());
             fs::write(out.join("tutorial.rs"), blocks.collect::<String>())?;
+        } else if path.ends_with("libraries.md") && env::var_os("CARGO_FEATURE_TOWER").is_none() {
+            continue;
         } else if path.extension().is_some_and(|extension| extension == "md") {
             pages += &allow_question_marks(&fs::read_to_string(path)?);
         }

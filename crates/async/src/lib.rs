@@ -41,5 +41,5 @@ pub use job::offload;
 pub use join::{JoinError, JoinHandle};
 #[cfg(feature = "tokio-1")]
 pub use runtime::use_tokio;
-pub use spawn::{spawn, spawn_for, spawn_on, yield_now};
+pub use spawn::{poll_now, spawn, spawn_for, spawn_on, yield_now};
 pub use time::{sleep, timeout};

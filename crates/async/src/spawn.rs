@@ -2,15 +2,15 @@
 
 use std::future::poll_fn;
 use std::mem;
-use std::pin::pin;
-use std::task::Poll;
+use std::pin::{Pin, pin};
+use std::task::{Poll, Waker};
 
 use handbell_core::driver::RequestScope;
 use handbell_core::{Context, LoopClosed, LoopHandle, driver};
 use handbell_net::{Conn, ConnHandle, ContextExt, EndWatch, TaskOwner};
 
 use crate::JoinHandle;
-use crate::executor::{Executor, TaskFuture, TaskWaker};
+use crate::executor::{Executor, TaskFuture, TaskWaker, poll_unbudgeted};
 use crate::join::Completer;
 
 /// Work and its completer. Fields are dropped in order, so a task that is cancelled before its first
@@ -156,6 +156,12 @@ fn spawn_holding<H: Clone + 'static, F: Future + 'static>(
     let owner = Some(conn.id());
     Executor::of(conn.context()).spawn(task, owner, reporting(work, completer));
     handle
+}
+
+/// Polls `future` once, inside the running callback, as if it were a task. That saves a task for a future
+/// which is usually ready at once. If it is pending, nothing will wake it until you [`spawn`] it.
+pub fn poll_now<F: Future + ?Sized>(cx: &mut Context, future: Pin<&mut F>) -> Poll<F::Output> {
+    Executor::of(cx).lend(cx, || poll_unbudgeted(future, Waker::noop()))
 }
 
 /// Lets the loop finish its turn, and goes on in the next. Use it to cut up long work.

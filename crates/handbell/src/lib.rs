@@ -42,6 +42,8 @@
 //! | `rustls-0_23` | Constructors that take configurations from that version of rustls |
 //! | `http` | The module `http`: an HTTP/1.1 server |
 //! | `ws` | The module `ws`: WebSocket servers and clients |
+//! | `tower-0_5` | `Http::service`, which serves axum, tonic or any tower service, with HTTP/2 |
+//! | `bytes-1` | Conversions between `Bytes` and [`Payload`] |
 //! | `proxy-protocol` | The module `proxy_protocol`, for servers behind a load balancer |
 //! | `restart` | `Restart`, with which a new process takes over the connections of a running one |
 //! | `systemd` | Socket activation, notices to systemd, and a restart on SIGUSR2 |
@@ -67,7 +69,7 @@ pub use handbell_net::tls;
 pub use handbell_net::{
     Acceptor, Address, Assignment, ClientBuilder, CloseKind, CloseReason, Conn, ConnClosed,
     ConnEvent, ConnHandle, ConnId, Connector, ContextExt, Datagram, Endpoint, EventLoopThreadPool,
-    Framing, Handler, Hold, Incoming, Input, Layer, Layered, Limits, Next, Payload, Saved,
+    Frame, Framing, Handler, Hold, Incoming, Input, Layer, Layered, Limits, Next, Payload, Saved,
     ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer, TimerKey, UdpChannel, WhenFull,
     WithState, testing,
 };
@@ -88,7 +90,7 @@ pub mod peers {
 
 /// What the author of a protocol needs. Start at [`Protocol`](protocol::Protocol).
 pub mod protocol {
-    pub use handbell_net::{PeerFault, Protocol, TaskOwner};
+    pub use handbell_net::{Needs, PeerFault, Protocol, TaskOwner};
 }
 
 /// The PROXY protocol, with which a load balancer tells a server each client's real address.

@@ -24,6 +24,8 @@ mod server;
 pub use files::StaticFiles;
 pub use proto::{Method, Status};
 pub use server::{
-    BodyStream, EventStream, Http, Interrupt, LaterReply, LogEntry, Reply, ReplyWatch, Request,
-    Stateful,
+    BodyStream, EventStream, ForwardedHeader, Http, Interrupt, LaterReply, LogEntry, Reply,
+    ReplyWatch, Request, Stateful, Upload,
 };
+#[cfg(feature = "tower-0_5")]
+pub use server::{ServiceBody, TowerService, WithService};

@@ -29,9 +29,10 @@ mod udp;
 
 pub use address::{Address, Endpoint, IpNetwork};
 pub use api::{
-    Conn, Handler, Layer, Layered, Next, Protocol, Pulled, TaskOwner, TcpConnection, WithState,
+    Conn, Handler, Layer, Layered, Needs, Next, Protocol, Pulled, TaskOwner, TcpConnection,
+    WithState,
 };
-pub use buffer::{Framing, Input, Payload};
+pub use buffer::{Frame, Framing, Input, Payload};
 pub use client::{ClientBuilder, Connector, ContextExt, TcpClient};
 pub use conn::TimerKey;
 pub use limits::Limits;

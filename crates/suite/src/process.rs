@@ -20,6 +20,7 @@ pub fn example(name: &str) -> Command {
     BUILD.call_once(|| {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(root()).args(["build", "--quiet", "--examples"]);
+        cargo.args(cfg!(feature = "tower").then_some("--all-features"));
         cargo.arg("--target-dir").arg(profile.parent().unwrap());
         cargo.args(profile.ends_with("release").then_some("--release"));
         // Build scripts watch these, so passing on this package's would rebuild their crates.

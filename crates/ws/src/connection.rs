@@ -9,7 +9,7 @@ use handbell_net::{Conn, ConnId, Limits, Subscription, TaskOwner, TcpConnection,
 
 use crate::codec::{MAX_CONTROL, Opcode};
 use crate::session::{Phase, Session};
-use crate::{CloseCode, Message, WebSocket, WsHandle, WsHandler, WsHold};
+use crate::{CloseCode, IntoMessage, WebSocket, WsHandle, WsHandler, WsHold};
 
 /// A WebSocket, lent to a callback on its loop. It has all the methods of [`Conn`], such as
 /// timers, pauses and subscriptions.
@@ -51,8 +51,8 @@ impl<'a> WsConnection<'a> {
     /// Queues a copy of a message: text for a string, and binary for bytes. All that one turn
     /// queues goes out in one write. Once the WebSocket is closing, sends are dropped.
     #[inline]
-    pub fn send<'m>(&mut self, message: impl Into<Message<'m>>) {
-        self.session.send(&mut self.conn, message.into());
+    pub fn send<'m>(&mut self, message: impl IntoMessage<'m>) {
+        message.lend(|message| self.session.send(&mut self.conn, message));
     }
 
     /// Queues a ping, whose answer comes to [`on_pong`](WsHandler::on_pong).

@@ -7,7 +7,7 @@ use handbell_core::Context;
 use handbell_net::{CloseReason, ConnClosed, ConnHandle, Hold};
 
 use crate::codec::{self, Opcode, Role};
-use crate::{CloseCode, Message};
+use crate::{CloseCode, IntoMessage};
 
 /// What [`WsHandle::close`] posts to the connection's loop.
 pub(crate) struct CloseRequest(pub CloseCode, pub String);
@@ -37,9 +37,10 @@ impl WsHandle {
     /// Queues a message, uncompressed. As with [`ConnHandle::send`], it counts against the cap on
     /// output and the server's budget from now on. It is dropped if the WebSocket is closing when
     /// it arrives.
-    pub fn send<'m>(&self, message: impl Into<Message<'m>>) -> Result<(), ConnClosed> {
-        let message = message.into();
-        let frame = codec::encode_to_vec(self.role, Opcode::of(message), message.as_bytes());
+    pub fn send<'m>(&self, message: impl IntoMessage<'m>) -> Result<(), ConnClosed> {
+        let frame = message.lend(|message| {
+            codec::encode_to_vec(self.role, Opcode::of(message), message.as_bytes())
+        });
         self.conn.send_owned(frame)
     }
 

@@ -28,6 +28,31 @@ impl<'a> Message<'a> {
     }
 }
 
+/// What a WebSocket can send: a [`Message`], a string as text, or bytes as binary, whether borrowed or owned.
+pub trait IntoMessage<'a> {
+    /// Shows it to `send` as a message.
+    fn lend<R>(self, send: impl FnOnce(Message) -> R) -> R;
+}
+
+impl<'a, T: Into<Message<'a>>> IntoMessage<'a> for T {
+    #[inline]
+    fn lend<R>(self, send: impl FnOnce(Message) -> R) -> R {
+        send(self.into())
+    }
+}
+
+impl IntoMessage<'_> for String {
+    fn lend<R>(self, send: impl FnOnce(Message) -> R) -> R {
+        send(Message::Text(&self))
+    }
+}
+
+impl IntoMessage<'_> for Vec<u8> {
+    fn lend<R>(self, send: impl FnOnce(Message) -> R) -> R {
+        send(Message::Binary(&self))
+    }
+}
+
 impl<'a> From<&'a str> for Message<'a> {
     fn from(text: &'a str) -> Self {
         Self::Text(text)

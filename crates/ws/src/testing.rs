@@ -100,9 +100,8 @@ impl WsTestClient {
     }
 
     /// Sends a message.
-    pub fn send<'m>(&self, message: impl Into<Message<'m>>) {
-        let message = message.into();
-        self.send_frame(Opcode::of(message), message.as_bytes());
+    pub fn send<'m>(&self, message: impl crate::IntoMessage<'m>) {
+        message.lend(|message| self.send_frame(Opcode::of(message), message.as_bytes()));
     }
 
     /// Sends a ping.

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll};
 
-use handbell_net::{CloseKind, CloseReason, Input, PeerFault, Pulled, TcpConnection};
+use handbell_net::{CloseKind, CloseReason, Framing, Input, PeerFault, Pulled, TcpConnection};
 
 use super::AsyncConnection;
 use super::shutdown::{Reader, Transfer};
@@ -27,6 +27,15 @@ impl AsyncConnection {
     /// The next frame's body, as [`Input::take_frame`] gives it. See [`read_with`](Self::read_with).
     pub async fn read_frame(&self, max: usize) -> io::Result<Option<Vec<u8>>> {
         self.read_with(|input| Ok(input.take_frame(max)?.map(<[u8]>::to_vec))).await
+    }
+
+    /// The next message, as [`Input::take_message`] finds it: its header and then its body. See
+    /// [`read_with`](Self::read_with).
+    pub async fn read_message(&self, framing: Framing) -> io::Result<Option<Vec<u8>>> {
+        self.read_with(|input| {
+            Ok(input.take_message(framing)?.map(|it| [it.header, it.body].concat()))
+        })
+        .await
     }
 
     /// Reads a message in a format of your own. Whenever there is new input, `parse` gets all that

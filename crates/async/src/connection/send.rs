@@ -28,6 +28,12 @@ impl AsyncConnection {
         self.wait_if(is_full).await
     }
 
+    /// As [`send`](Self::send), in the framing from [`TcpConnection::set_framing`].
+    pub async fn send_message(&self, message: impl AsRef<[u8]>) -> io::Result<()> {
+        let is_full = self.queue(move |conn| conn.send_message(message))?;
+        self.wait_if(is_full).await
+    }
+
     /// Waits until the kernel has taken all that was sent. The loop writes at the end of every turn
     /// without this, and a close loses nothing.
     ///

@@ -40,15 +40,15 @@ struct Task {
     owner: Option<ConnId>,
 }
 
-impl Task {
-    fn poll(&mut self) -> Poll<io::Result<()>> {
-        let future = self.future.as_mut();
-        // A loop that runs inside `block_on`, as under `#[tokio::main]`, is one endless poll to
-        // tokio. Its budget of operations would never be refilled.
-        #[cfg(feature = "tokio-1")]
-        let future = std::pin::pin!(tokio::task::coop::unconstrained(future));
-        future.poll(&mut task::Context::from_waker(&self.waker))
-    }
+pub(crate) fn poll_unbudgeted<F: Future + ?Sized>(
+    future: Pin<&mut F>,
+    waker: &Waker,
+) -> Poll<F::Output> {
+    // A loop that runs inside `block_on`, as under `#[tokio::main]`, is one endless poll to
+    // tokio. Its budget of operations would never be refilled.
+    #[cfg(feature = "tokio-1")]
+    let future = std::pin::pin!(tokio::task::coop::unconstrained(future));
+    future.poll(&mut task::Context::from_waker(waker))
 }
 
 pub(crate) struct Executor {
@@ -97,6 +97,11 @@ impl Executor {
         let owned = executor.clone();
         executor.loop_end.get_or_init(|| DropGuard::new(cx, move |cx| owned.drop_tasks(cx)));
         executor
+    }
+
+    /// Runs `work` with `cx` within reach of `with_context`.
+    pub fn lend<R>(&self, cx: &mut Context, work: impl FnOnce() -> R) -> R {
+        self.lender.lend(cx, work)
     }
 
     /// Adds a task, and queues it for its first poll.
@@ -155,7 +160,7 @@ impl Executor {
         self.call(cx, owner, || {
             // The task is dropped here, with the loop lent to it, unless it is put back.
             let Some(mut polled) = task.take().filter(|_| is_wanted) else { return Ok(()) };
-            match polled.poll() {
+            match poll_unbudgeted(polled.future.as_mut(), &polled.waker) {
                 Poll::Ready(outcome) => return outcome,
                 Poll::Pending => task = Some(polled),
             }

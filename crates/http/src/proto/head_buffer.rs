@@ -234,7 +234,7 @@ fn push_line(lines: &mut Vec<u8>, name: &[u8], value: &[u8]) {
 }
 
 /// The names and values in header lines that a `HeadBuffer` has written.
-fn split_lines(lines: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+pub(crate) fn split_lines(lines: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     lines.split(|&byte| byte == b'\n').filter_map(|line| {
         let (name, rest) = line.split_at(memchr::memchr(b':', line)?);
         Some((name, rest.strip_prefix(b": ")?.strip_suffix(b"\r")?))

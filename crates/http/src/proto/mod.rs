@@ -8,7 +8,7 @@ pub(crate) mod conditions;
 pub(crate) mod event;
 pub(crate) mod head;
 pub(crate) mod head_buffer;
-mod headers;
+pub(crate) mod headers;
 mod method;
 mod status;
 pub(crate) mod syntax;

@@ -38,7 +38,7 @@ struct RequestLine {
 }
 
 impl LogEntry {
-    /// The client.
+    /// The client, as [`Reply::client_addr`](crate::Reply::client_addr) gives it.
     #[must_use]
     pub fn peer_addr(&self) -> &Address {
         &self.peer
@@ -63,7 +63,7 @@ impl LogEntry {
         Some(self.line.as_ref()?.target.split_once('?')?.1)
     }
 
-    /// The version as which the request was served: `HTTP/1.0` or `HTTP/1.1`.
+    /// The version as which the request was served: `HTTP/1.0`, `HTTP/1.1` or `HTTP/2`.
     #[must_use]
     pub fn version(&self) -> Option<&str> {
         Some(self.line.as_ref()?.version)
@@ -127,7 +127,7 @@ impl fmt::Display for LogEntry {
 }
 
 /// A request whose reply has not been queued in full.
-struct Current {
+pub(crate) struct Current {
     entry: LogEntry,
     began: Instant,
     stream: Option<ReplyWatch>,
@@ -157,7 +157,12 @@ impl AccessLog {
         Self { write, current: None, unwritten: VecDeque::new(), queued: 0 }
     }
 
-    pub fn begin_request(&mut self, conn: &mut TcpConnection, head: Option<&Head>) {
+    pub fn begin_request(
+        &mut self,
+        conn: &mut TcpConnection,
+        head: Option<&Head>,
+        client: Option<&Address>,
+    ) {
         // A client that goes on pipelining may never let the output drain.
         self.flush(conn);
         let line = head.map(|head| RequestLine {
@@ -166,7 +171,7 @@ impl AccessLog {
             version: if head.version == Version::Http10 { "HTTP/1.0" } else { "HTTP/1.1" },
         });
         let entry = LogEntry {
-            peer: conn.peer_addr().clone(),
+            peer: client.unwrap_or(conn.peer_addr()).clone(),
             line,
             headers: Vec::new(),
             status: None,
@@ -236,5 +241,26 @@ impl AccessLog {
         if self.unwritten.is_empty() {
             self.unwritten.shrink_to(1);
         }
+    }
+}
+
+/// HTTP/2 has several requests under way at once, so each carries its own entry.
+#[cfg(feature = "tower-0_5")]
+impl AccessLog {
+    pub fn take_request(&mut self) -> Option<Current> {
+        self.current.take()
+    }
+
+    pub fn log_http2(
+        &mut self,
+        cx: &Context,
+        request: Current,
+        (status, bytes, is_complete): (Option<u16>, u64, bool),
+    ) {
+        let mut entry = LogEntry { status, bytes, is_complete, ..request.into_entry(cx) };
+        if let Some(line) = &mut entry.line {
+            line.version = "HTTP/2";
+        }
+        (self.write)(&entry);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use handbell_core::{Context, TimerId};
-use handbell_net::{CloseReason, ContextExt, TcpConnection};
+use handbell_net::{Address, CloseReason, ContextExt, TcpConnection};
 
 use super::access_log::AccessLog;
 use super::exchange::Exchange;
@@ -42,6 +42,9 @@ pub(crate) struct Extras {
     /// The content type and the function of `Http::error_body`.
     pub error_body: Option<(&'static str, MakeErrorBody)>,
     pub log: Option<AccessLog>,
+    pub proxies: Option<super::forwarded::TrustedProxies>,
+    /// The client that those proxies have named for the present request.
+    pub client: Option<Address>,
     pub kept: Vec<Box<dyn Any>>,
     /// It is there if the reply is an event stream.
     pub events: Option<super::events::Feed>,
@@ -50,7 +53,7 @@ pub(crate) struct Extras {
     /// What was set on the reply before it was put off.
     pub draft: Option<Draft>,
     /// Whether `begin_exchange` has run for the reply that is owed or about to be.
-    has_begun: bool,
+    pub has_begun: bool,
     /// The header lines that `prepare` has set for that reply.
     headers: Vec<u8>,
     /// The deadline of a reply that is put off, or the heartbeat of an event stream.
@@ -72,8 +75,13 @@ pub(crate) fn begin_exchange(
         return Ok(());
     }
     extras.headers.clear();
+    extras.client = extras
+        .proxies
+        .as_ref()
+        .zip(head)
+        .and_then(|(proxies, head)| proxies.client(conn.peer_addr(), head));
     if let Some(log) = &mut extras.log {
-        log.begin_request(conn, head);
+        log.begin_request(conn, head, extras.client.as_ref());
     }
     let Some(mut prepare) = extras.prepare.take() else { return Ok(()) };
     let request = head.map(|head| Request::new(head, &[]));

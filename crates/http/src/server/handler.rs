@@ -4,7 +4,7 @@ use std::any::Any;
 use std::time::Duration;
 use std::{fmt, io};
 
-use handbell_net::{CloseReason, Conn, Handler, Input, Payload, Saved, TcpConnection};
+use handbell_net::{CloseReason, Conn, Handler, Input, Needs, Saved, TcpConnection};
 
 use super::deadlines::{Awaiting, TimeoutAction};
 use super::events::Feed;
@@ -70,12 +70,19 @@ impl<F> Http<Stateful<F>> {
 }
 
 impl<F> Http<F> {
-    fn with_route(route: F) -> Self {
+    #[cfg(feature = "tower-0_5")]
+    pub(super) fn map_route<G>(self, wrap: impl FnOnce(F) -> G) -> Http<G> {
+        Http { route: wrap(self.route), session: self.session, make_upgraded: self.make_upgraded }
+    }
+
+    pub(super) fn with_route(route: F) -> Self {
         let settings = Settings {
             max_head: MAX_HEAD,
             max_headers: MAX_HEADERS,
             max_body: MAX_BODY,
             stream_filter: None,
+            #[cfg(feature = "tower-0_5")]
+            own_paths: None,
         };
         Self { route, session: Session::new(settings), make_upgraded: None }
     }
@@ -134,7 +141,7 @@ impl<F> Http<F> {
     }
 
     /// Streams the bodies of the requests for which `pick` returns true. The route runs as soon as
-    /// the head has arrived, and gets the body through [`Request::read_body`], with no limit on its
+    /// the head has arrived, and gets the body through [`Request::read_body`] or [`Request::upload`], with no limit on its
     /// size.
     ///
     /// If a reply begins before the body has ended, the connection closes after that reply. If its
@@ -218,6 +225,7 @@ impl<F> Http<F> {
 impl<F: Route<S>, S> Handler<S> for Http<F> {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut S) -> io::Result<()> {
         conn.protocol().reserve_output();
+        self.route.open(conn);
         if let Some(feed) =
             self.session.exchange.extras.as_mut().and_then(|extras| extras.events.take())
         {
@@ -243,6 +251,9 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
         state: &mut S,
         input: &mut Input,
     ) -> io::Result<()> {
+        if self.route.switch_protocol(conn, input, &mut self.session) {
+            return Ok(());
+        }
         HeadBuffer::with(conn.context().now(), |buffer| {
             self.route.lend(state, |route| self.session.serve(conn, input, buffer, route));
         });
@@ -346,8 +357,9 @@ impl<F: Route<S>, S> Handler<S> for Http<F> {
         }
     }
 
-    fn refusal(message: Payload) -> Payload {
-        if message.starts_with(b"HTTP/") { message } else { FULL.into() }
+    fn prepare(needs: &mut Needs) {
+        needs.refusal(|message| if message.starts_with(b"HTTP/") { message } else { FULL.into() });
+        F::prepare(needs);
     }
 
     fn save(&self) -> Option<Vec<u8>> {

@@ -137,7 +137,7 @@ impl<'a> Reply<'a> {
         if self.has_content_type { self } else { self.header("Content-Type", value) }
     }
 
-    fn add_header(&mut self, name: &str, value: &[u8]) {
+    pub(super) fn add_header(&mut self, name: &str, value: &[u8]) {
         let is = |ours: &str| name.eq_ignore_ascii_case(ours);
         if is("connection") {
             if has_token(value, "close") {

@@ -53,12 +53,15 @@ pub struct Request<'a> {
     pub(super) body: &'a [u8],
     /// Set by `read_body`, and taken by the session once the route has returned.
     pub(super) sink: Cell<Option<Box<dyn BodySink>>>,
+    /// The limit for a service's body, whose length may be unknown.
+    #[cfg_attr(not(feature = "tower-0_5"), expect(dead_code))]
+    pub(super) max_body: usize,
 }
 
 impl<'a> Request<'a> {
     #[inline]
     pub(crate) fn new(head: &'a Head<'a>, body: &'a [u8]) -> Self {
-        Self { head, body, sink: Cell::new(None) }
+        Self { head, body, sink: Cell::new(None), max_body: 0 }
     }
 
     /// The method. Answer `HEAD` as you would `GET`, and the body is left out for you.

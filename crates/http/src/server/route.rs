@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use super::session::Route as PlainRoute;
+use handbell_net::{Input, Needs, TcpConnection};
+
+use super::session::{Route as PlainRoute, Session};
 use super::{Reply, Request};
 
 /// A function that answers requests. Users cannot name this trait, so it can change.
@@ -10,9 +12,25 @@ use super::{Reply, Request};
     message = "this `Http` is not a `Handler<{S}>`",
     note = "if it comes from `Http::stateful`, give it its state: `http.with_state(&state)`, where `state` is a `LoopState`"
 )]
+#[expect(private_interfaces, reason = "users cannot name this trait")]
 pub trait Route<S> {
     /// Gives `serve` the route, with `state` bound to it.
     fn lend(&mut self, state: &mut S, serve: impl FnOnce(PlainRoute));
+
+    fn prepare(_needs: &mut Needs) {}
+
+    fn open(&mut self, _conn: &mut TcpConnection) {}
+
+    /// Gives the connection to another protocol, if `input` begins one. Returns whether it has.
+    #[inline]
+    fn switch_protocol(
+        &mut self,
+        _conn: &mut TcpConnection,
+        _input: &Input,
+        _session: &mut Session,
+    ) -> bool {
+        false
+    }
 }
 
 /// What a route may return. Users cannot name this trait, which is here for its message.

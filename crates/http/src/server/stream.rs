@@ -118,6 +118,28 @@ impl BodyStream {
         }
     }
 
+    /// Waits until the output is no longer full, or the connection has gone.
+    #[cfg(feature = "tower-0_5")]
+    pub(crate) async fn wait_for_room(&self) {
+        if let Some(conn) = self.conn.clone().filter(ConnHandle::is_output_full) {
+            let (wake, drained) = tokio::sync::oneshot::channel::<()>();
+            conn.when_drained(|_, _| drop(wake));
+            let _ = drained.await;
+        }
+    }
+
+    /// As [`finish`](Self::finish), with these header lines behind the last chunk, if the body has chunks.
+    #[cfg(feature = "tower-0_5")]
+    pub(crate) fn finish_with_trailers(mut self, lines: &[u8]) {
+        let is_chunked = *self.encoder() == BodyEncoder::Chunked;
+        if let Some(conn) = self.conn.take_if(|_| is_chunked) {
+            let _ = conn
+                .send([b"0\r\n", lines, b"\r\n"].concat())
+                .and_then(|()| conn.notify(Notice::StreamEnded));
+        }
+        self.finish();
+    }
+
     /// Ends the body. If it does not have its [stated length](crate::Reply::stream_sized), that is
     /// logged, and the connection closes with the reply incomplete.
     pub fn finish(mut self) {

@@ -65,7 +65,9 @@ impl Address {
         if let Family::Unix(path) = &self.0 { Some(path) } else { None }
     }
 
-    pub(crate) fn inet(inet: SocketAddr) -> Self {
+    /// The address of an IP socket.
+    #[must_use]
+    pub fn inet(inet: SocketAddr) -> Self {
         Self(Family::Inet(unmap_ipv4(inet)))
     }
 

@@ -5,9 +5,9 @@ use std::io;
 
 use handbell_core::LoopState;
 
-use super::{Conn, Layer, Layered, TcpConnection, WithState};
+use super::{Conn, Layer, Layered, Needs, TcpConnection, WithState};
 use crate::reason::PeerFault;
-use crate::{CloseKind, CloseReason, Input, Payload, Saved, TimerKey};
+use crate::{CloseKind, CloseReason, Input, Saved, TimerKey};
 
 /// The state of one connection, and what to do when something happens on it.
 ///
@@ -211,13 +211,12 @@ pub trait Handler<S = ()> {
         Ok(())
     }
 
-    /// What a server sends to a client that a limit on connections turns away. No handler is made
-    /// for that client. The default is `message`, from [`WhenFull::Refuse`](crate::WhenFull::Refuse).
-    fn refusal(message: Payload) -> Payload
+    /// Lets a protocol say what it needs of the server. It is called once for each `listen` call whose
+    /// factory makes this type.
+    fn prepare(needs: &mut Needs)
     where
         Self: Sized,
     {
-        message
     }
 
     /// Wraps the handler so that each callback gets this loop's value of `state`. The result is a

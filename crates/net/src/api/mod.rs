@@ -8,6 +8,7 @@
 mod conn;
 mod handler;
 mod layer;
+mod needs;
 mod options;
 mod protocol;
 mod pull;
@@ -17,6 +18,8 @@ mod wrappers;
 pub use conn::{Conn, TaskOwner};
 pub use handler::Handler;
 pub use layer::{Layer, Layered, Next};
+pub use needs::Needs;
+pub(crate) use needs::OnEachLoop;
 pub use protocol::Protocol;
 pub use pull::Pulled;
 pub use stream::TcpConnection;

@@ -124,6 +124,13 @@ impl Protocol<'_> {
         self.state().limits().max_input
     }
 
+    /// The connection's [deadline for a stalled write](crate::Limits::write_stall_timeout), for a protocol that
+    /// has flow control of its own.
+    #[must_use]
+    pub fn write_stall_timeout(&self) -> Duration {
+        self.state().limits().write_stall_timeout
+    }
+
     /// Whether the kernel has taken everything that was sent, with nothing dropped.
     #[must_use]
     pub fn is_drained(&self) -> bool {

@@ -6,9 +6,9 @@ use std::io;
 use handbell_core::driver::Key;
 use handbell_core::{Context, LoopState};
 
-use super::{Conn, Handler, Layer, Layered, TcpConnection};
+use super::{Conn, Handler, Layer, Layered, Needs, TcpConnection};
 use crate::reactor::Callbacks;
-use crate::{CloseReason, ConnEvent, Input, Payload, Saved, TimerKey};
+use crate::{CloseReason, ConnEvent, Input, Saved, TimerKey};
 
 /// A handler and the key to its loop's state, made by [`Handler::with_state`].
 ///
@@ -160,8 +160,8 @@ impl<H: Handler<S>, S: 'static> Handler for WithState<H, S> {
         conn.with_state(&self.state, |conn, state| event.deliver(&mut self.handler, conn, state))
     });
 
-    fn refusal(message: Payload) -> Payload {
-        H::refusal(message)
+    fn prepare(needs: &mut Needs) {
+        H::prepare(needs);
     }
 }
 
@@ -182,8 +182,8 @@ impl<H: Handler<S>, L: Layer, S> Handler<S> for Layered<H, L> {
 
     forward!(S, self => self.handler, |conn, state, event| self.pass_event(conn, state, event));
 
-    fn refusal(message: Payload) -> Payload {
-        H::refusal(message)
+    fn prepare(needs: &mut Needs) {
+        H::prepare(needs);
     }
 }
 

@@ -1,6 +1,8 @@
 //! `Input`: received bytes as a handler sees them, and the framing that it can ask for.
 
 use std::cell::Cell;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 use std::{fmt, io};
 
 use super::Fifo;
@@ -47,15 +49,19 @@ struct Searched {
     clear: usize,
 }
 
-/// Up to 15 bytes, and then their number.
+/// Up to 15 bytes, and then their number. A longer one is a keyed hash of its bytes.
 #[derive(Clone, Copy, PartialEq)]
 struct Delimiter([u8; 16]);
 
 impl Delimiter {
-    fn new(bytes: &[u8]) -> Option<Self> {
-        let mut packed = [bytes.len() as u8; 16];
-        packed[..15].get_mut(..bytes.len())?.copy_from_slice(bytes);
-        Some(Self(packed))
+    fn new(bytes: &[u8]) -> Self {
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let mut packed = [bytes.len().min(16) as u8; 16];
+        match packed[..15].get_mut(..bytes.len()) {
+            Some(start) => start.copy_from_slice(bytes),
+            None => packed[..8].copy_from_slice(&KEY.hash_one(bytes).to_ne_bytes()),
+        }
+        Self(packed)
     }
 }
 
@@ -137,14 +143,12 @@ impl<'a> Input<'a> {
     }
 
     /// The offset of the first `delimiter`, without consuming anything. If you search again for the
-    /// same delimiter, and it is at most 15 bytes long, only the new input is scanned.
+    /// same delimiter, only the new input is scanned.
     #[must_use]
     pub fn find(&self, delimiter: impl AsRef<[u8]>) -> Option<usize> {
         let (bytes, delimiter) = (self.peek(), delimiter.as_ref());
         let last = self.searched.get();
-        let repeated = last.clear > 0
-            && last.delimiter.is_some()
-            && last.delimiter == Delimiter::new(delimiter);
+        let repeated = last.clear > 0 && last.delimiter == Some(Delimiter::new(delimiter));
         let from = if repeated { last.clear.min(bytes.len()) } else { 0 };
         let found = match delimiter {
             [byte] => memchr::memchr(*byte, &bytes[from..]),
@@ -152,7 +156,7 @@ impl<'a> Input<'a> {
         };
         if found.is_none() {
             let clear = (bytes.len() + 1).saturating_sub(delimiter.len());
-            self.searched.set(Searched { delimiter: Delimiter::new(delimiter), clear });
+            self.searched.set(Searched { delimiter: Some(Delimiter::new(delimiter)), clear });
         }
         found.map(|at| from + at)
     }
@@ -223,7 +227,7 @@ integers! {
 }
 
 #[cold]
-fn invalid(message: String) -> io::Error {
+pub(super) fn invalid(message: String) -> io::Error {
     PeerFault::new(CloseKind::Protocol, io::Error::new(io::ErrorKind::InvalidData, message)).into()
 }
 

@@ -7,6 +7,7 @@ mod ledger;
 mod output;
 mod payload;
 mod pool;
+mod shape;
 
 pub(crate) use fifo::Fifo;
 pub use framing::Framing;
@@ -20,3 +21,4 @@ pub(crate) use output::{FileRange, Output, PIECE_OVERHEAD};
 pub use payload::Payload;
 pub(crate) use payload::QueuedPayload;
 pub(crate) use pool::Pool;
+pub use shape::Frame;

@@ -209,6 +209,21 @@ impl From<&'static str> for Payload {
     }
 }
 
+/// The budget counts its length, so a small slice should not keep a large buffer alive.
+#[cfg(feature = "bytes-1")]
+impl From<Bytes> for Payload {
+    fn from(bytes: Bytes) -> Self {
+        Self::allocated(bytes)
+    }
+}
+
+#[cfg(feature = "bytes-1")]
+impl From<Payload> for Bytes {
+    fn from(payload: Payload) -> Self {
+        payload.bytes
+    }
+}
+
 impl From<&Payload> for Payload {
     fn from(payload: &Payload) -> Self {
         payload.clone()

@@ -119,7 +119,13 @@ impl ConnHandle {
         }
         let Some(framing) = format.framing else { return self.send_raw(message.as_ref()) };
         let mut wire = Vec::new();
-        framing.encode(message.as_ref(), &mut wire);
+        framing.try_encode(message.as_ref(), &mut wire).map_err(|why| {
+            let cause = io::Error::new(
+                io::ErrorKind::InvalidInput,
+                format!("cannot send a message: {why}"),
+            );
+            ConnClosed(CloseReason::because(CloseKind::Closed, cause))
+        })?;
         self.send_raw(&wire)
     }
 

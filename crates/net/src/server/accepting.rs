@@ -37,7 +37,7 @@ const REST: Duration = Duration::from_millis(100);
 #[non_exhaustive]
 pub enum WhenFull {
     /// Accept, send this short message, and close. It may be empty. A protocol can send its own in
-    /// its place, as HTTP does with 503: see [`Handler::refusal`](crate::Handler::refusal).
+    /// its place, as HTTP does with 503: see [`Needs::refusal`](crate::Needs::refusal).
     Refuse(Payload),
     /// Leave them in the kernel's backlog, where another process on the same socket can take them.
     Wait,

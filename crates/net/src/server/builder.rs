@@ -9,6 +9,7 @@ use handbell_core::{Backend, Context, EventLoop, LoopBuilder, LoopHandle, LoopSt
 use super::service::{Factory, Filter};
 use super::start::TakeOver;
 use super::{Acceptor, Assignment, Incoming, PeerLimits, TcpServer, WhenFull};
+use crate::api::{Needs, OnEachLoop};
 use crate::{Address, EventLoopThreadPool, Handler, Limits, Payload};
 
 #[derive(Debug)]
@@ -18,7 +19,6 @@ pub(crate) enum Loops {
 }
 
 pub(crate) type Callback = Box<dyn FnOnce(&mut Context)>;
-type OnEachLoop = Arc<dyn Fn(&mut Context) + Send + Sync>;
 pub(crate) type OnStarted = Box<dyn FnOnce(&TcpServer, &mut Context)>;
 /// Binds a `LoopState` to the server's loops, and returns whether it had no others.
 type BindState = Box<dyn FnOnce(&[LoopHandle]) -> bool>;
@@ -27,7 +27,7 @@ type BindState = Box<dyn FnOnce(&[LoopHandle]) -> bool>;
 #[derive(Clone)]
 pub(crate) struct Handlers {
     pub factory: Arc<Factory>,
-    /// Their [`Handler::refusal`].
+    /// Their [`Needs::refusal`].
     pub refusal: fn(Payload) -> Payload,
 }
 
@@ -102,8 +102,11 @@ impl ServerBuilder {
         factory: impl Fn(&Incoming) -> H + Send + Sync + 'static,
     ) -> Self {
         let factory: Arc<Factory> = Arc::new(move |incoming| Box::new(factory(incoming)));
-        let handlers = Handlers { factory, refusal: H::refusal };
-        self.acceptors.extend(address.into().split().map(|acceptor| (acceptor, handlers.clone())));
+        let (mut acceptor, needs) = (address.into(), Needs::of::<H>());
+        acceptor.codec = acceptor.codec.map(|codec| codec.offering(needs.alpn));
+        self.on_each_loop.splice(..0, needs.on_each_loop);
+        let handlers = Handlers { factory, refusal: needs.refusal };
+        self.acceptors.extend(acceptor.split().map(|acceptor| (acceptor, handlers.clone())));
         self
     }
 

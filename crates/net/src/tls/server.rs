@@ -86,7 +86,7 @@ impl ServerTls {
     }
 
     /// The ALPN protocols that the server speaks, best first. A client that offers only others is
-    /// refused.
+    /// refused. By default it has those that the listener's handler asks for, which usually are none.
     pub fn alpn(self, names: &[&str]) -> Self {
         let alpn = protocols(names);
         let config = match self.config {
@@ -155,7 +155,11 @@ impl ServerTls {
 impl Acceptor {
     /// Serves TLS on this address.
     pub fn tls(mut self, tls: &ServerTls) -> Self {
-        self.codec = Some(tls.codec_factory());
+        let (mut codec, own) = (tls.codec_factory(), tls.clone());
+        if tls.settings().is_ok_and(|settings| settings.alpn.is_empty()) {
+            codec.with_alpn = Some(Arc::new(move |names| own.clone().alpn(names).codec_factory()));
+        }
+        self.codec = Some(codec);
         self
     }
 }

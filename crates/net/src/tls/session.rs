@@ -38,7 +38,12 @@ pub(super) fn codec_factory(
     begin: impl Fn() -> io::Result<Box<dyn Codec>> + Send + Sync + 'static,
 ) -> CodecFactory {
     let make = move || begin().map_err(|error| CloseReason::because(CloseKind::Tls, error));
-    CodecFactory { make: std::sync::Arc::new(make), handshake_timeout, asks_for_certificate: false }
+    CodecFactory {
+        make: std::sync::Arc::new(make),
+        handshake_timeout,
+        asks_for_certificate: false,
+        with_alpn: None,
+    }
 }
 
 /// A source that never has anything to read.

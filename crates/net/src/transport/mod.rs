@@ -100,6 +100,20 @@ pub(crate) struct CodecFactory {
     /// Its handshake admits only peers that show a certificate.
     #[cfg_attr(not(all(feature = "restart", feature = "tls")), allow(dead_code))]
     pub asks_for_certificate: bool,
+    /// Makes the same factory with these ALPN protocols. It is `None` if the program has chosen them.
+    pub with_alpn: Option<WithAlpn>,
+}
+
+type WithAlpn = Arc<dyn Fn(&[&str]) -> CodecFactory + Send + Sync>;
+
+impl CodecFactory {
+    /// Offers the ALPN protocols that a handler speaks, unless there is a choice already.
+    pub fn offering(self, names: &[&str]) -> Self {
+        match &self.with_alpn {
+            Some(with_alpn) if !names.is_empty() => with_alpn(names),
+            _ => self,
+        }
+    }
 }
 
 /// Invariant: once a codec has been asked for, no later byte passes in the clear.

@@ -89,6 +89,10 @@ impl Peer {
         (self.owes_fin, self.has_ended_output) = (true, true);
     }
 
+    pub fn owes_fin(&self) -> bool {
+        self.owes_fin && self.socket.is_some()
+    }
+
     pub fn reset(&mut self) {
         if let Some(socket) = self.socket.take() {
             SockRef::from(&socket).set_linger(Some(Duration::ZERO)).unwrap();

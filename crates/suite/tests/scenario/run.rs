@@ -249,7 +249,9 @@ impl Scenario {
             for conn in &mut self.conns {
                 conn.step(&ConnStep::PeerHalfCloses);
             }
-            self.pump();
+            wait_until("the peers have ended", || {
+                !self.pump() && self.conns.iter().all(|it| !it.peer.owes_fin())
+            });
         }
         let is_empty = |stats: Stats| stats.open() == 0 && stats.queued_bytes() == 0;
         wait_until("the counts are zero", || self.world.loops.iter().map(Stats::of).all(is_empty));

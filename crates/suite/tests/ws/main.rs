@@ -9,6 +9,7 @@ mod flow;
 mod frames;
 mod handshake;
 mod live;
+mod logins;
 mod restart;
 mod rig;
 mod shared_view;

@@ -5,7 +5,7 @@ use std::path::Path;
 use handbell::http::Http;
 use handbell::prelude::*;
 use handbell::topics::{Framing, Subscription, Topics};
-use handbell::ws::{self, Compression, Message, WsConfig, WsConnection, WsHandler, WsRequest};
+use handbell::ws::{Compression, Message, WsConfig, WsConnection, WsHandler, WsRequest};
 use handbell::{Backend, Restart};
 
 use crate::rig::*;

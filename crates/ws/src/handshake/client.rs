@@ -3,7 +3,7 @@
 use std::io;
 
 use base64::Engine;
-use handbell_net::Input;
+use handbell_net::{CloseReason, Input};
 
 use super::{Agreement, BASE64, KEY_BYTES, VERSION};
 use super::{accept_value, extensions, members, only, values};
@@ -47,6 +47,63 @@ impl std::fmt::Debug for WsRequest {
         f.debug_struct("WsRequest").field("path", &path).finish_non_exhaustive()
     }
 }
+
+/// The answer of a server that has turned a client's WebSocket down.
+///
+/// ```
+/// use handbell::CloseReason;
+/// use handbell::ws::WsRefusal;
+///
+/// /// Call this from `on_close`.
+/// fn retry_after(reason: &CloseReason) -> Option<&[u8]> {
+///     WsRefusal::of(reason).filter(|refusal| refusal.status() == 429)?.header("retry-after")
+/// }
+/// ```
+#[derive(Clone)]
+pub struct WsRefusal {
+    status: u16,
+    headers: Vec<(String, Vec<u8>)>,
+}
+
+impl WsRefusal {
+    /// The refusal that is the cause of `reason`, if one is.
+    #[must_use]
+    pub fn of(reason: &CloseReason) -> Option<&Self> {
+        reason.error()?.get_ref()?.downcast_ref()
+    }
+
+    /// The code of the answer's status.
+    #[must_use]
+    pub fn status(&self) -> u16 {
+        self.status
+    }
+
+    /// The first header with this name, in any letter case.
+    #[must_use]
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers().find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
+    /// Every header, in order.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.headers.iter().map(|(name, value)| (&**name, &**value))
+    }
+}
+
+impl std::fmt::Display for WsRefusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "cannot open the WebSocket: the server answered {}", self.status)
+    }
+}
+
+/// Leaves out the headers, which may hold secrets.
+impl std::fmt::Debug for WsRefusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("WsRefusal").field("status", &self.status).finish_non_exhaustive()
+    }
+}
+
+impl std::error::Error for WsRefusal {}
 
 /// A handshake that waits for the server's answer.
 pub(crate) struct ClientHandshake {
@@ -113,9 +170,13 @@ impl ClientHandshake {
                 101 => return self.check(answer.headers, settings).map(Some).map_err(invalid),
                 // These are interim answers, and the real one follows.
                 100..200 => {}
-                code => {
-                    let why = format!("the server answered {code}");
-                    return Err(failure(io::ErrorKind::ConnectionRefused, &why));
+                status => {
+                    let headers =
+                        answer.headers.iter().map(|it| (it.name.into(), it.value.into())).collect();
+                    return Err(io::Error::new(
+                        io::ErrorKind::ConnectionRefused,
+                        WsRefusal { status, headers },
+                    ));
                 }
             }
         }

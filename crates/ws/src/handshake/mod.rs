@@ -9,8 +9,8 @@ mod server;
 use base64::Engine;
 use base64::engine::general_purpose::{GeneralPurpose, PAD};
 pub(crate) use client::ClientHandshake;
-pub use client::WsRequest;
-pub use server::{accept, offered_protocols};
+pub use client::{WsRefusal, WsRequest};
+pub use server::{WsUpgrade, accept, offered_protocols};
 
 use crate::codec::Deflate;
 use crate::config::ProtocolIndex;

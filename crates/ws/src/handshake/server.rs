@@ -26,6 +26,40 @@ pub fn offered_protocols<'a>(request: &Request<'a>) -> impl Iterator<Item = &'a 
 /// Why a handshake is turned down.
 struct Refusal(Status, &'static str);
 
+/// A handshake that has yet to be answered. It comes from [`WsConfig::upgrade`], borrows nothing and is
+/// `Send`, so a route can first wait for a login. Dropping it does nothing: answer through the `Reply` instead.
+#[must_use = "the client waits for an answer"]
+pub struct WsUpgrade(Result<Answer, Refusal>);
+
+/// How a good handshake is accepted.
+struct Answer {
+    config: WsConfig,
+    headers: Vec<(&'static str, String)>,
+    agreement: Agreement,
+}
+
+impl WsUpgrade {
+    /// As [`WsConfig::accept`], with a reply that may be a later one.
+    pub fn accept(self, reply: Reply, handler: impl WsHandler + 'static) {
+        let Answer { config, headers, agreement } = match self.0 {
+            Ok(answer) => answer,
+            Err(refusal) => return refuse(reply, refusal),
+        };
+        let reply =
+            headers.into_iter().fold(reply, |reply, (name, value)| reply.header(name, value));
+        reply.upgrade(
+            "websocket",
+            WebSocket::new(Session::new(&config, Role::Server, agreement), handler),
+        );
+    }
+}
+
+impl std::fmt::Debug for WsUpgrade {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("WsUpgrade").field("is_valid", &self.0.is_ok()).finish_non_exhaustive()
+    }
+}
+
 impl WsConfig {
     /// Checks the handshake in `request`, answers it, and gives the connection to `handler`. Headers
     /// that were set on `reply`, such as a cookie, go with the answer.
@@ -39,31 +73,26 @@ impl WsConfig {
     /// | 400 | A missing, repeated or malformed key |
     /// | 403 | An `Origin` that neither matches `Host` nor is [allowed](Self::allow_origins) |
     pub fn accept(&self, request: &Request, reply: Reply, handler: impl WsHandler + 'static) {
-        if let Some((reply, session)) = self.answer(request, reply) {
-            reply.upgrade("websocket", WebSocket::new(session, handler));
-        }
+        self.upgrade(request).accept(reply, handler);
     }
 
-    /// Sets the headers that accept the request, or sends the refusal.
-    fn answer<'r>(&self, request: &Request, reply: Reply<'r>) -> Option<(Reply<'r>, Session)> {
-        let mut reply = match self.check(request) {
-            Ok(key) => reply.header("Sec-WebSocket-Accept", accept_value(key)),
-            Err(refusal) => {
-                refuse(reply, refusal);
-                return None;
+    /// Reads the handshake in `request`, so that it can be answered after the route has returned.
+    pub fn upgrade(&self, request: &Request) -> WsUpgrade {
+        WsUpgrade(self.check(request).map(|key| {
+            let mut headers = vec![("Sec-WebSocket-Accept", accept_value(key))];
+            let is_offered = |name: &str| offered_protocols(request).any(|offered| offered == name);
+            let mut agreement =
+                Agreement { protocol: self.0.find_protocol(is_offered), deflate: None };
+            if let Some(index) = agreement.protocol {
+                headers.push(("Sec-WebSocket-Protocol", self.0.protocol(index).into()));
             }
-        };
-        let is_offered = |name: &str| offered_protocols(request).any(|offered| offered == name);
-        let mut agreement = Agreement { protocol: self.0.find_protocol(is_offered), deflate: None };
-        if let Some(index) = agreement.protocol {
-            reply = reply.header("Sec-WebSocket-Protocol", self.0.protocol(index));
-        }
-        let offers = members(values(request.headers(), "sec-websocket-extensions"));
-        if let Some((deflate, answer)) = extensions::accept_offer(offers, self.0.compression) {
-            agreement.deflate = Some(deflate);
-            reply = reply.header("Sec-WebSocket-Extensions", answer);
-        }
-        Some((reply, Session::new(self, Role::Server, agreement)))
+            let offers = members(values(request.headers(), "sec-websocket-extensions"));
+            if let Some((deflate, answer)) = extensions::accept_offer(offers, self.0.compression) {
+                agreement.deflate = Some(deflate);
+                headers.push(("Sec-WebSocket-Extensions", answer));
+            }
+            Answer { config: self.clone(), headers, agreement }
+        }))
     }
 
     /// Returns the client's key.

@@ -34,6 +34,9 @@ pub(crate) struct Settings {
     pub max_headers: usize,
     pub max_body: usize,
     pub stream_filter: Option<StreamFilter>,
+    /// The paths of the route, if a tower service has all the others.
+    #[cfg(feature = "tower-0_5")]
+    pub own_paths: Option<super::service::OwnPaths>,
 }
 
 /// Which part of a request is being read.
@@ -73,6 +76,12 @@ impl Session {
     /// Whether part of a request has arrived, and the rest has not.
     pub fn is_mid_request(&self) -> bool {
         !matches!(self.reading, Reading::Head(0))
+    }
+
+    /// Whether the next input is, or goes on with, the head of a request that can be served now.
+    #[cfg(feature = "tower-0_5")]
+    pub fn awaits_head(&self) -> bool {
+        self.exchange.progress() == Progress::Answered && matches!(self.reading, Reading::Head(_))
     }
 
     /// Whether every request so far has been read and answered.
@@ -239,7 +248,12 @@ impl Session {
         self.quota.consume(len);
         self.check_shutdown(conn, input.peek());
         self.exchange.begin_request(&head, body_state);
-        self.run_route(conn, buffer, route, &Request::new(&head, body));
+        self.run_route(
+            conn,
+            buffer,
+            route,
+            &Request { max_body: self.settings.max_body, ..Request::new(&head, body) },
+        );
         Ok(None)
     }
 
@@ -269,6 +283,12 @@ impl Session {
 
     /// Asks the user whether to stream this body. A body that is being buffered stays so.
     fn is_streamed(&mut self, conn: &mut TcpConnection, head: &Head) -> Result<bool, Refusal> {
+        #[cfg(feature = "tower-0_5")]
+        if self.settings.own_paths.is_some_and(|own| !own.contains(Request::new(head, &[]).path()))
+        {
+            let is_new = matches!(self.reading, Reading::Head(_));
+            return Ok(super::service::streams_body(head, self.settings.max_body)? && is_new);
+        }
         match (&self.settings.stream_filter, &self.reading) {
             (None, _) | (_, Reading::Buffered(_) | Reading::Restored) => Ok(false),
             (Some(pick), _) => {

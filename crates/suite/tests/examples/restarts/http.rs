@@ -8,8 +8,8 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use suite::{MIB, Process, connect, pattern, wait_until};
 
-use super::{RESTARTS, Service, outcome};
-use crate::support::{assert_same, expect, read_all};
+use super::{RESTARTS, Service};
+use crate::support::{expect, read_all};
 
 const HELLO: &str = "GET / HTTP/1.1\r\nHost: test\r\n\r\n";
 

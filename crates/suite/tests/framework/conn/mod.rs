@@ -6,6 +6,7 @@ mod closing;
 mod deadlines;
 mod draining;
 mod framing;
+mod framings;
 mod handles;
 mod holds;
 mod layers;
