@@ -63,6 +63,10 @@ pub struct ServerFlags {
     #[arg(long, value_name = "PATH")]
     pub restart_socket: Option<PathBuf>,
 
+    /// Serve metrics and a live page on this loopback address
+    #[arg(long, value_name = "ADDR", value_parser = endpoint)]
+    pub inspect: Option<Endpoint>,
+
     #[arg(skip)]
     pub(crate) tls: Option<ServerTls>,
 

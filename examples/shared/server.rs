@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use std::thread;
 use std::time::Duration;
 
+use handbell::inspect::Inspector;
 use handbell::peers::{PeerLimits, Rate};
 use handbell::prelude::*;
 use handbell::proxy_protocol::ProxyProtocol;
@@ -89,7 +90,7 @@ impl ServerFlags {
             peers = peers.read_rate(Rate::per_second(bytes.get()));
         }
         let (tls, has_page) = (self.tls.clone(), self.has_page);
-        let builder = builder
+        let mut builder = builder
             .threads(self.threads())
             .loop_settings(EventLoop::builder().backend(self.backend).busy_poll(spin))
             .limits(self.limits())
@@ -106,6 +107,9 @@ impl ServerFlags {
                     log::warn!("cannot print the server's addresses: {error}");
                 }
             });
+        if let Some(address) = &self.inspect {
+            builder = builder.inspect(Inspector::new(address));
+        }
         match restart {
             Some(restart) => builder.restart(restart),
             None => builder,
@@ -125,9 +129,13 @@ fn print_addresses(server: &TcpServer, has_page: bool, is_tls: bool) -> io::Resu
     for address in addresses {
         writeln!(io::stdout(), "listening on {address}")?;
     }
-    pages
-        .iter()
-        .try_for_each(|address| writeln!(io::stdout(), "web page at {}", url(address, is_tls)))
+    for address in pages {
+        writeln!(io::stdout(), "web page at {}", url(address, is_tls))?;
+    }
+    if let Some(inspector) = server.inspector() {
+        writeln!(io::stdout(), "inspector at {}", url(inspector.local_addr(), false))?;
+    }
+    Ok(())
 }
 
 /// Where a browser on this host finds a listener. A Unix socket has no URL, and prints as it is.

@@ -5,10 +5,12 @@ use crate::stats::Estimate;
 
 /// The workloads that the chart shows, one for each kind of job, and how their peer's label starts.
 /// Where a peer has two configurations, the chart has the better one.
-const SHOWN: [(&str, &str); 8] = [
+const SHOWN: [(&str, &str); 10] = [
     ("echo-1", "tokio"),
     ("echo", "tokio"),
     ("connect", "tokio"),
+    ("two", "tokio"),
+    ("two-connect", "tokio"),
     ("http", "hyper"),
     ("ws", "fastwebsockets"),
     ("get", "redis-server"),

@@ -1,4 +1,4 @@
-//! The workloads that need no example, and so run inside this process: posts, timers and moves.
+//! The workloads that need no example, and so run inside this process: posts, timers, moves and topics.
 
 use std::pin::Pin;
 use std::sync::mpsc;
@@ -15,6 +15,7 @@ use tokio::time::{Sleep, sleep};
 use crate::moves;
 use crate::outcome::Sample;
 use crate::process::cpu_time_of;
+use crate::publish::Publishing;
 use crate::stage::Stage;
 
 /// So many operations are timed together. The latency that is reported is a batch's.
@@ -31,44 +32,56 @@ pub enum Job {
     /// One thread sends closures, each with a number in it, to a loop on another core.
     Posts,
     /// A random one of the pending timers is cancelled, and another is set.
-    Timers { pending: usize },
+    Timers {
+        pending: usize,
+    },
     /// A connection moves to the other of two loops.
     Moves,
+    Publish(Publishing),
 }
 
 type Batch = Box<dyn FnMut() -> Result<()>>;
 
-pub struct Local(Batch);
+pub struct Local {
+    batch: Batch,
+    per_batch: usize,
+}
 
 impl Local {
     pub fn open(stage: &Stage, library: Library, job: Job) -> Result<Self> {
         let cores = stage.server_cores.clone();
-        Ok(Self(match (library, job) {
+        let per_batch = if let Job::Publish(it) = job { it.per_batch() } else { BATCH };
+        let batch = match (library, job) {
             (Library::Handbell, Job::Posts) => handbell_posts(cores)?,
             (Library::Tokio, Job::Posts) => tokio_posts(cores)?,
             (Library::Handbell, Job::Timers { pending }) => handbell_timers(pending)?,
             (Library::Tokio, Job::Timers { pending }) => tokio_timers(pending)?,
             (Library::Handbell, Job::Moves) => Box::new(moves::batch(cores, BATCH)?),
-            (Library::Tokio, Job::Moves) => bail!("only handbell takes part in moves"),
-        }))
+            (Library::Handbell, Job::Publish(it)) => Box::new(it.start(&stage.all_cores())?),
+            (Library::Tokio, Job::Moves | Job::Publish(_)) => {
+                bail!("only handbell takes part in this")
+            }
+        };
+        Ok(Self { batch, per_batch })
     }
 
     /// The CPU time is the whole process's, so for posts it includes the sender's.
     pub fn sample(&mut self, stage: &Stage, length: Duration) -> Result<Sample> {
         let allowed = Core::allowed()?;
         Core::pin(&stage.client_cores)?;
-        (self.0)()?;
+        (self.batch)()?;
         let (before, start) = (cpu_time_of(std::process::id())?, Instant::now());
         let mut times = Vec::new();
         while start.elapsed() < length {
             let began = Instant::now();
-            (self.0)()?;
+            (self.batch)()?;
             times.push(began.elapsed());
         }
         let (elapsed, cpu) = (start.elapsed(), cpu_time_of(std::process::id())? - before);
         Core::pin(&allowed)?;
         times.sort();
-        let (messages, p99) = ((times.len() * BATCH) as f64, times[times.len() * 99 / 100]);
+        let (messages, p99) =
+            ((times.len() * self.per_batch) as f64, times[times.len() * 99 / 100]);
         Ok(Sample { messages, cpu, elapsed, slack: Duration::ZERO, p99 })
     }
 }

@@ -1,10 +1,12 @@
 //! Runs a workload: starts its entrants, and takes their figures.
 
+use std::any::Any;
 use std::io::{self, IsTerminal};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use load::{Client, Pace, Traffic};
+use load::{Client, Pace, Protocol, Traffic};
 
 use crate::callgrind::{self, Profile};
 use crate::local::Local;
@@ -19,6 +21,8 @@ use crate::workload::{Entrant, Measure, Workload};
 const WARM_UP: Duration = Duration::from_millis(100);
 /// Before each round, to refill the caches that the entrant before has used.
 const RUN_UP: Duration = Duration::from_millis(10);
+/// A server gives the memory of a burst back to the system after one to two quiet seconds.
+const AFTER_BURST: Duration = Duration::from_secs(3);
 const COUNTING_TIME: Duration = Duration::from_secs(1);
 /// The round trips of the two runs under callgrind. Starting and stopping cost the same in both.
 const SHORT_RUN: usize = 1000;
@@ -123,16 +127,26 @@ fn resident_bytes(stage: &Stage, entrant: &Entrant) -> Result<Figures> {
     let Traffic::Exchange { idle, protocol, .. } = entrant.traffic else {
         bail!("this traffic has no idle connections")
     };
-    let open = match protocol {
-        load::Protocol::WebSocket { .. } => load::idle_websockets,
-        _ => load::idle_connections,
-    };
     let Some(server) = stage.start(entrant)? else {
         return Ok(Figures::Missing);
     };
-    let _first = open(server.target.address, 1)?;
+    let open = |count| -> Result<Box<dyn Any>> {
+        Ok(match protocol {
+            Protocol::WebSocket { .. } => {
+                Box::new(load::idle_websockets(server.target.address, count)?)
+            }
+            Protocol::Frames { .. } => {
+                Box::new(load::split_connections(server.target.address, count)?)
+            }
+            _ => Box::new(load::used_connections(&server.target, count)?),
+        })
+    };
+    let _first = open(1)?;
     let before = server.process.resident_bytes()?;
-    let _rest = open(server.target.address, idle)?;
+    let _rest = open(idle)?;
+    if let Protocol::Frames { .. } = protocol {
+        thread::sleep(AFTER_BURST);
+    }
     let growth = server.process.resident_bytes()? - before;
     drop(server);
     Ok(Figures::Count(growth / idle as f64, Unit::ResidentBytes))

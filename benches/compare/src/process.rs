@@ -58,7 +58,7 @@ impl Process {
     }
 
     /// Waits for a line of output that holds `marker`, and returns the rest of that line.
-    fn line_with(&mut self, marker: &str) -> Result<String> {
+    pub fn line_with(&mut self, marker: &str) -> Result<String> {
         loop {
             let line = self
                 .lines

@@ -45,6 +45,7 @@ impl Build {
 pub enum Example {
     Echo,
     AsyncEcho,
+    EchoTls,
     Frames,
     Http,
     Https,
@@ -53,6 +54,7 @@ pub enum Example {
     Kv,
     Chat,
     Proxy,
+    Router,
     WebSocket,
 }
 
@@ -80,7 +82,13 @@ impl Backend {
 pub enum Setting {
     Default,
     Backend(Backend),
-    BusyPoll { microseconds: u32 },
+    BusyPoll {
+        microseconds: u32,
+    },
+    IdleTimeout,
+    /// It has an inspector, whose page is open.
+    Inspected,
+    TwoLoops,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,6 +97,9 @@ pub enum Program {
     /// Runs inside the harness, and takes no traffic.
     Local(Library, Job),
     Installed(Installed),
+    /// A small server on handbell, among the peers.
+    Subscriber,
+    Axum,
     FastWebSockets,
     Floor,
     FloorHttp,
@@ -98,8 +109,11 @@ pub enum Program {
     MayMinihttp,
     Monoio,
     MonoioDeferred,
+    RingFloor,
     Threaded,
     Tokio,
+    TokioTwoWorkers,
+    TokioTwoRuntimes,
     TokioChat,
     TokioChatJoined,
     TokioFrames,
@@ -110,9 +124,15 @@ pub enum Program {
 impl Program {
     pub fn label(self) -> String {
         match self {
-            Program::Handbell(_, Setting::Default) | Program::Local(Library::Handbell, _) => {
-                "handbell"
-            }
+            Program::Handbell(_, Setting::Default | Setting::IdleTimeout)
+            | Program::Local(Library::Handbell, _)
+            | Program::Subscriber => "handbell",
+            Program::Handbell(_, Setting::Inspected) => "handbell, inspected",
+            Program::Handbell(_, Setting::TwoLoops) => "handbell, two loops",
+            Program::Axum => "axum::serve",
+            Program::RingFloor => "ring floor",
+            Program::TokioTwoWorkers => "tokio, two workers",
+            Program::TokioTwoRuntimes => "tokio, two runtimes",
             Program::Handbell(_, Setting::Backend(backend)) => {
                 return format!("handbell on {}", backend.name());
             }
@@ -144,6 +164,10 @@ impl Program {
             Program::Local(..) | Program::Installed(_) => {
                 bail!("{} does not take the examples' flags", self.label())
             }
+            Program::Axum => "axum",
+            Program::RingFloor => "ring-floor",
+            Program::Subscriber => "subscriber",
+            Program::TokioTwoWorkers => "tokio-workers",
             Program::Floor => "floor-echo",
             Program::FloorHttp => "floor-http",
             Program::Hyper => "hyper",
@@ -153,7 +177,7 @@ impl Program {
             Program::Monoio => "monoio-echo",
             Program::MonoioDeferred => "monoio-echo-deferred",
             Program::Threaded => "threaded-echo",
-            Program::Tokio => "tokio-echo",
+            Program::Tokio | Program::TokioTwoRuntimes => "tokio-echo",
             Program::TokioChat => "tokio-chat",
             Program::TokioChatJoined => "tokio-chat-joined",
             Program::TokioFrames => "tokio-frames",
@@ -169,6 +193,9 @@ impl Program {
         let Program::Handbell(example, _) = self else { return self };
         match example {
             Example::Echo | Example::AsyncEcho => Program::Tokio,
+            // No peer echoes over TLS.
+            Example::EchoTls => self,
+            Example::Router => Program::Axum,
             Example::Frames => Program::TokioFrames,
             Example::Http => Program::HyperPipelineFlush,
             Example::Https => Program::HyperTls,
@@ -186,11 +213,29 @@ impl Program {
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(self, Program::Handbell(..) | Program::Local(Library::Handbell, _))
+        !matches!(
+            self,
+            Program::Handbell(..) | Program::Local(Library::Handbell, _) | Program::Subscriber
+        )
+    }
+
+    /// Whether it has two loops whatever `--threads` says. It is then not pinned, and shares the client's cores.
+    pub fn has_two_loops(self) -> bool {
+        matches!(
+            self,
+            Program::Handbell(_, Setting::TwoLoops)
+                | Program::TokioTwoWorkers
+                | Program::TokioTwoRuntimes
+        )
     }
 
     pub fn speaks_tls(self) -> bool {
-        matches!(self.stand_in(), Program::HyperTls | Program::Installed(Installed::NginxTls))
+        matches!(
+            self.stand_in(),
+            Program::Handbell(Example::EchoTls, _)
+                | Program::HyperTls
+                | Program::Installed(Installed::NginxTls)
+        )
     }
 
     pub fn is_proxy(self) -> bool {
@@ -204,7 +249,8 @@ impl Program {
 impl Example {
     fn command(self, setting: Setting, build: &Build) -> (PathBuf, Vec<String>) {
         let (name, mut arguments) = match self {
-            Example::Echo => ("echo", vec![]),
+            Example::Echo | Example::EchoTls => ("echo", vec![]),
+            Example::Router => ("router", vec![]),
             Example::AsyncEcho => ("echo", vec!["--async".to_owned()]),
             Example::Frames => ("echo", vec!["--framing".to_owned(), "length".to_owned()]),
             Example::Http | Example::Https => ("http", vec![]),
@@ -217,7 +263,10 @@ impl Example {
             Example::WebSocket => ("echo", vec!["--websocket".to_owned()]),
         };
         match setting {
-            Setting::Default => {}
+            Setting::Default | Setting::TwoLoops => {}
+            Setting::IdleTimeout => arguments.push("--idle-timeout=600".to_owned()),
+            Setting::Inspected => arguments
+                .extend(["--inspect=127.0.0.1:0", "--restart-socket=inspected"].map(str::to_owned)),
             Setting::Backend(backend) => {
                 arguments.extend(["--backend".to_owned(), backend.name().to_owned()])
             }

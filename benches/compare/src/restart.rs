@@ -1,12 +1,11 @@
 //! Measures the longest pause that a client of the echo example sees during a restart.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use load::Traffic;
+use load::{Duplex, Traffic};
 use tempfile::TempDir;
 
 use crate::outcome::{Figures, Unit};
@@ -25,23 +24,25 @@ pub fn longest_pause(stage: &Stage, entrant: &Entrant) -> Result<Figures> {
     let Traffic::Exchange { connections, .. } = entrant.traffic else {
         bail!("this traffic has no number of connections")
     };
-    let (executable, arguments) = entrant.program.command(&entrant.build)?;
+    let (executable, _) = entrant.program.command(&entrant.build)?;
     let help = Command::new(&executable).arg("--help").output();
     let can_restart =
         help.is_ok_and(|help| String::from_utf8_lossy(&help.stdout).contains("--restart-socket"));
     if stage.stand_in || !can_restart {
         return Ok(Figures::Missing);
     }
-    let (home, cores) = (TempDir::new()?, [&stage.server_cores[..], &stage.client_cores].concat());
+    let (home, cores) = (TempDir::new()?, stage.all_cores());
     let start = || {
-        let mut command = Command::new(&executable);
-        command.args(&arguments).args(["--listen", "127.0.0.1:0", "--threads", &LOOPS.to_string()]);
+        let mut command = stage.command(entrant.program, entrant, LOOPS)?;
         command.arg("--restart-socket").arg(home.path().join("restart")).env("RUST_LOG", "warn");
         Process::spawn(&mut command, &cores).with_context(|| format!("cannot start {command:?}"))
     };
 
     let mut server = start()?;
-    let streams = load::idle_connections(server.announced_address()?, connections)?;
+    let streams = load::used_connections(
+        &stage.target(entrant.program, server.announced_address()?),
+        connections,
+    )?;
     let mut client =
         Client { streams, passes: 0, last_reply: Instant::now(), longest: Duration::ZERO };
     for _ in 0..RESTARTS {
@@ -59,7 +60,7 @@ pub fn longest_pause(stage: &Stage, entrant: &Entrant) -> Result<Figures> {
 }
 
 struct Client {
-    streams: Vec<TcpStream>,
+    streams: Vec<Box<dyn Duplex>>,
     passes: usize,
     last_reply: Instant,
     /// The longest time from one group's last reply to the next group's.

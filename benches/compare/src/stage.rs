@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 
@@ -12,8 +13,9 @@ use tempfile::TempDir;
 
 use crate::callgrind::Profile;
 use crate::installed::{self, Duty};
+use crate::page::OpenPage;
 use crate::process::Process;
-use crate::program::Program;
+use crate::program::{Program, Setting};
 use crate::workload::Entrant;
 use crate::workloads::FILE_SIZES;
 
@@ -23,6 +25,7 @@ pub struct Server {
     pub target: Target,
     /// The echo server behind a proxy.
     _upstream: Option<Process>,
+    _page: Option<OpenPage>,
 }
 
 pub struct Stage {
@@ -78,12 +81,15 @@ impl Stage {
             let Some(command) = peer.command(&duty)? else { return Ok(None) };
             (command, Some(address))
         } else {
-            let mut command = self.command(program, entrant, self.threads)?;
+            let threads = if program.has_two_loops() { 2 } else { self.threads };
+            let mut command = self.command(program, entrant, threads)?;
             command.args(upstream.map(|address| format!("--upstream={address}")));
             (command, None)
         };
 
-        let mut process = match Process::spawn(&mut command, &self.server_cores) {
+        let cores =
+            if program.has_two_loops() { self.all_cores() } else { self.server_cores.clone() };
+        let mut process = match Process::spawn(&mut command, &cores) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             process => process.with_context(|| format!("cannot start {command:?}"))?,
         };
@@ -94,8 +100,18 @@ impl Stage {
             None => process.announced_address(),
         };
         let address = address.with_context(|| format!("{command:?} did not start listening"))?;
-        let trust = program.speaks_tls().then(|| self.trust.clone());
-        Ok(Some(Server { process, target: Target { address, trust }, _upstream }))
+        let is_inspected = matches!(program, Program::Handbell(_, Setting::Inspected));
+        let _page =
+            is_inspected.then(|| OpenPage::start(&mut process, &self.client_cores)).transpose()?;
+        Ok(Some(Server { process, target: self.target(program, address), _upstream, _page }))
+    }
+
+    pub fn target(&self, program: Program, address: SocketAddr) -> Target {
+        Target { address, trust: program.speaks_tls().then(|| self.trust.clone()) }
+    }
+
+    pub fn all_cores(&self) -> Vec<Core> {
+        [&self.server_cores[..], &self.client_cores].concat()
     }
 
     /// Starts an echo server with one loop under callgrind, or returns `None` if it is not built.
@@ -110,7 +126,12 @@ impl Stage {
         let address = process
             .announced_address()
             .with_context(|| format!("{command:?} did not start listening"))?;
-        Ok(Some(Server { process, target: Target { address, trust: None }, _upstream: None }))
+        Ok(Some(Server {
+            process,
+            target: Target { address, trust: None },
+            _upstream: None,
+            _page: None,
+        }))
     }
 
     /// The last of the client's cores, which it shares when it has only one.
@@ -123,7 +144,7 @@ impl Stage {
     }
 
     /// The command for `program`, which is the entrant's own or one that serves its traffic too.
-    fn command(&self, program: Program, entrant: &Entrant, threads: usize) -> Result<Command> {
+    pub fn command(&self, program: Program, entrant: &Entrant, threads: usize) -> Result<Command> {
         let (executable, arguments) = program.command(&entrant.build)?;
         let mut command = Command::new(executable);
         command.args(arguments).current_dir(self.directory.path());

@@ -86,6 +86,12 @@ impl Workload {
         self
     }
 
+    /// Renames the entrant that was added last.
+    pub fn labelled(mut self, label: &str) -> Self {
+        self.entrants.last_mut().expect("there is a subject").label = label.to_owned();
+        self
+    }
+
     /// Measures something other than speed, and holds the subject to `goals`.
     pub fn measuring(mut self, measure: Measure, goals: &[Goal]) -> Self {
         self.entrants[0].goals = goals.to_vec();

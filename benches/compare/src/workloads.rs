@@ -7,6 +7,7 @@ use crate::installed::Installed::{Haproxy, HaproxySplice, Nginx, NginxTls, Redis
 use crate::local::{Job, Library};
 use crate::program::Program::{self, *};
 use crate::program::{Backend, Example, Setting};
+use crate::publish::{Audience, Publishing};
 use crate::workload::{Measure, Workload};
 
 const SMALL: Protocol = Protocol::Echo { bytes: 64 };
@@ -18,7 +19,17 @@ pub const FILE_SIZES: [usize; 3] = [KIB, 100 * KIB, MIB];
 
 pub fn all() -> Vec<Workload> {
     let network = [echoes(), http(), files(), websocket(), applications(), proxies()];
-    network.into_iter().chain([local(), growth(), moves(), resources()]).flatten().collect()
+    let others = [
+        two_loops(),
+        local(),
+        topics(),
+        growth(),
+        moves(),
+        memory(),
+        counts(),
+        short_connections(),
+    ];
+    network.into_iter().chain(others).flatten().collect()
 }
 
 fn ours(example: Example) -> Program {
@@ -27,6 +38,10 @@ fn ours(example: Example) -> Program {
 
 fn echo_on(backend: Backend) -> Program {
     Handbell(Example::Echo, Setting::Backend(backend))
+}
+
+fn on_epoll(example: Example) -> Program {
+    Handbell(example, Setting::Backend(Backend::Epoll))
 }
 
 fn exchange(protocol: Protocol, connections: usize, depth: usize) -> Traffic {
@@ -46,17 +61,20 @@ fn echoes() -> Vec<Workload> {
             .beside(MonoioDeferred, &[Efficiency(monoio)])
             .beside(Threaded, &[])
     };
-    let light = |name, title, connections| {
+    let light = |name, title, connections, tokio| {
         Workload::new(name, title, ours(Example::Echo), exchange(SMALL, connections, 1))
-            .beside(Tokio, &[Efficiency(1.03)])
+            .beside(Tokio, tokio)
+            .beside(RingFloor, &[Efficiency(0.97)])
             .beside(Floor, &[])
     };
     let frames = exchange(Protocol::Frames { bytes: 64 }, 100, 16);
     let busy_polling = Handbell(Example::Echo, Setting::BusyPoll { microseconds: 200 });
     vec![
-        light("echo-1", "Echo 64 B, one connection", 1),
-        light("echo-4", "Echo 64 B, 4 connections", 4),
-        echo("echo", "Echo 64 B, 100 connections", exchange(SMALL, 100, 1), [0.97, 1.05, 1.0]),
+        light("echo-1", "Echo 64 B, one connection", 1, &[Efficiency(1.03)]),
+        light("echo-4", "Echo 64 B, 4 connections", 4, &[Efficiency(1.08)]),
+        light("echo-16", "Echo 64 B, 16 connections", 16, &[]),
+        echo("echo", "Echo 64 B, 100 connections", exchange(SMALL, 100, 1), [0.97, 1.05, 1.0])
+            .beside(echo_on(Backend::Epoll), &[]),
         echo(
             "echo-1000",
             "Echo 64 B, 1,000 connections",
@@ -107,7 +125,17 @@ fn http() -> Vec<Workload> {
             .beside(Hyper, &[Efficiency(1.3), Tail])
             .beside(HyperPipelineFlush, &[Efficiency(1.3)])
             .beside(MayMinihttp, &[Efficiency(1.15)])
-            .beside(FloorHttp, &[]),
+            .beside(FloorHttp, &[])
+            .beside(on_epoll(Example::Http), &[]),
+        Workload::new("router", "An axum Router's hello", ours(Example::Router), hello(1))
+            .beside(Axum, &[Efficiency(1.15)]),
+        Workload::new(
+            "inspect",
+            "HTTP hello with the inspector's page open",
+            Handbell(Example::Http, Setting::Inspected),
+            hello(1),
+        )
+        .beside(ours(Example::Http), &[Efficiency(0.98)]),
         Workload::new("http-deep", "HTTP hello, 16 deep", ours(Example::Http), hello(16))
             .beside(HyperPipelineFlush, &[Efficiency(2.3), Tail])
             .beside(MayMinihttp, &[Efficiency(1.15)])
@@ -119,7 +147,10 @@ fn http() -> Vec<Workload> {
             exchange(Protocol::BrowserHttp, 100, 16),
         )
         .beside(MayMinihttp, &[Efficiency(1.2)]),
-        Workload::new("https", "HTTPS hello", ours(Example::Https), hello(1)).beside(HyperTls, &[]),
+        Workload::new("https", "HTTPS hello", ours(Example::Https), hello(1))
+            .beside(HyperTls, &[])
+            .beside(ours(Example::Http), &[Efficiency(0.92)])
+            .labelled("handbell without TLS"),
         Workload::new(
             "handshake",
             "TLS handshake with RSA-2048",
@@ -160,7 +191,7 @@ fn websocket() -> Vec<Workload> {
     };
     let idle = Traffic::Exchange { protocol: small, connections: 0, depth: 1, idle: 10_000 };
     vec![
-        echo("ws", "WebSocket echo of 64 B", small, 1.07),
+        echo("ws", "WebSocket echo of 64 B", small, 1.07).beside(on_epoll(Example::WebSocket), &[]),
         echo("ws-16k", "WebSocket echo of 16 KiB", large(Content::Binary), 1.25),
         echo("ws-text", "WebSocket echo of 16 KiB of text", large(Content::MixedText), 1.15),
         row("ws-deep", "WebSocket echo of 64 B, 16 deep", exchange(small, 100, 16))
@@ -208,6 +239,45 @@ fn proxies() -> Vec<Workload> {
     ]
 }
 
+fn on_two_loops(name: &'static str, title: &'static str, traffic: Traffic, goal: f64) -> Workload {
+    Workload::new(name, title, Handbell(Example::Echo, Setting::TwoLoops), traffic)
+        .beside(TokioTwoWorkers, &[Efficiency(goal)])
+        .beside(TokioTwoRuntimes, &[])
+}
+
+fn two_loops() -> Vec<Workload> {
+    vec![
+        on_two_loops("two-4", "Two loops: echo, 4 connections", exchange(SMALL, 4, 1), 1.03),
+        on_two_loops("two", "Two loops: echo, 100 connections", exchange(SMALL, 100, 1), 1.25),
+        on_two_loops(
+            "two-1000",
+            "Two loops: echo, 1,000 connections",
+            exchange(SMALL, 1000, 1),
+            1.25,
+        ),
+    ]
+}
+
+fn topics() -> Vec<Workload> {
+    let job =
+        |loops, audience| Local(Library::Handbell, Job::Publish(Publishing { loops, audience }));
+    let row = |name, title, program| Workload::new(name, title, program, exchange(SMALL, 0, 0));
+    let [few, many] = [100, 10_000].map(|topics| Audience::OneMember { topics });
+    vec![
+        row("publish-two", "Publishing on two loops, to topics of their own", job(2, few))
+            .beside(job(1, few), &[Rate(1.85)])
+            .labelled("handbell, one loop"),
+        row("publish-many", "Publishing over 10,000 topics that share a member", job(1, many))
+            .beside(job(1, few), &[Rate(0.6)])
+            .labelled("handbell, 100 topics"),
+        row(
+            "publish-rooms",
+            "Publishing to ten rooms of 20, in turn",
+            job(1, Audience::Rooms { members: 20 }),
+        ),
+    ]
+}
+
 fn local() -> Vec<Workload> {
     let row = |name, title, job| {
         Workload::new(name, title, Local(Library::Handbell, job), exchange(SMALL, 0, 0))
@@ -249,25 +319,58 @@ fn growth() -> Vec<Workload> {
 }
 
 fn moves() -> Vec<Workload> {
-    let restart = |name, title, connections, goals| {
-        Workload::new(name, title, ours(Example::Echo), exchange(SMALL, connections, 1))
+    let restart = |name, title, example, connections, goals| {
+        Workload::new(name, title, ours(example), exchange(SMALL, connections, 1))
             .measuring(Measure::Pause, goals)
     };
     let mover = Local(Library::Handbell, Job::Moves);
     vec![
         Workload::new("move", "move_to between two loops", mover, exchange(SMALL, 0, 0)),
-        restart("restart-1000", "Pause in a restart, 1,000 connections", 1000, &[]),
-        restart("restart", "Pause in a restart, 10,000 connections", 10_000, &[AtMost(250.0)]),
+        restart("restart-1000", "Pause in a restart, 1,000 connections", Example::Echo, 1000, &[]),
+        restart(
+            "restart",
+            "Pause in a restart, 10,000 connections",
+            Example::Echo,
+            10_000,
+            &[AtMost(250.0)],
+        ),
+        restart(
+            "restart-tls",
+            "Pause in a restart, 10,000 with TLS",
+            Example::EchoTls,
+            10_000,
+            &[AtMost(250.0)],
+        ),
     ]
 }
 
-fn resources() -> Vec<Workload> {
+fn memory() -> Vec<Workload> {
+    let row = |name, title, program, protocol, goal: &[_]| {
+        let traffic = Traffic::Exchange { protocol, connections: 0, depth: 1, idle: 8000 };
+        Workload::new(name, title, program, traffic).measuring(Measure::Memory, goal)
+    };
+    let timed = Handbell(Example::Echo, Setting::IdleTimeout);
+    let frames = Protocol::Frames { bytes: 60 };
     vec![
-        Workload::new("idle", "Idle connection, at 10,000", ours(Example::Echo), beside_idle(0))
-            .measuring(Measure::Memory, &[AtMost(320.0)])
+        row("idle", "Quiet connection, at 8,000", ours(Example::Echo), SMALL, &[AtMost(320.0)])
             .beside(Tokio, &[])
             .beside(Monoio, &[])
             .beside(Floor, &[]),
+        row(
+            "idle-split",
+            "The same, after a split message",
+            ours(Example::Frames),
+            frames,
+            &[AtMost(320.0)],
+        ),
+        row("idle-timeout", "The same, with an idle timeout", timed, SMALL, &[AtMost(450.0)]),
+        row("idle-topic", "The same, subscribed to a topic", Subscriber, SMALL, &[AtMost(550.0)]),
+        row("idle-tls", "The same, with TLS", ours(Example::EchoTls), SMALL, &[AtMost(2500.0)]),
+    ]
+}
+
+fn counts() -> Vec<Workload> {
+    vec![
         Workload::new(
             "syscalls",
             "System calls in echo, 100 connections",
@@ -288,13 +391,18 @@ fn resources() -> Vec<Workload> {
         .measuring(Measure::Instructions, &[AtMost(1200.0)])
         .beside(Tokio, &[])
         .beside(Floor, &[]),
-        // Last, since it leaves the kernel's tables full of connections in TIME_WAIT for a minute.
-        Workload::new(
-            "connect",
-            "Connect, one message, close",
-            ours(Example::Echo),
-            Traffic::Churn { at_once: 32 },
-        )
-        .beside(Tokio, &[Efficiency(1.1)]),
+    ]
+}
+
+/// These come last, since they leave the kernel's tables full of connections in TIME_WAIT for a minute.
+fn short_connections() -> Vec<Workload> {
+    let traffic = Traffic::Churn { at_once: 32 };
+    vec![
+        Workload::new("connect", "Connect, one message, close", ours(Example::Echo), traffic)
+            .beside(Tokio, &[Efficiency(1.15)])
+            .beside(RingFloor, &[Efficiency(0.97)])
+            .beside(echo_on(Backend::Epoll), &[]),
+        on_two_loops("two-connect", "Two loops: connect, one message, close", traffic, 1.1)
+            .beside(ours(Example::Echo), &[Efficiency(0.92)]),
     ]
 }

@@ -3,9 +3,8 @@
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::{Context, Result};
+use io_uring::Submitter;
 use io_uring::types::BufRingEntry;
-
-use crate::ring::Ring;
 
 pub const GROUP: u16 = 0;
 const MOST_BUFFERS: usize = 1 << 15;
@@ -27,13 +26,13 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    pub fn register(ring: &Ring, at_least: usize, size: usize) -> Result<Self> {
+    pub fn register(ring: &Submitter, at_least: usize, size: usize) -> Result<Self> {
         let count = at_least.next_power_of_two().clamp(ENTRIES_PER_PAGE, MOST_BUFFERS);
         let queue = vec![Page([0; PAGE_BYTES]); count / ENTRIES_PER_PAGE];
         let mut buffers = Self { queue, storage: vec![0; count * size], size, count, tail: 0 };
         let queue = buffers.queue.as_mut_ptr() as u64;
         // SAFETY: the queue is page-aligned, holds `count` entries, never moves, and outlives the ring.
-        unsafe { ring.submitter().register_buf_ring_with_flags(queue, count as u16, GROUP, 0) }
+        unsafe { ring.register_buf_ring_with_flags(queue, count as u16, GROUP, 0) }
             .context("cannot register receive buffers")?;
         (0..count).for_each(|id| buffers.release(id as u16));
         Ok(buffers)

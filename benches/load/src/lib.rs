@@ -3,7 +3,7 @@
 //! A [`Client`] opens the connections that a [`Traffic`] asks for, keeps them, and loads them one round at a time.
 //! Its threads spin while they wait, so a server never pays for waking them, and each needs a core to itself.
 
-mod buffers;
+pub mod buffers;
 mod chat;
 mod churn;
 mod client;
@@ -21,7 +21,7 @@ mod websocket;
 mod wire;
 
 pub use client::{Client, Core, Traffic};
-pub use connect::{Target, idle_connections, round_trips};
+pub use connect::{Duplex, Target, round_trips, split_connections, used_connections};
 pub use file::{file_content, file_path};
 pub use protocol::Protocol;
 pub use round::{Pace, Tally};

@@ -43,6 +43,15 @@ impl Trust {
     }
 }
 
+impl Tls {
+    pub fn into_stream(
+        self,
+        socket: TcpStream,
+    ) -> rustls::StreamOwned<ClientConnection, TcpStream> {
+        rustls::StreamOwned::new(*self.0, socket)
+    }
+}
+
 /// A connection's TLS state after its handshake.
 pub(crate) struct Tls(Box<ClientConnection>);
 

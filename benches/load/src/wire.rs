@@ -28,7 +28,11 @@ impl Wire {
         let count = busy.len();
         let ring = adopt(busy)?;
         // The odd cache line keeps the buffers' first bytes out of one cache set.
-        let buffers = Buffers::register(&ring, 2 * count, reply_bytes.next_multiple_of(128) + 64)?;
+        let buffers = Buffers::register(
+            &ring.submitter(),
+            2 * count,
+            reply_bytes.next_multiple_of(128) + 64,
+        )?;
         let _idle = if idle.is_empty() { None } else { Some(adopt(idle)?) };
         let mut wire = Self {
             ring,

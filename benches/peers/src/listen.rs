@@ -51,6 +51,6 @@ impl Loops {
 }
 
 /// Prints the line that the harness waits for.
-pub fn announce(address: SocketAddr) {
+pub fn announce(address: impl std::fmt::Display) {
     println!("listening on {address}");
 }

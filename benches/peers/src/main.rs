@@ -1,10 +1,13 @@
 //! Starts one of the servers that handbell is compared with, behind the same command line as handbell's examples.
 
+mod axum_hello;
 mod floor;
 mod hyper_hello;
 mod listen;
 mod may_hello;
 mod monoio_echo;
+mod ring_floor;
+mod subscriber;
 mod threaded_echo;
 mod tokio_chat;
 mod tokio_servers;
@@ -25,6 +28,7 @@ const HELLO: &str = "Hello, World!";
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Peer {
+    Axum,
     Fastwebsockets,
     FloorEcho,
     FloorHttp,
@@ -34,6 +38,8 @@ enum Peer {
     MayMinihttp,
     MonoioEcho,
     MonoioEchoDeferred,
+    RingFloor,
+    Subscriber,
     ThreadedEcho,
     TokioChat,
     TokioChatJoined,
@@ -41,6 +47,7 @@ enum Peer {
     TokioFrames,
     TokioProxy,
     TokioTungstenite,
+    TokioWorkers,
 }
 
 #[derive(Parser)]
@@ -68,6 +75,10 @@ fn main() -> Result<()> {
     let Options { peer, listen, threads, buffer, upstream, tls_cert, tls_key } = Options::parse();
     let loops = listen::Loops { address: listen, count: threads.max(1) };
     match peer {
+        Peer::Axum => axum_hello::run(loops),
+        Peer::RingFloor => loops.run(|listener| ring_floor::echo(listener, buffer)),
+        Peer::Subscriber => subscriber::run(loops),
+        Peer::TokioWorkers => tokio_servers::echo_on_workers(loops, buffer),
         Peer::Fastwebsockets => tokio_servers::run(loops, websockets::fastwebsockets),
         Peer::TokioTungstenite => {
             tokio_servers::run(loops, |stream| websockets::tungstenite(stream, buffer))

@@ -1,4 +1,4 @@
-//! tokio's accept loop on current-thread runtimes, and its echo, frame and proxy servers.
+//! tokio's accept loops, and its echo, frame and proxy servers.
 
 use std::io;
 use std::net::SocketAddr;
@@ -24,6 +24,24 @@ where
                 tokio::spawn(task(stream));
             }
         })
+    })
+}
+
+/// The usual tokio server: one listener, and a runtime whose workers share the tasks.
+pub fn echo_on_workers(loops: Loops, capacity: usize) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(loops.count)
+        .enable_io()
+        .build()?;
+    Loops { count: 1, ..loops }.run(|listener| {
+        listener.set_nonblocking(true)?;
+        // As a task, the accept loop runs on a worker, and so needs no third thread.
+        runtime.block_on(runtime.spawn(async move {
+            let listener = TcpListener::from_std(listener)?;
+            loop {
+                tokio::spawn(echo(listener.accept().await?.0, capacity));
+            }
+        }))?
     })
 }
 

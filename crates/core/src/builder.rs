@@ -77,7 +77,7 @@ impl LoopBuilder {
     }
 
     /// Logs a warning, at most once in ten seconds, when callbacks keep the loop from polling for
-    /// this long. The default is 250 ms.
+    /// this long. The warning names the longest callback. The default is 250 ms.
     pub fn slow_turn(self, slow_turn: Duration) -> Self {
         Self { slow_turn, ..self }
     }

@@ -7,9 +7,11 @@ use std::{fmt, io};
 
 use crate::channel::Channels;
 use crate::error::panic_text;
+use crate::handle::LoopId;
 use crate::io::{DriverSlot, Io};
 use crate::run_guard::RunGuard;
 use crate::state::States;
+use crate::stopwatch::Stopwatch;
 use crate::task::Tasks;
 use crate::timer::Timers;
 use crate::{Backend, LoopBuilder, LoopHandle, PanicPolicy, queue};
@@ -41,12 +43,13 @@ pub struct Context {
     pub(crate) tasks: Tasks,
     pub(crate) states: States,
     pub(crate) run_guard: RunGuard,
+    pub(crate) stopwatch: Stopwatch,
     /// The error that `run` will return.
     failure: Option<io::Error>,
 }
 
 impl Context {
-    pub(crate) fn new(settings: LoopBuilder) -> io::Result<Self> {
+    pub(crate) fn new(settings: LoopBuilder, id: LoopId) -> io::Result<Self> {
         let mut io = Io::new(settings.backend)?;
         let (sender, functors) = queue::new(io.poller().waker());
         let (timers, remote_timers) = Timers::new();
@@ -54,12 +57,13 @@ impl Context {
             driver: DriverSlot::default(),
             channels: Channels::default(),
             io,
-            handle: LoopHandle::new(sender, remote_timers),
+            handle: LoopHandle::new(id, sender, remote_timers),
             settings,
             timers,
             tasks: Tasks::new(functors),
             states: States::default(),
             run_guard: RunGuard::default(),
+            stopwatch: Stopwatch::default(),
             failure: None,
         })
     }
@@ -77,6 +81,7 @@ impl Context {
             timers: Timers::new().0,
             states: States::default(),
             run_guard: RunGuard::default(),
+            stopwatch: Stopwatch::default(),
             failure: None,
         }
     }
@@ -110,9 +115,22 @@ impl Context {
         self.handle.quit();
     }
 
-    /// Runs users' code, and gives `None` if it panicked.
+    /// Runs users' code, and gives `None` if it panicked. A slow turn may be blamed on `what`.
     #[inline]
     pub(crate) fn contain<R>(
+        &mut self,
+        what: &str,
+        work: impl FnOnce(&mut Self) -> R,
+    ) -> Option<R> {
+        let outcome = self.contain_untimed(what, work);
+        if self.stopwatch.lap() {
+            self.stopwatch.blame(what.into());
+        }
+        outcome
+    }
+
+    #[inline]
+    pub(crate) fn contain_untimed<R>(
         &mut self,
         what: &str,
         work: impl FnOnce(&mut Self) -> R,

@@ -12,8 +12,7 @@ use std::time::Instant;
 pub use crate::error::explain;
 pub use crate::event_loop::is_running_a_loop;
 pub use crate::handle::LoopId;
-use crate::health::Health;
-pub use crate::health::{Counter, LogLimit};
+pub use crate::health::{Counter, Health, LogLimit, SlowTurn, TURN_BUCKETS};
 pub use crate::io::{Driver, Io, Key, SocketId, Sockets};
 pub use crate::queue::PostMeter;
 pub use crate::readiness::Ready;
@@ -71,6 +70,31 @@ pub fn placeholder(cx: &Context) -> Context {
 #[inline]
 pub fn contain<R>(cx: &mut Context, what: &str, work: impl FnOnce(&mut Context) -> R) -> Option<R> {
     cx.contain(what, work)
+}
+
+/// As [`contain`], and also returns whether this was the turn's longest callback so far. If it was, the
+/// caller must [`blame`] it.
+#[inline(always)]
+pub fn contain_and_time<R>(
+    cx: &mut Context,
+    what: &str,
+    work: impl FnOnce(&mut Context) -> R,
+) -> (Option<R>, bool) {
+    (cx.contain_untimed(what, work), cx.stopwatch.lap())
+}
+
+/// Names the callback that has just run, for the warning about a slow turn.
+pub fn blame(cx: &mut Context, culprit: String) {
+    cx.stopwatch.blame(culprit);
+}
+
+/// As [`LoopBuilder::spawn`], with a thread that is named for its loop's number.
+pub fn spawn_numbered<T: Send + 'static>(
+    settings: LoopBuilder,
+    setup: impl FnOnce(&mut Context) -> std::io::Result<T> + Send + 'static,
+) -> std::io::Result<(crate::EventLoopThread, T)> {
+    let id = LoopId::next();
+    settings.spawn_as(id, &format!("loop-{id}"), setup)
 }
 
 /// As [`Context::defer`], but no [`PostMeter`] counts it. So a task that captures nothing takes no

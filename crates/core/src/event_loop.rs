@@ -1,11 +1,12 @@
 //! `EventLoop`: the turn, and how a loop ends.
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, io, mem};
 
 use crate::error::explain;
-use crate::health::LogLimit;
+use crate::handle::LoopId;
+use crate::health::{LogLimit, SlowTurn};
 use crate::io::Source;
 use crate::readiness::Ready;
 use crate::sys::{self, Token};
@@ -50,7 +51,6 @@ pub struct EventLoop {
     /// What the last poll found. It is a field only to keep its capacity.
     ready: Vec<(Token, Ready)>,
     last_busy: Instant,
-    longest_turn: Duration,
     slow_turns: LogLimit,
     ended: bool,
 }
@@ -58,12 +58,16 @@ pub struct EventLoop {
 impl LoopBuilder {
     /// Makes a loop for the calling thread.
     pub fn build(self) -> io::Result<EventLoop> {
-        let cx = Context::new(self).map_err(|error| explain("cannot make an event loop", error))?;
+        self.build_as(LoopId::next())
+    }
+
+    pub(crate) fn build_as(self, id: LoopId) -> io::Result<EventLoop> {
+        let cx =
+            Context::new(self, id).map_err(|error| explain("cannot make an event loop", error))?;
         Ok(EventLoop {
             last_busy: cx.now(),
             cx,
             ready: Vec::new(),
-            longest_turn: Duration::ZERO,
             slow_turns: LogLimit::default(),
             ended: false,
         })
@@ -175,6 +179,7 @@ impl EventLoop {
             cx.channels.add_always_ready(&mut self.ready);
         }
         cx.timers.update_now();
+        cx.handle.shared.health.turn_began.set(cx.stopwatch.start_turn());
         has_work || !self.ready.is_empty()
     }
 
@@ -200,22 +205,30 @@ impl EventLoop {
         let cx = &self.cx;
         let health = &cx.handle.shared.health;
         health.turns.add(1);
+        health.turn_began.set(0);
         if !busy {
             return Turn::Idle;
         }
         self.last_busy = cx.timers.clock();
         let took = self.last_busy.saturating_duration_since(cx.now());
-        if took > self.longest_turn {
-            self.longest_turn = took;
-            health.longest_turn.set(took.as_nanos() as u64);
-        }
-        if took >= cx.settings.slow_turn && self.slow_turns.allows(cx.now()) {
-            let id = cx.handle.id();
-            log::warn!(
-                "callbacks blocked loop {id} for {took:.0?}: give slow work to a WorkerPool"
-            );
+        health.add_busy_turn(took.as_nanos() as u64);
+        if took >= cx.settings.slow_turn {
+            self.report_slow_turn(took);
         }
         Turn::Busy
+    }
+
+    #[cold]
+    fn report_slow_turn(&mut self, took: Duration) {
+        let (culprit, cx) = (self.cx.stopwatch.take_culprit(), &self.cx);
+        if self.slow_turns.allows(cx.now()) {
+            let (id, longest) = (cx.handle.id(), culprit.as_deref().unwrap_or("short"));
+            log::warn!(
+                "callbacks blocked loop {id} for {took:.0?}, and the longest was {longest}: give slow \
+                 work to a WorkerPool"
+            );
+        }
+        cx.handle.shared.health.add_slow_turn(SlowTurn { at: SystemTime::now(), took, culprit });
     }
 
     /// Finishes or drops everything on the loop. This runs again when the loop is dropped, for what

@@ -17,6 +17,13 @@ pub(crate) type Functor = callback::Functor<Context>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct LoopId(u32);
 
+impl LoopId {
+    pub(crate) fn next() -> Self {
+        static LOOPS: AtomicU32 = AtomicU32::new(0);
+        Self(LOOPS.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
 impl fmt::Display for LoopId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -49,14 +56,13 @@ pub struct LoopHandle {
 }
 
 impl LoopHandle {
-    pub(crate) fn new(functors: queue::Sender<Functor>, timers: RemoteTimers) -> Self {
-        static LOOPS: AtomicU32 = AtomicU32::new(0);
+    pub(crate) fn new(id: LoopId, functors: queue::Sender<Functor>, timers: RemoteTimers) -> Self {
         let shared = LoopShared {
-            id: LoopId(LOOPS.fetch_add(1, Ordering::Relaxed)),
+            id,
             thread: thread::current().id(),
             functors,
             timers,
-            health: Health::default(),
+            health: Health::new(),
             published: OnceLock::new(),
         };
         Self { shared: Arc::new(shared) }
@@ -70,6 +76,13 @@ impl LoopHandle {
     #[inline]
     pub(crate) fn has_quit(&self) -> bool {
         self.shared.functors.quit_requested()
+    }
+
+    /// The loop's number in the log, in the metrics, and in the name of a pool's thread. A process counts its
+    /// loops from 0, in the order in which it makes them.
+    #[must_use]
+    pub fn number(&self) -> u32 {
+        self.shared.id.0
     }
 
     /// Whether the calling thread is the loop's.

@@ -1,7 +1,18 @@
 //! What a loop counts and logs about itself.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use crate::sys::ticks;
+
+/// How many buckets the histogram of turns has. Each bound is twice the one before it, and the last bucket
+/// has none.
+pub const TURN_BUCKETS: usize = 21;
+/// The first bucket's bound is two to this power, in nanoseconds.
+const FIRST_BOUND: u32 = 13;
+const SLOW_TURNS_KEPT: usize = 16;
 
 /// A number that one thread writes and any thread reads, so it needs no locked instruction.
 #[derive(Debug, Default)]
@@ -27,16 +38,98 @@ impl Counter {
     }
 }
 
-/// A loop's own counters, on a cache line of their own.
-#[derive(Debug, Default)]
+/// A turn that took longer than [`LoopBuilder::slow_turn`](crate::LoopBuilder::slow_turn).
+#[derive(Clone, Debug)]
+pub struct SlowTurn {
+    /// When it ended.
+    pub at: SystemTime,
+    /// How long it took.
+    pub took: Duration,
+    /// Its longest callback, unless all were short.
+    pub culprit: Option<String>,
+}
+
+/// A loop's own counters, on cache lines of their own.
+#[derive(Debug)]
 #[repr(align(128))]
 pub struct Health {
     /// Turns taken.
     pub turns: Counter,
     /// Panics caught.
     pub panics: Counter,
-    /// The longest turn in nanoseconds, without its wait.
-    pub longest_turn: Counter,
+    busy_nanoseconds: Counter,
+    turn_times: [Counter; TURN_BUCKETS],
+    /// The ticks at which the present turn began, or zero while the loop waits.
+    pub(crate) turn_began: Counter,
+    /// One moment on both clocks, from which the rate of the ticks follows.
+    made: (Instant, u64),
+    slow_turns: Mutex<VecDeque<SlowTurn>>,
+}
+
+impl Health {
+    pub(crate) fn new() -> Self {
+        let (turns, panics, busy_nanoseconds, turn_times, turn_began, slow_turns) =
+            Default::default();
+        let made = (Instant::now(), ticks());
+        Self { turns, panics, busy_nanoseconds, turn_times, turn_began, made, slow_turns }
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_busy_turn(&self, nanoseconds: u64) {
+        self.busy_nanoseconds.add(nanoseconds);
+        let bucket = (nanoseconds >> (FIRST_BOUND - 1) | 1).ilog2() as usize;
+        self.turn_times[bucket.min(TURN_BUCKETS - 1)].add(1);
+    }
+
+    /// The time of all the turns that did some work, without their waits.
+    pub fn busy_time(&self) -> Duration {
+        Duration::from_nanos(self.busy_nanoseconds.get())
+    }
+
+    /// How many of those turns each bucket has.
+    pub fn turn_times(&self) -> [u64; TURN_BUCKETS] {
+        self.turn_times.each_ref().map(Counter::get)
+    }
+
+    /// The time below which the turns of a bucket have stayed.
+    pub fn bound_of(bucket: usize) -> Duration {
+        let is_last = bucket == TURN_BUCKETS - 1;
+        if is_last { Duration::MAX } else { Duration::from_nanos(1 << FIRST_BOUND << bucket) }
+    }
+
+    /// For how long the present turn has run. It is `None` while the loop waits.
+    pub fn time_in_turn(&self) -> Option<Duration> {
+        let (began, now) = (self.turn_began.get(), ticks());
+        let share =
+            now.saturating_sub(began) as f64 / now.saturating_sub(self.made.1).max(1) as f64;
+        (began != 0).then(|| self.made.0.elapsed().mul_f64(share.min(1.0)))
+    }
+
+    fn lock_slow_turns(&self) -> MutexGuard<'_, VecDeque<SlowTurn>> {
+        self.slow_turns.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn add_slow_turn(&self, turn: SlowTurn) {
+        let mut recent = self.lock_slow_turns();
+        recent.truncate(SLOW_TURNS_KEPT - 1);
+        recent.push_front(turn);
+    }
+
+    /// The latest slow turns, the newest first.
+    pub fn slow_turns(&self) -> Vec<SlowTurn> {
+        self.lock_slow_turns().iter().cloned().collect()
+    }
+}
+
+#[test]
+fn a_turn_counts_in_the_first_bucket_whose_bound_is_above_it() {
+    for nanoseconds in [0, 8191, 8192, 16_383, 16_384, 250_000_000, u64::MAX / 2] {
+        let health = Health::new();
+        health.add_busy_turn(nanoseconds);
+        let took = Duration::from_nanos(nanoseconds);
+        let expected = (0..TURN_BUCKETS).find(|&bucket| took < Health::bound_of(bucket));
+        assert_eq!(health.turn_times().iter().position(|&count| count == 1), expected);
+    }
 }
 
 /// Lets a recurring message into the log once in ten seconds.

@@ -20,6 +20,7 @@ mod run_guard;
 mod signal;
 mod spare;
 mod state;
+mod stopwatch;
 #[allow(unsafe_code)]
 mod sys;
 mod task;

@@ -4,6 +4,7 @@ use std::io;
 use std::thread::{self, JoinHandle};
 
 use crate::error::{explain, panic_text};
+use crate::handle::LoopId;
 use crate::{Context, LoopBuilder, LoopHandle};
 
 /// A thread that runs one loop, made by [`LoopBuilder::spawn`]. Dropping it quits the loop and
@@ -32,9 +33,18 @@ impl LoopBuilder {
         name: &str,
         setup: impl FnOnce(&mut Context) -> io::Result<T> + Send + 'static,
     ) -> io::Result<(EventLoopThread, T)> {
+        self.spawn_as(LoopId::next(), name, setup)
+    }
+
+    pub(crate) fn spawn_as<T: Send + 'static>(
+        self,
+        id: LoopId,
+        name: &str,
+        setup: impl FnOnce(&mut Context) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<(EventLoopThread, T)> {
         let (started, start) = crossbeam_channel::bounded(1);
         let main = move || {
-            let mut event_loop = self.build()?;
+            let mut event_loop = self.build_as(id)?;
             let made = setup(event_loop.context())?;
             let _ = started.send((event_loop.handle(), made));
             event_loop.run().inspect_err(|error| {

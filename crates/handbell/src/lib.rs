@@ -32,6 +32,7 @@
 //! | Use timers, signals and other descriptors | [`Context`], [`Channel`], [`UdpChannel`] |
 //! | Bound memory and time | [`Limits`], [`CloseKind`] |
 //! | Limit the connections and byte rates of each client | [`peers`] |
+//! | See inside a running server | [`Stats`], [`ConnInfo`], [`ServerBuilder::inspect`] |
 //! | Test a handler | [`testing`] |
 //!
 //! No feature is on by default.
@@ -44,6 +45,7 @@
 //! | `ws` | The module `ws`: WebSocket servers and clients |
 //! | `tower-0_5` | `Http::service`, which serves axum, tonic or any tower service, with HTTP/2 |
 //! | `bytes-1` | Conversions between `Bytes` and [`Payload`] |
+//! | `inspect` | The module `inspect`: metrics, a readiness check and a live page |
 //! | `proxy-protocol` | The module `proxy_protocol`, for servers behind a load balancer |
 //! | `restart` | `Restart`, with which a new process takes over the connections of a running one |
 //! | `systemd` | Socket activation, notices to systemd, and a restart on SIGUSR2 |
@@ -64,14 +66,17 @@ pub use handbell_core::{
 #[cfg(feature = "http")]
 #[doc(inline)]
 pub use handbell_http as http;
+#[cfg(feature = "inspect")]
+#[doc(inline)]
+pub use handbell_inspect as inspect;
 #[cfg(feature = "tls")]
 pub use handbell_net::tls;
 pub use handbell_net::{
     Acceptor, Address, Assignment, ClientBuilder, CloseKind, CloseReason, Conn, ConnClosed,
-    ConnEvent, ConnHandle, ConnId, Connector, ContextExt, Datagram, Endpoint, EventLoopThreadPool,
-    Frame, Framing, Handler, Hold, Incoming, Input, Layer, Layered, Limits, Next, Payload, Saved,
-    ServerBuilder, Stats, TcpClient, TcpConnection, TcpServer, TimerKey, UdpChannel, WhenFull,
-    WithState, testing,
+    ConnEvent, ConnHandle, ConnId, ConnInfo, Connector, ContextExt, Datagram, Endpoint,
+    EventLoopThreadPool, Frame, Framing, Handler, Hold, Incoming, Input, Inspect, Layer, Layered,
+    Limits, Next, NotRead, Payload, Saved, ServerBuilder, Stats, TcpClient, TcpConnection,
+    TcpServer, TimerKey, UdpChannel, WhenFull, WithState, testing,
 };
 #[cfg(feature = "restart")]
 pub use handbell_net::{Partition, Restart};

@@ -9,6 +9,7 @@ mod api;
 mod buffer;
 mod client;
 mod conn;
+mod journal;
 mod limits;
 mod rate;
 mod reactor;
@@ -29,12 +30,13 @@ mod udp;
 
 pub use address::{Address, Endpoint, IpNetwork};
 pub use api::{
-    Conn, Handler, Layer, Layered, Needs, Next, Protocol, Pulled, TaskOwner, TcpConnection,
-    WithState,
+    Conn, ConnInfo, Handler, Layer, Layered, Needs, Next, Protocol, Pulled, TaskOwner,
+    TcpConnection, WithState,
 };
 pub use buffer::{Frame, Framing, Input, Payload};
 pub use client::{ClientBuilder, Connector, ContextExt, TcpClient};
-pub use conn::TimerKey;
+pub use conn::{NotRead, TimerKey};
+pub use journal::{Activity, Callback, RecentClose};
 pub use limits::Limits;
 pub use rate::{Rate, Throttle};
 pub use reactor::{ConnEvent, ConnId, Saved};
@@ -43,7 +45,8 @@ pub use remote::{ConnClosed, ConnHandle, EndWatch, Hold};
 #[cfg(feature = "restart")]
 pub use restart::{Forecast, Partition, Postponement, Restart, Shared, StateMoved};
 pub use server::{
-    Acceptor, Assignment, Incoming, PeerLimits, ProxyProtocol, ServerBuilder, TcpServer, WhenFull,
+    Acceptor, Assignment, Incoming, Inspect, PeerLimits, ProxyProtocol, ServerBuilder, TcpServer,
+    WhenFull,
 };
 pub use stats::Stats;
 pub use thread_pool::EventLoopThreadPool;

@@ -1,11 +1,14 @@
 //! What a loop counts, and `Stats`, a copy of it for any thread.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use handbell_core::LoopHandle;
-use handbell_core::driver::{self, Counter};
+use handbell_core::driver::{self, Counter, Health, TURN_BUCKETS};
 
 use crate::CloseKind;
+use crate::journal::Journal;
 
 const KINDS: usize = CloseKind::ALL.len();
 
@@ -20,6 +23,7 @@ pub(crate) struct Counters {
     pub sent: Counter,
     pub queued: Counter,
     pub closes: [Counter; KINDS],
+    pub journal: Journal,
 }
 
 impl Counters {
@@ -47,7 +51,7 @@ impl Counters {
 /// assert_eq!(Stats::of(&event_loop.handle()).open(), 0);
 /// # Ok::<(), std::io::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Stats {
     open: u64,
     accepted: u64,
@@ -57,7 +61,8 @@ pub struct Stats {
     queued_bytes: u64,
     turns: u64,
     panics: u64,
-    longest_turn: Duration,
+    busy_time: Duration,
+    turn_times: [u64; TURN_BUCKETS],
     closes: [u64; KINDS],
 }
 
@@ -86,7 +91,8 @@ impl Stats {
             queued_bytes: counters.queued.get(),
             turns: health.turns.get(),
             panics: health.panics.get(),
-            longest_turn: Duration::from_nanos(health.longest_turn.get()),
+            busy_time: health.busy_time(),
+            turn_times: health.turn_times(),
             closes: counters.closes.each_ref().map(Counter::get),
         }
     }
@@ -109,8 +115,15 @@ impl Stats {
         turns: u64,
         /// Panics caught in callbacks.
         panics: u64,
-        /// The longest that a turn has taken, without its wait.
-        longest_turn: Duration,
+        /// The time that the loop has spent in turns, and not waiting. Its growth in a second is the loop's load.
+        busy_time: Duration,
+    }
+
+    /// A histogram of the turns that did some work. Each item is a bound, and how many turns were shorter
+    /// than that but not than the bound before it. The bounds double from 8 µs, and the last is
+    /// `Duration::MAX`.
+    pub fn turn_times(&self) -> impl Iterator<Item = (Duration, u64)> + use<> {
+        (0..).map(Health::bound_of).take(TURN_BUCKETS).zip(self.turn_times)
     }
 
     /// How many connections have ended for each kind of reason.
@@ -120,5 +133,27 @@ impl Stats {
             .copied()
             .zip(self.closes)
             .filter(|&(kind, _)| !matches!(kind, CloseKind::HandedOver | CloseKind::Moved))
+    }
+}
+
+/// The buckets and the reasons that have a count of zero are left out.
+impl fmt::Debug for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let turn_times: BTreeMap<_, _> = self.turn_times().filter(|it| it.1 > 0).collect();
+        let closes: BTreeMap<_, _> =
+            self.closes().filter(|it| it.1 > 0).map(|(kind, count)| (kind.name(), count)).collect();
+        f.debug_struct("Stats")
+            .field("open", &self.open)
+            .field("accepted", &self.accepted)
+            .field("refused", &self.refused)
+            .field("bytes_received", &self.bytes_received)
+            .field("bytes_sent", &self.bytes_sent)
+            .field("queued_bytes", &self.queued_bytes)
+            .field("turns", &self.turns)
+            .field("panics", &self.panics)
+            .field("busy_time", &self.busy_time)
+            .field("turn_times", &turn_times)
+            .field("closes", &closes)
+            .finish()
     }
 }

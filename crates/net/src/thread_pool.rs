@@ -55,8 +55,7 @@ impl EventLoopThreadPool {
         let mut pool = Threads::default();
         for number in 0..threads {
             let (base, stopping) = (cx.handle(), pool.stopping.clone());
-            let name = format!("loop-{number}");
-            let (thread, watch) = settings.clone().spawn(&name, move |cx| {
+            let (thread, watch) = driver::spawn_numbered(settings.clone(), move |cx| {
                 prepare(number)?;
                 let on_end = move |cx: &mut Context| {
                     if !stopping.load(Ordering::SeqCst) {

@@ -17,8 +17,8 @@ const CLOCK: &str = "{
   let skipped = 0;
   const now = () => performance.now() + skipped;
   window.clearTimeout = id => { timers.delete(id); clear(id); };
-  window.setTimeout = (run, delay) => {
-    const fire = () => { clearTimeout(id); run(); }, id = set(fire, delay);
+  window.setTimeout = (run, delay, ...values) => {
+    const fire = () => { clearTimeout(id); run(...values); }, id = set(fire, delay);
     timers.set(id, { fire, due: now() + delay });
     return id;
   };
@@ -169,6 +169,25 @@ impl Browser {
                 format!(r#"{{"type":"{kind}","x":{x},"y":{y},"button":"left","clickCount":1}}"#);
             call(&mut self.tab, "Input.dispatchMouseEvent", &event);
         }
+    }
+
+    /// Gives the page a window of this size, in dark mode or light.
+    pub fn emulate(&mut self, (width, height): (u32, u32), scheme: &str) {
+        let size = format!(
+            r#"{{"width":{width},"height":{height},"deviceScaleFactor":1,"mobile":false}}"#
+        );
+        call(&mut self.tab, "Emulation.setDeviceMetricsOverride", &size);
+        let media =
+            format!(r#"{{"features":[{{"name":"prefers-color-scheme","value":"{scheme}"}}]}}"#);
+        call(&mut self.tab, "Emulation.setEmulatedMedia", &media);
+    }
+
+    pub fn press_tab(&mut self) {
+        call(
+            &mut self.tab,
+            "Input.dispatchKeyEvent",
+            r#"{"type":"keyDown","key":"Tab","windowsVirtualKeyCode":9}"#,
+        );
     }
 
     /// Types into whatever has the focus.

@@ -32,6 +32,7 @@ mod spliced;
 #[cfg(all(portable, target_os = "linux"))]
 #[path = "linux/beyond_posix.rs"]
 mod system;
+mod ticks;
 
 pub(crate) use any_box::AnyBox;
 #[cfg(not(target_os = "linux"))]
@@ -64,3 +65,4 @@ pub use posix::{
 pub use selector::Token;
 pub(crate) use selector::Watch;
 pub use spliced::Spliced;
+pub(crate) use ticks::ticks;

@@ -56,7 +56,10 @@ impl Endpoint {
     }
 
     /// Returns the endpoint's addresses, of which there is at least one. Looking up a name blocks.
-    pub(crate) fn resolve(&self) -> io::Result<Vec<Address>> {
+    ///
+    /// # Errors
+    /// If the text was malformed, or the name has no address.
+    pub fn resolve(&self) -> io::Result<Vec<Address>> {
         if let Some(address) = self.known() {
             return Ok(vec![address.clone()]);
         }

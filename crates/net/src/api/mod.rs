@@ -7,6 +7,7 @@
 
 mod conn;
 mod handler;
+mod info;
 mod layer;
 mod needs;
 mod options;
@@ -17,6 +18,7 @@ mod wrappers;
 
 pub use conn::{Conn, TaskOwner};
 pub use handler::Handler;
+pub use info::ConnInfo;
 pub use layer::{Layer, Layered, Next};
 pub use needs::Needs;
 pub(crate) use needs::OnEachLoop;

@@ -69,6 +69,10 @@ impl ConnEvent<'_, '_> {
 }
 
 impl<H: Handler> Callbacks for H {
+    fn handler_kind(&self) -> &'static str {
+        self.kind()
+    }
+
     fn on_message(&mut self, cx: &mut Context, key: Key, input: &mut Input) -> io::Result<()> {
         Handler::on_message(self, &mut TcpConnection::of_handler(cx, key), &mut (), input)
     }

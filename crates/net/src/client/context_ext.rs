@@ -27,6 +27,9 @@ pub trait ContextExt: sealed::Sealed {
     /// [message](Conn::send_message), and closing it is [`Conn::close`].
     fn connection(&mut self, id: ConnId) -> Option<TcpConnection<'_>>;
 
+    /// The ids of all the connections on this loop, in no order. See [`Conn::info`].
+    fn connections(&mut self) -> Vec<ConnId>;
+
     /// Dials `target`, which is an address or a [`Connector`], on this loop. The handler gets
     /// `on_open` on success, and only `on_close` on failure. Anything that you send before then is
     /// queued.
@@ -49,6 +52,10 @@ impl ContextExt for Context {
     #[inline]
     fn connection(&mut self, id: ConnId) -> Option<TcpConnection<'_>> {
         id.find(self).map(TcpConnection::found)
+    }
+
+    fn connections(&mut self) -> Vec<ConnId> {
+        crate::reactor::Reactor::connections(self)
     }
 
     fn connect(&mut self, target: impl Into<Connector>, handler: impl Handler + 'static) -> ConnId {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use handbell_core::driver::{self, Key};
 use handbell_core::{Context, LoopHandle};
@@ -15,15 +15,19 @@ use super::{call, memory, notices};
 use crate::conn::{Exit, Pause, Phase, Role};
 use crate::remote::Ticket;
 use crate::transport::CodecFactory;
-use crate::{CloseKind, CloseReason, Limits};
+use crate::{CloseKind, CloseReason, Limits, RecentClose};
 
 /// Adds a connection to the table, and runs nothing.
 fn insert(
     cx: &mut Context,
-    Detached { conn, socket }: Detached,
+    Detached { mut conn, socket }: Detached,
     handler: Option<Box<dyn Callbacks>>,
 ) -> ConnRef<'_> {
+    let now = cx.now();
     let (reactor, io) = Reactor::with_io(cx);
+    if reactor.is_inspected {
+        conn.start_counting(now);
+    }
     reactor.counters.open.add(1);
     reactor.counters.change_queued(0, conn.state.backlog());
     let plan = conn.membership.as_ref().and_then(|membership| membership.group().shutdown_plan());
@@ -131,7 +135,15 @@ pub(super) fn close(cx: &mut Context, key: Key) {
     log::debug!("{}: {reason}", closed.peer);
     reactor.counters.forget(closed.state.backlog());
     reactor.counters.closes[reason.kind() as usize].add((!closed.is_reading_preamble()).into());
+    if reactor.is_inspected {
+        let (peer, handler) = (closed.peer.clone(), closed.handler().map(Callbacks::handler_kind));
+        let close = RecentClose { at: SystemTime::now(), peer, handler, reason: reason.clone() };
+        reactor.counters.journal.add_close(close);
+    }
     let undelivered = closed.mailbox().map(|mailbox| mailbox.close(&reason));
+    if undelivered.is_some() {
+        reactor.release.forget_mailbox();
+    }
     memory::note_level(cx, key);
 
     if let Some(handler) = entry(cx, key).take_handler() {

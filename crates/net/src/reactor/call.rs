@@ -7,8 +7,9 @@ use handbell_core::driver::{self, DropGuard, Key, PostMeter};
 
 use super::callbacks::{Callbacks, ConnEvent};
 use super::entry::Entry;
-use super::table::{ConnRef, entry, mark_dirty};
+use super::table::{ConnRef, Reactor, entry, mark_dirty};
 use crate::conn::Pause;
+use crate::journal::Callback;
 use crate::{CloseKind, CloseReason};
 
 /// A connection is not read while this many of its posts have yet to run.
@@ -18,6 +19,7 @@ pub(crate) const MAX_POSTS: usize = 64;
 pub(super) struct Call {
     handler: Box<dyn Callbacks>,
     meter: Option<PostMeter>,
+    is_inspected: bool,
 }
 
 impl Call {
@@ -31,7 +33,8 @@ impl Call {
 
     #[inline]
     fn begin_in_any_phase(entry: &mut Entry) -> Option<Self> {
-        Some(Self { handler: entry.take_handler()?, meter: entry.take_meter() })
+        let is_inspected = entry.traffic().is_some();
+        Some(Self { handler: entry.take_handler()?, meter: entry.take_meter(), is_inspected })
     }
 
     /// Runs `callback`, puts the handler back, and acts on how the callback ended.
@@ -39,17 +42,44 @@ impl Call {
     pub fn run(
         self,
         cx: &mut Context,
-        key: Key,
+        (key, name): (Key, &'static str),
         callback: impl FnOnce(&mut dyn Callbacks, &mut Context) -> io::Result<()>,
     ) {
-        let Self { mut handler, mut meter } = self;
-        let outcome = PostMeter::measure(&mut meter, || {
-            driver::contain(cx, "a handler", |cx| callback(&mut *handler, cx))
+        let Self { mut handler, mut meter, is_inspected } = self;
+        if is_inspected {
+            note_entry(cx, &*handler, name);
+        }
+        let (outcome, is_longest) = PostMeter::measure(&mut meter, || {
+            driver::contain_and_time(cx, "a handler", |cx| callback(&mut *handler, cx))
         });
+        if is_longest || is_inspected {
+            note_exit(cx, key, is_longest.then_some((&*handler, name)));
+        }
         if meter.is_some() || !matches!(outcome, Some(Ok(()))) {
             after_unusual_call(cx, key, meter, outcome);
         }
         entry(cx, key).put_handler(handler);
+    }
+
+    pub fn run_event(self, cx: &mut Context, key: Key, event: ConnEvent) {
+        self.run(cx, (key, event.callback_name()), |handler, cx| handler.on_event(cx, key, event));
+    }
+}
+
+/// Shows other threads which callback the loop is in.
+#[inline(never)]
+fn note_entry(cx: &mut Context, handler: &dyn Callbacks, name: &'static str) {
+    let Reactor { counters, known_callbacks, .. } = Reactor::of(cx);
+    counters.journal.enter(known_callbacks, Callback { handler: handler.handler_kind(), name });
+}
+
+/// `longest` is the callback that has ended, if no other of this turn has taken as long.
+#[inline(never)]
+fn note_exit(cx: &mut Context, key: Key, longest: Option<(&dyn Callbacks, &str)>) {
+    Reactor::of(cx).counters.journal.leave();
+    if let Some((handler, name)) = longest {
+        let culprit = format!("{name} of {} for {}", handler.handler_kind(), entry(cx, key).peer);
+        driver::blame(cx, culprit);
     }
 }
 
@@ -83,7 +113,7 @@ fn after_unusual_call(
 /// Gives the handler an event, if the connection is there and open. The next flush looks at it.
 pub(super) fn run_event(cx: &mut Context, key: Key, event: ConnEvent) {
     if let Some(call) = mark_dirty(cx, key).and_then(Call::begin) {
-        call.run(cx, key, |handler, cx| handler.on_event(cx, key, event));
+        call.run_event(cx, key, event);
     }
 }
 
@@ -92,7 +122,7 @@ impl ConnRef<'_> {
     /// runs nothing, if the connection has no handler.
     pub fn run_as_callback(&mut self, work: impl FnOnce(&mut Context) -> io::Result<()>) -> bool {
         let call = Call::begin_in_any_phase(entry(self.cx, self.key));
-        call.map(|call| call.run(self.cx, self.key, |_, cx| work(cx))).is_some()
+        call.map(|call| call.run(self.cx, (self.key, "a task"), |_, cx| work(cx))).is_some()
     }
 }
 
@@ -101,7 +131,7 @@ pub(super) fn run_on_closing(cx: &mut Context, key: Key) {
     let is_wanted = entry.owner().is_none_or(|owner| !owner.is_gone());
     let Some(reason) = entry.state.reason().filter(|_| is_wanted).cloned() else { return };
     if let Some(call) = Call::begin_in_any_phase(entry) {
-        call.run(cx, key, |handler, cx| handler.on_event(cx, key, ConnEvent::Closing(&reason)));
+        call.run_event(cx, key, ConnEvent::Closing(&reason));
     }
 }
 
@@ -112,9 +142,13 @@ pub(crate) fn run_on_close(
     mut handler: Box<dyn Callbacks>,
     reason: &CloseReason,
 ) {
-    let ran = driver::contain(cx, "a handler", |cx| {
+    if entry(cx, key).traffic().is_some() {
+        note_entry(cx, &*handler, "on_close");
+    }
+    let (ran, is_longest) = driver::contain_and_time(cx, "a handler", |cx| {
         _ = handler.on_event(cx, key, ConnEvent::Close(reason))
     });
+    note_exit(cx, key, is_longest.then_some((&*handler, "on_close")));
     // This is apart, because a drop that panics while another panic unwinds aborts the process.
     let dropped = driver::contain(cx, "a handler", |_| drop(handler));
     if ran.and(dropped).is_none() {

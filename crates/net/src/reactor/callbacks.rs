@@ -43,6 +43,26 @@ pub enum ConnEvent<'a, 'b> {
     Close(&'a CloseReason),
 }
 
+impl ConnEvent<'_, '_> {
+    pub(crate) fn callback_name(&self) -> &'static str {
+        match self {
+            Self::Open => "on_open",
+            Self::Eof(_) => "on_eof",
+            Self::HighWater => "on_high_water",
+            Self::WriteComplete => "on_write_complete",
+            Self::Timer(_) => "on_timer",
+            Self::Notify(_) => "on_notify",
+            Self::Idle => "on_idle",
+            Self::Shutdown => "on_shutdown",
+            Self::Deadline => "on_deadline",
+            Self::PeerEnd => "on_peer_end",
+            Self::CloseRequest => "on_close_request",
+            Self::Closing(_) => "on_closing",
+            Self::Close(_) => "on_close",
+        }
+    }
+}
+
 /// A handler's answer when a restart asks whether its connection can move to the new process.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Saved {
@@ -63,6 +83,8 @@ impl From<Option<Vec<u8>>> for Saved {
 
 /// A handler, as the reactor sees it.
 pub(crate) trait Callbacks {
+    fn handler_kind(&self) -> &'static str;
+
     fn on_message(&mut self, cx: &mut Context, key: Key, input: &mut Input) -> io::Result<()>;
 
     fn on_event(&mut self, cx: &mut Context, key: Key, event: ConnEvent) -> io::Result<()>;

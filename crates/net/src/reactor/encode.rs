@@ -34,7 +34,8 @@ impl Encoder {
         match socket.filter(|_| state.can_write_freely() && state.output().is_some_and(is_large)) {
             Some(socket) => {
                 let socket = io.sockets()[socket].as_fd();
-                counters.sent.add(self.encode_and_write(entry, socket, arena, outputs) as u64);
+                let written = self.encode_and_write(entry, socket, arena, outputs);
+                entry.count_sent(counters, written);
             }
             None => {
                 let sources = Sources { arena, gathered: &mut self.gathered };

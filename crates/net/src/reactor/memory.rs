@@ -42,6 +42,17 @@ impl ConnRef<'_> {
         mailbox(self.cx, self.key)
     }
 
+    /// All that the connection holds for input and output.
+    pub fn memory(&self) -> usize {
+        let entry = self.entry();
+        let usage = entry.state.usage();
+        usage.own
+            + usage.shared
+            + entry.transport.memory()
+            + protocol_bytes(entry)
+            + entry.mailbox_memory()
+    }
+
     /// Records how much the protocol holds in buffers of its own.
     pub fn set_protocol_memory(&mut self, bytes: usize) {
         let before = protocol_bytes(self.entry());
@@ -98,7 +109,15 @@ pub(super) fn charge_after_flush(cx: &mut Context, key: Key) {
     if entry.state.is_drained()
         && let Some(mailbox) = entry.mailbox()
     {
-        for resume in mailbox.take_drain_waiters() {
+        // Once the output has ended, posts may still be on their way for commands that have run.
+        let is_unused = !holds_memory && mailbox.is_unused();
+        let waiters = mailbox.take_drain_waiters();
+        if is_unused && entry.state.accepts(Sender::Ordinary) {
+            entry.remove_mailbox();
+            Reactor::of(cx).release.forget_mailbox();
+            note_level(cx, key);
+        }
+        for resume in waiters {
             cx.defer(resume);
         }
     }
@@ -124,6 +143,7 @@ fn publish(cx: &mut Context, key: Key, coming: usize, answered: Option<Demand>) 
             mailbox.close(reason);
         }
         entry.set_mailbox(mailbox);
+        Reactor::of(cx).release.add_mailbox();
     }
     let entry = entry(cx, key);
     let protocol_memory = protocol_bytes(entry);

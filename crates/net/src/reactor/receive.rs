@@ -158,7 +158,7 @@ fn take_outcome<'a>(
         take_end(entry, outcome.err());
         return Delivery::Nothing;
     };
-    counters.received.add(len as u64);
+    entry.count_received(counters, len);
     entry.state.received(len);
     if !(entry.transport.is_plain() && entry.state.deliver_in_place()) {
         return Delivery::Stored(&slot[..len]);
@@ -177,7 +177,9 @@ impl Delivery<'_> {
             Self::Stored(wire) => store_and_deliver(cx, key, wire),
             Self::InPlace(call, bytes) => {
                 let mut input = Input::lent(bytes);
-                call.run(cx, key, |handler, cx| handler.on_message(cx, key, &mut input));
+                call.run(cx, (key, "on_message"), |handler, cx| {
+                    handler.on_message(cx, key, &mut input)
+                });
                 if input.unconsumed() > 0 {
                     keep_tail(cx, key, &input);
                 }
@@ -262,7 +264,9 @@ fn fail_transport(reactor: &mut Reactor, key: Key, reason: CloseReason) {
 /// Runs `on_message` with the stored input, if there is any.
 pub(super) fn deliver_stored(cx: &mut Context, key: Key) {
     if let Some(unread) = entry(cx, key).state.take_input() {
-        lend(cx, key, unread, |handler, cx, key, input| handler.on_message(cx, key, input));
+        lend(cx, (key, "on_message"), unread, |handler, cx, key, input| {
+            handler.on_message(cx, key, input)
+        });
     }
 }
 
@@ -285,7 +289,7 @@ pub(super) fn deliver_eof(cx: &mut Context, key: Key) {
     let reactor = Reactor::of(cx);
     let unread = reactor.table.entries[key].state.take_input();
     let unread = unread.unwrap_or_else(|| reactor.inputs.take());
-    lend(cx, key, unread, |handler, cx, key, input| {
+    lend(cx, (key, "on_eof"), unread, |handler, cx, key, input| {
         handler.on_event(cx, key, ConnEvent::Eof(input))
     });
 }
@@ -293,9 +297,16 @@ pub(super) fn deliver_eof(cx: &mut Context, key: Key) {
 type InputCallback = fn(&mut dyn Callbacks, &mut Context, Key, &mut Input) -> io::Result<()>;
 
 /// Shows `unread` to a callback, and keeps what it leaves.
-fn lend(cx: &mut Context, key: Key, mut unread: Box<Unread>, callback: InputCallback) {
+fn lend(
+    cx: &mut Context,
+    (key, name): (Key, &'static str),
+    mut unread: Box<Unread>,
+    callback: InputCallback,
+) {
     if let Some(call) = Call::begin(entry(cx, key)) {
-        unread.lend(|input| call.run(cx, key, |handler, cx| callback(handler, cx, key, input)));
+        unread.lend(|input| {
+            call.run(cx, (key, name), |handler, cx| callback(handler, cx, key, input))
+        });
     }
     let reactor = Reactor::of(cx);
     reactor.table.entries[key].state.keep_input(unread, &mut reactor.inputs);

@@ -10,6 +10,9 @@ use std::time::Duration;
 pub(super) const DELAY: Duration = Duration::from_secs(1);
 /// A smaller fall, or one of less than a quarter, is not worth a release.
 const LEAST_FALL: usize = 4 << 20;
+/// An estimate of what a mailbox and its connection's smallest buffer take, on the same generous scale as
+/// [`PER_CONNECTION`].
+const PER_MAILBOX: usize = 4 << 10;
 /// An estimate of what a connection holds outside the budget: its handler, and any TLS session.
 const PER_CONNECTION: usize = 4 << 10;
 
@@ -17,6 +20,8 @@ const PER_CONNECTION: usize = 4 << 10;
 #[derive(Default)]
 pub(super) struct Release {
     level: usize,
+    /// About how many of the loop's connections have a mailbox.
+    mailboxes: usize,
     /// The highest level since the last release.
     peak: usize,
     /// While the timer is set, the highest level since then. An idle loop has no timer.
@@ -26,7 +31,16 @@ pub(super) struct Release {
 impl Release {
     /// Takes what the budget counts, and how many connections the loop has.
     pub fn set_usage(&mut self, buffered: usize, connections: usize) {
-        self.set_level(buffered + connections * PER_CONNECTION);
+        self.mailboxes = self.mailboxes.min(connections);
+        self.set_level(buffered + connections * PER_CONNECTION + self.mailboxes * PER_MAILBOX);
+    }
+
+    pub fn add_mailbox(&mut self) {
+        self.mailboxes += 1;
+    }
+
+    pub fn forget_mailbox(&mut self) {
+        self.mailboxes = self.mailboxes.saturating_sub(1);
     }
 
     fn set_level(&mut self, level: usize) {

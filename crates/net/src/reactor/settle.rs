@@ -40,7 +40,7 @@ pub(super) fn settle(cx: &mut Context, index: usize, flushed_at: &mut Option<Ins
     if entry.state.take_write_complete()
         && let Some(call) = Call::begin(entry)
     {
-        call.run(cx, key, |handler, cx| handler.on_write_complete(cx, key));
+        call.run(cx, (key, "on_write_complete"), |handler, cx| handler.on_write_complete(cx, key));
     }
 }
 
@@ -90,7 +90,7 @@ fn run_event(cx: &mut Context, key: Key, event: Event) {
     // This does not mark the connection dirty, since the rest of `settle_in_full` acts on the outcome.
     let mut run = |event| {
         if let Some(call) = Call::begin(entry(cx, key)) {
-            call.run(cx, key, |handler, cx| handler.on_event(cx, key, event));
+            call.run_event(cx, key, event);
         }
     };
     match event {

@@ -20,6 +20,7 @@ use super::queues::{Notices, WorkQueue};
 use super::release::Release;
 use crate::buffer::{Output, Pool, Unread};
 use crate::conn::{Connection, KernelQueues, Pause, ShutdownPlan};
+use crate::journal::KnownCallbacks;
 use crate::remote::{Deliver, Route};
 use crate::stats::Counters;
 
@@ -77,6 +78,9 @@ pub(crate) struct Reactor {
     pub wrapped_state: Option<Vec<u8>>,
     /// The hooks and the state of the loop's relays, once it has had one.
     pub relays: Option<(&'static RelayHooks, Box<dyn Any>)>,
+    /// New connections get their traffic counted, and the journal is kept.
+    pub is_inspected: bool,
+    pub(super) known_callbacks: KnownCallbacks,
     pub(super) outputs: Pool<Output>,
     pub(super) scratch: Scratch,
     /// The connections whose handshake has input waiting, in the order in which it came.
@@ -101,6 +105,8 @@ impl Reactor {
             has_lent_kept_state: false,
             wrapped_state: None,
             relays: None,
+            is_inspected: false,
+            known_callbacks: KnownCallbacks::default(),
             outputs: Pool::default(),
             scratch: Scratch::default(),
             handshakes: VecDeque::new(),
@@ -119,6 +125,11 @@ impl Reactor {
     #[inline]
     pub fn with_io(cx: &mut Context) -> (&mut Self, &mut Io) {
         driver::get_mut(cx)
+    }
+
+    pub fn connections(cx: &mut Context) -> Vec<ConnId> {
+        let owner = driver::loop_id(cx);
+        Self::of(cx).table.entries.keys().map(|key| ConnId { owner, key }).collect()
     }
 
     /// The way to a connection that is on `home` under `key`, or on its way there.

@@ -26,7 +26,8 @@ pub(super) fn write_all(reactor: &mut Reactor, io: &mut Io) {
             (Write::One(bytes), Some(socket)) if !together => {
                 let (offered, outcome) =
                     (bytes.len(), driver::send(io.sockets()[socket].as_fd(), bytes));
-                counters.sent.add(entry.state.written(offered, outcome, outputs) as u64);
+                let written = entry.state.written(offered, outcome, outputs);
+                entry.count_sent(counters, written);
             }
             (Write::One(_) | Write::Many, Some(_)) => {
                 scratch.keys.push(key);
@@ -90,7 +91,8 @@ fn write_together(reactor: &mut Reactor, io: &mut Io) {
     let outcomes = scratch.offered.drain(..).zip(scratch.outcomes.drain(..));
     for (key, (offered, outcome)) in scratch.keys.drain(..).zip(outcomes) {
         let entry = &mut table.entries[key];
-        counters.sent.add(entry.state.written(offered, outcome, outputs) as u64);
+        let written = entry.state.written(offered, outcome, outputs);
+        entry.count_sent(counters, written);
         finish(entry, io, arena, outputs, counters);
     }
 }
@@ -118,7 +120,7 @@ pub(super) fn write_at_most(reactor: &mut Reactor, io: &mut Io, key: Key, most: 
         (wire, _) => (wire.len().min(most), driver::send(socket, &wire[..wire.len().min(most)])),
     };
     let written = entry.state.written(offered, outcome, outputs);
-    counters.sent.add(written as u64);
+    entry.count_sent(counters, written);
     finish(entry, io, arena, outputs, counters);
     written
 }
@@ -168,8 +170,10 @@ fn finish_with_backlog(
         && let Some(socket) = socket.filter(|_| transport.is_plain() && state.can_write_freely())
     {
         let (len, sent) = send_file(io.sockets()[socket].as_fd(), file, MOST_PER_TURN);
-        counters.sent.add(state.written(len, sent, outputs) as u64);
+        let written = state.written(len, sent, outputs);
+        entry.count_sent(counters, written);
     }
+    let state = &mut entry.state;
     let before = state.backlog();
     state.flushed(arena);
     counters.change_queued(before, state.backlog());

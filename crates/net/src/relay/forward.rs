@@ -86,6 +86,10 @@ fn shut_down(conn: &mut ConnRef) {
 }
 
 impl Callbacks for Forward {
+    fn handler_kind(&self) -> &'static str {
+        self.user.as_ref().map_or("a relay", |user| user.handler_kind())
+    }
+
     fn on_message(&mut self, cx: &mut Context, key: Key, input: &mut Input) -> io::Result<()> {
         // What arrived ahead of a reset cannot wait, since a pause would lose it.
         let (can_wait, len) = (!entry(cx, key).state.is_broken(), input.len());

@@ -149,8 +149,8 @@ fn record(cx: &mut Context, key: Key, other: Key, spliced: Spliced) -> Attempt {
     }
     let is_full = to.state().is_output_full();
     let reactor = Reactor::of(cx);
-    reactor.counters.received.add(received as u64);
-    reactor.counters.sent.add(written as u64);
+    reactor.table.entries[key].count_received(&reactor.counters, received);
+    reactor.table.entries[other].count_sent(&reactor.counters, written);
     let (relays, table) = Relays::with_table(reactor);
     let small_reads = &mut relays.sides[key].splicing.small_reads;
     *small_reads = if received < LARGE { small_reads.saturating_add(1) } else { 0 };

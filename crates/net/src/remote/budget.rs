@@ -41,14 +41,26 @@ pub(crate) enum Threshold {
     Unflushed,
 }
 
-pub(super) struct HolderId(usize);
+/// The holders are listed in this many parts, so that loops seldom share a lock to add their own.
+const SHARDS: usize = 64;
+
+pub(super) struct HolderId {
+    shard: u32,
+    slot: u32,
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Shard(Mutex<Slab<Weak<Mailbox>>>);
 
 pub(crate) struct Budget {
     limit: usize,
     ledger: Ledger,
     /// The bytes that demands are expected to give back, once their loops get to them.
     expected: Ledger,
-    holders: Mutex<Slab<Weak<Mailbox>>>,
+    holders: [Shard; SHARDS],
+    /// One thread scans at a time.
+    scanning: Mutex<()>,
     /// See [`note_growth`](Self::note_growth).
     last_total: AtomicUsize,
     growth: AtomicUsize,
@@ -65,7 +77,8 @@ struct Holder {
 impl Budget {
     pub fn new(limit: usize) -> Self {
         let (ledger, expected, last_total, growth) = Default::default();
-        Self { limit, ledger, expected, holders: Mutex::default(), last_total, growth }
+        let holders = std::array::from_fn(|_| Shard::default());
+        Self { limit, ledger, expected, holders, scanning: Mutex::new(()), last_total, growth }
     }
 
     /// The default limit for a process that may use `memory` bytes.
@@ -82,12 +95,14 @@ impl Budget {
         &self.expected
     }
 
-    pub(super) fn add_holder(&self, mailbox: &Arc<Mailbox>) -> HolderId {
-        HolderId(self.holders.lock().insert(Arc::downgrade(mailbox)))
+    pub(super) fn add_holder(&self, mailbox: &Arc<Mailbox>, loop_number: u32) -> HolderId {
+        let shard = loop_number % SHARDS as u32;
+        let slot = self.holders[shard as usize].0.lock().insert(Arc::downgrade(mailbox)) as u32;
+        HolderId { shard, slot }
     }
 
-    pub(super) fn remove_holder(&self, holder: HolderId) {
-        self.holders.lock().remove(holder.0);
+    pub(super) fn remove_holder(&self, HolderId { shard, slot }: HolderId) {
+        self.holders[shard as usize].0.lock().remove(slot as usize);
     }
 
     fn bytes_at(&self, threshold: Threshold) -> usize {
@@ -149,13 +164,15 @@ impl Budget {
 
     #[cold]
     fn scan(&self, threshold: Threshold) -> Vec<(LoopHandle, Key)> {
-        let registered = self.holders.lock();
+        let _scanning = self.scanning.lock();
         // Another thread may have made its demands while this one waited for the lock.
         if self.remaining() <= self.bytes_at(threshold) {
             return Vec::new();
         }
-        let mut holders: Vec<_> =
-            registered.iter().filter_map(|(_, mailbox)| Holder::read(mailbox.upgrade()?)).collect();
+        let mut holders = Vec::new();
+        for Shard(listed) in &self.holders {
+            holders.extend(listed.lock().iter().filter_map(|(_, it)| Holder::read(it.upgrade()?)));
+        }
         let mut excess =
             self.remaining().saturating_sub(self.limit - self.limit / HEADROOM_DIVISOR);
         let mut places = Vec::new();

@@ -88,6 +88,10 @@ impl CommandQueue {
         self.weight
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
     pub fn latest(&self) -> Ticket {
         self.last
     }

@@ -27,8 +27,9 @@ pub(crate) struct MailboxReceiver {
 
 impl MailboxReceiver {
     pub fn new(route: Route, budget: Option<Arc<Budget>>) -> Self {
+        let loop_number = route.home.number();
         let mailbox = Arc::new(Mailbox::new(route, budget));
-        let holder = mailbox.budget.as_ref().map(|budget| budget.add_holder(&mailbox));
+        let holder = mailbox.budget.as_ref().map(|budget| budget.add_holder(&mailbox, loop_number));
         Self {
             mailbox,
             holder,
@@ -37,6 +38,19 @@ impl MailboxReceiver {
             is_running_command: false,
             drain_waiters: Vec::new(),
         }
+    }
+
+    /// Whether nobody else can reach the mailbox, and nothing waits in it.
+    pub fn is_unused(&self) -> bool {
+        Arc::strong_count(&self.mailbox) == 1 && self.last_bytes.is_none() && {
+            let state = self.mailbox.state.lock();
+            state.commands.is_empty() && state.demand.is_none()
+        }
+    }
+
+    pub fn waiting_memory(&self) -> usize {
+        let usage = self.mailbox.state.lock().commands.usage();
+        usage.own + usage.shared
     }
 
     pub fn handle(&self, access: Access) -> ConnHandle {

@@ -72,7 +72,7 @@ impl Followers {
         };
         let sorted: Vec<_> = (0..parked.count()).map(sort).collect();
         drop(parked);
-        servers.iter().for_each(|server| server.0.listeners.close());
+        servers.iter().for_each(|server| server.0.listeners.close_as_replaced());
         let mut outcome = Forecast::with_moving(first.lock().moving());
         sorted
             .into_iter()
@@ -237,6 +237,10 @@ impl Unopened {
 }
 
 impl Callbacks for Unopened {
+    fn handler_kind(&self) -> &'static str {
+        self.handler.handler_kind()
+    }
+
     fn on_message(&mut self, cx: &mut Context, key: Key, input: &mut Input) -> io::Result<()> {
         self.open(cx, key)?;
         self.handler.on_message(cx, key, input)

@@ -90,7 +90,8 @@ impl Predecessor {
         alive
     }
 
-    /// The servers that still listen, with those of their services for which `is_wanted` holds.
+    /// The servers that still listen, with those of their services for which `is_wanted` holds. An inspector's
+    /// listener moves, but its connections are short, and finish here.
     pub fn scope(&self, is_wanted: impl Fn(u16) -> bool) -> Scope {
         let (mut servers, mut numbers) = (Vec::new(), 0..);
         for (server, services) in &*self.servers.lock() {
@@ -99,15 +100,10 @@ impl Predecessor {
                     if service.has_tls { Origin::TlsListener } else { Origin::PlainListener };
                 is_wanted(number).then(|| Wanted { number, origin, limits: service.limits.clone() })
             });
-            let wanted = wanted.collect();
-            servers.extend(
-                server
-                    .0
-                    .group
-                    .upgrade()
-                    .filter(|_| !server.0.listeners.are_closing())
-                    .map(|group| (group, wanted)),
-            );
+            let wanted: Vec<_> = wanted.collect();
+            let group = server.0.group.upgrade().filter(|_| !server.0.is_inspector);
+            servers
+                .extend(group.filter(|_| !server.0.listeners.are_closing()).map(|it| (it, wanted)));
         }
         Scope { settings: self.settings(), servers }
     }

@@ -173,19 +173,20 @@ impl TakeOver for Joining {
     fn start(
         self: Box<Self>,
         cx: &mut Context,
-        server: Starting,
+        servers: Vec<Starting>,
         unused: Vec<Offered>,
     ) -> io::Result<()> {
         let process = self.process.expect("the listeners were offered first");
         let Some(take_over) = &process.take_over else {
-            return process.serve(cx, vec![server], false);
+            return process.serve(cx, servers, false);
         };
         let mut pending = take_over.borrow_mut();
         pending.unused = unused;
-        pending.servers.push(server);
+        let is_first = pending.servers.is_empty();
+        pending.servers.extend(servers);
         pending.restorers.extend(self.restart.restorers);
         pending.postponements.extend(self.restart.postponements);
-        if pending.servers.len() == 1 {
+        if is_first {
             let (process, latest) = (
                 process.clone(),
                 Instant::now().checked_add(process.predecessor.settings().timeout / 2),

@@ -240,13 +240,13 @@ impl Arrived {
         if listener.is_some() != (self.saved.origin == Origin::TlsListener) {
             return Err("its address has changed to or from TLS");
         }
-        let Some(saved) = self.saved.tls.take() else { return Ok(()) };
+        let Some(saved) = self.saved.tls.take() else {
+            return if listener.is_some() { Err("its TLS session is missing") } else { Ok(()) };
+        };
         #[cfg(feature = "tls")]
         if let Some(codec) = crate::tls::restore_session(&saved.0) {
-            let has_certificate = crate::tls::TlsInfo::of(&*codec)
-                .is_some_and(|tls| tls.peer_certificates().next().is_some());
-            if listener.is_some_and(|it| it.asks_for_certificate) && !has_certificate {
-                return Err("its address now requires a client certificate");
+            if listener.and_then(|it| it.admits.as_ref()).is_some_and(|admits| !admits(&*codec)) {
+                return Err("its address now requires a client certificate that it has not shown");
             } else if codec.peer_has_finished() {
                 self.detached.conn.state.input_ended(true);
             }

@@ -57,6 +57,7 @@ pub(super) struct Round {
     scope: Arc<Scope>,
     /// Indexed by their numbers.
     sent: Vec<Sent>,
+    ids: HashSet<ConnId>,
     batch: Batch,
     /// The number of each payload, by its place in memory. The clone keeps that place from being reused.
     payloads: HashMap<(usize, usize), (u32, Payload)>,
@@ -76,6 +77,7 @@ impl Round {
             link,
             scope,
             sent,
+            ids: HashSet::new(),
             batch,
             payloads,
             members,
@@ -137,6 +139,10 @@ impl Round {
     fn save(&mut self, cx: &mut Context, side: Side, relay: Option<u32>) -> io::Result<()> {
         let (Side { id, service, output_end, handler, own_state, subscriptions }, now) =
             (side, cx.clock());
+        // Two copies of one TLS session would use the same nonces.
+        if !self.ids.insert(id) {
+            return Err(io::Error::other("a connection was about to be sent twice"));
+        }
         let Reactor { table, arena, .. } = Reactor::of(cx);
         let conn = &mut table.entries[id.key];
         conn.state.note_socket_shared();

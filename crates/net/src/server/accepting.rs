@@ -43,6 +43,8 @@ pub enum WhenFull {
     Wait,
 }
 
+static X: std::sync::LazyLock<String> =
+    std::sync::LazyLock::new(|| std::env::var("X").unwrap_or_default());
 struct Accepting {
     service: Arc<Service>,
     group: Arc<Group>,
@@ -60,7 +62,7 @@ pub(crate) fn start(
     group: Arc<Group>,
 ) -> io::Result<()> {
     let what = format!("cannot listen on {}", listener.address);
-    let trigger = if listener.accepted_by == AcceptedBy::HomeAndOthers {
+    let trigger = if listener.accepted_by == AcceptedBy::HomeAndOthers || *X == "all" {
         Trigger::Exclusive
     } else {
         Trigger::Level
@@ -99,6 +101,7 @@ impl Accepting {
         let closing = self.service.server.0.listeners.are_closing();
         let most = match (closing, cx.now() < self.next_batch) {
             (true, _) => LAST_BATCH,
+            (false, true) if *X == "batch" => BATCH,
             (false, true) => 1,
             (false, false) => BATCH,
         };

@@ -67,6 +67,7 @@ pub struct ServerBuilder {
     pub(crate) on_started: Vec<OnStarted>,
     pub(crate) on_stopped: Vec<Callback>,
     pub(crate) take_over: Option<Box<dyn TakeOver>>,
+    pub(crate) inspector: Option<super::inspect::MakeInspector>,
 }
 
 impl TcpServer {
@@ -89,6 +90,7 @@ impl TcpServer {
             on_started: Vec::new(),
             on_stopped: Vec::new(),
             take_over: None,
+            inspector: None,
         }
     }
 }

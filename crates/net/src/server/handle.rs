@@ -19,6 +19,13 @@ pub(crate) struct RunningServer {
     pub listeners: Arc<Listeners>,
     pub group: Weak<Group>,
     pub ledger: Ledger,
+    pub budget: usize,
+    /// The loop that started it.
+    pub home: LoopHandle,
+    pub inspector: std::sync::OnceLock<TcpServer>,
+    /// It is another server's inspector.
+    #[cfg_attr(not(feature = "restart"), expect(dead_code))]
+    pub is_inspector: bool,
     /// What answers this server's successors, if it has a `Restart`.
     #[cfg(feature = "restart")]
     pub predecessor: std::sync::OnceLock<Weak<dyn std::any::Any + Send + Sync>>,
@@ -65,6 +72,37 @@ impl TcpServer {
     #[must_use]
     pub fn loops(&self) -> &[LoopHandle] {
         &self.0.loops
+    }
+
+    /// Every loop that works for it: the one that started it, its own, and any that its connections have
+    /// moved to.
+    #[must_use]
+    pub fn all_loops(&self) -> Vec<LoopHandle> {
+        let mut loops =
+            self.0.group.upgrade().map_or_else(|| self.0.loops.clone(), |it| it.all_loops());
+        loops.push(self.0.home.clone());
+        loops.sort_by_key(LoopHandle::number);
+        loops.dedup();
+        loops
+    }
+
+    /// The server of its [inspector](crate::ServerBuilder::inspect), if it has one.
+    #[must_use]
+    pub fn inspector(&self) -> Option<&Self> {
+        self.0.inspector.get()
+    }
+
+    /// Whether a shutdown has begun. That is not so after a restart, since another process then serves the
+    /// same addresses.
+    #[must_use]
+    pub fn is_shutting_down(&self) -> bool {
+        self.0.listeners.are_closing() && !self.0.listeners.are_replaced()
+    }
+
+    /// Its [buffer budget](crate::ServerBuilder::buffer_budget), in bytes.
+    #[must_use]
+    pub fn buffer_budget(&self) -> usize {
+        self.0.budget
     }
 
     /// The bytes of memory that count against its

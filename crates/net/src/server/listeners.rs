@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 pub(crate) struct Listeners {
     channels: Mutex<Vec<(LoopHandle, ChannelId)>>,
     closing: AtomicBool,
+    /// They close because another process has taken them.
+    replaced: AtomicBool,
     /// Some acceptor has paused at the connection limit.
     wants_vacancy: AtomicBool,
     /// The thread that listens on the restart socket, which the servers of one loop share.
@@ -39,6 +41,16 @@ impl Listeners {
         if !self.are_closing() {
             *restart = Some(thread);
         }
+    }
+
+    #[cfg(feature = "restart")]
+    pub fn close_as_replaced(&self) {
+        self.replaced.store(true, Ordering::SeqCst);
+        self.close();
+    }
+
+    pub fn are_replaced(&self) -> bool {
+        self.replaced.load(Ordering::SeqCst)
     }
 
     pub fn are_closing(&self) -> bool {

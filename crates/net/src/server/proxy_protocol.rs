@@ -72,12 +72,7 @@ impl ProxyProtocol {
         let max_header = self.max_header;
         let make =
             Arc::new(move || Ok(Box::new(ProxyReader::new(sender.clone(), max_header)) as _));
-        CodecFactory {
-            make,
-            handshake_timeout: self.timeout,
-            asks_for_certificate: false,
-            with_alpn: None,
-        }
+        CodecFactory { make, handshake_timeout: self.timeout, admits: None, with_alpn: None }
     }
 }
 

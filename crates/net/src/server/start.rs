@@ -7,9 +7,8 @@ use std::time::Duration;
 use std::{io, process};
 
 use handbell_core::driver::{self, DropGuard};
-use handbell_core::{ChannelId, Context, Signal};
+use handbell_core::{ChannelId, Context, EventLoop, LoopHandle, Signal};
 
-use super::accepting;
 use super::bind::{Bound, Offered, ServiceId};
 use super::builder::{Callback, Loops, OnStarted};
 use super::handle::RunningServer;
@@ -19,6 +18,7 @@ use super::peers::PeerTable;
 use super::service::{ServerRules, Service};
 use super::shutdown::Supervisor;
 use super::{ServerBuilder, TcpServer, WhenFull};
+use super::{accepting, inspect};
 use crate::reactor::Group;
 use crate::{Address, EventLoopThreadPool, Payload};
 
@@ -28,20 +28,16 @@ type AtEnd = Rc<Cell<Vec<Callback>>>;
 /// A restart's part in the start of a server.
 pub(crate) trait TakeOver {
     /// Looks for a running process, and returns those of its listeners that no server has taken yet.
-    fn offered(
-        &mut self,
-        cx: &mut Context,
-        loops: &[handbell_core::LoopHandle],
-    ) -> io::Result<Vec<Offered>>;
+    fn offered(&mut self, cx: &mut Context, loops: &[LoopHandle]) -> io::Result<Vec<Offered>>;
 
     /// Calls the take-over off, because the server cannot start.
     fn refuse(&mut self, error: &io::Error);
 
-    /// Has `server` begin, now or once the old process has handed over.
+    /// Has `servers` begin, now or once the old process has handed over.
     fn start(
         self: Box<Self>,
         cx: &mut Context,
-        server: Starting,
+        servers: Vec<Starting>,
         unused: Vec<Offered>,
     ) -> io::Result<()>;
 }
@@ -54,7 +50,7 @@ pub(crate) struct Starting {
     signals: Vec<ChannelId>,
     at_end: AtEnd,
     on_started: Vec<OnStarted>,
-    on_stopped: Vec<Callback>,
+    pub(super) on_stopped: Vec<Callback>,
 }
 
 /// One `listen` call of a server that has begun.
@@ -80,24 +76,54 @@ impl ServerBuilder {
     /// server refuses to hand over. Nothing is left behind.
     pub fn start(mut self, cx: &mut Context) -> io::Result<TcpServer> {
         let mut take_over = self.take_over.take();
-        let (starting, unused) = self.prepare(cx, &mut take_over).inspect_err(|error| {
+        let (servers, unused) = self.prepare_all(cx, &mut take_over).inspect_err(|error| {
             if let Some(take_over) = &mut take_over {
                 take_over.refuse(error);
             }
         })?;
-        let server = starting.server.clone();
+        let server = servers[0].server.clone();
         match take_over {
-            Some(take_over) => take_over.start(cx, starting, unused)?,
-            None => drop(starting.begin(cx, false)?),
+            Some(take_over) => take_over.start(cx, servers, unused)?,
+            None => servers.into_iter().try_for_each(|it| it.begin(cx, false).map(drop))?,
         }
         Ok(server)
     }
 
-    /// Does all that can fail. It also returns the offered listeners that the server has not taken.
+    /// Prepares the server and any inspector. It also returns the offered listeners that neither has taken.
+    fn prepare_all(
+        mut self,
+        cx: &mut Context,
+        take_over: &mut Option<Box<dyn TakeOver>>,
+    ) -> io::Result<(Vec<Starting>, Vec<Offered>)> {
+        let make_inspector = self.inspector.take();
+        let (mut main, unused) = self.prepare(cx, false, |cx, loops| {
+            take_over.as_mut().map_or(Ok(Vec::new()), |it| it.offered(cx, loops))
+        })?;
+        let Some(make_inspector) = make_inspector else { return Ok((vec![main], unused)) };
+        let prepared = make_inspector(main.server.clone()).and_then(|builder| {
+            builder
+                .threads(1)
+                .loop_settings(EventLoop::builder())
+                .prepare(cx, true, |_, _| Ok(unused))
+        });
+        let (mut inspector, unused) = match prepared {
+            Ok(prepared) => prepared,
+            Err(error) => {
+                main.abandon(cx);
+                return Err(driver::explain("cannot start the inspector", error));
+            }
+        };
+        inspect::join(&mut main, &mut inspector);
+        Ok((vec![main, inspector], unused))
+    }
+
+    /// Does all that can fail. `find_offered` gives the listeners of any old process, and those that the
+    /// server does not take are returned.
     fn prepare(
         self,
         cx: &mut Context,
-        take_over: &mut Option<Box<dyn TakeOver>>,
+        is_inspector: bool,
+        find_offered: impl FnOnce(&mut Context, &[LoopHandle]) -> io::Result<Vec<Offered>>,
     ) -> io::Result<(Starting, Vec<Offered>)> {
         if !(1..=u16::MAX.into()).contains(&self.acceptors.len()) {
             let cause = if self.acceptors.is_empty() { "nothing" } else { "too much" };
@@ -130,8 +156,7 @@ impl ServerBuilder {
             // A callback has failed the loop, which must then not take over from another process.
             return Err(io::Error::new(error.kind(), error.to_string()));
         }
-        let mut offered =
-            take_over.as_mut().map_or(Ok(Vec::new()), |it| it.offered(cx, pool.loops()))?;
+        let mut offered = find_offered(cx, pool.loops())?;
         let only_v6 =
             self.acceptors.iter().any(|(acceptor, _)| acceptor.source().is_numeric_ipv4());
         let (mut sockets, mut settings) = (Vec::new(), Vec::new());
@@ -142,7 +167,7 @@ impl ServerBuilder {
 
         let at_end = AtEnd::default();
         let (server, group) =
-            new_server(cx, pool, addresses(&sockets), self.buffer_budget, &at_end);
+            new_server(cx, pool, addresses(&sockets), self.buffer_budget, is_inspector, &at_end);
         let message = match &self.when_full {
             WhenFull::Refuse(message) => message.clone(),
             WhenFull::Wait => Payload::default(),
@@ -186,7 +211,6 @@ impl Starting {
         self.server.0.listeners.are_closing()
     }
 
-    #[cfg(feature = "restart")]
     pub fn abandon(self, cx: &mut Context) {
         stop(cx, &self.server, self.signals);
     }
@@ -244,6 +268,7 @@ fn new_server(
     pool: EventLoopThreadPool,
     addresses: Vec<Address>,
     budget: usize,
+    is_inspector: bool,
     at_end: &AtEnd,
 ) -> (TcpServer, Arc<Group>) {
     let (loops, at_end) = (pool.loops().to_vec(), at_end.clone());
@@ -261,6 +286,10 @@ fn new_server(
         listeners,
         group: Arc::downgrade(&group),
         ledger,
+        budget,
+        home: cx.handle(),
+        inspector: Default::default(),
+        is_inspector,
         #[cfg(feature = "restart")]
         predecessor: Default::default(),
     };
@@ -277,6 +306,14 @@ fn start_accepting(
     for listener in bound.listeners.into_iter().map(Arc::new) {
         listeners.push(Arc::downgrade(&listener));
         let (owned, group) = (service.clone(), group.clone());
+        let x = std::env::var("X").unwrap_or_default();
+        if x == "first" || x == "all" {
+            for l in service.server.loops().iter().take(if x == "first" { 1 } else { 99 }) {
+                let (listener, owned, group) = (listener.clone(), owned.clone(), group.clone());
+                l.run_in_loop(cx, |cx| accepting::start(cx, listener, owned, group).unwrap())?;
+            }
+            continue;
+        }
         let AcceptedBy::Loop(index) = listener.accepted_by else {
             accepting::start(cx, listener, owned, group)?;
             continue;

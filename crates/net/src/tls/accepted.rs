@@ -9,6 +9,7 @@ use rustls::{ConnectionTrafficSecrets, KeyLog, ServerConnection};
 use super::TlsInfo;
 use super::boundaries::RecordCounter;
 use super::record::{Keys, RecordLayer, Secret, Suite};
+use super::resumption::{AuthoritiesDigest, RotatingConfig};
 use crate::buffer::Fifo;
 use crate::transport::Codec;
 use crate::{CloseKind, CloseReason};
@@ -63,6 +64,8 @@ pub(super) struct Accepted {
     handshake: Option<Box<Handshake>>,
     records: Option<RecordLayer>,
     settled: Settled,
+    /// The client authorities that the handshake began with.
+    authorities: AuthoritiesDigest,
 }
 
 impl Handshake {
@@ -124,7 +127,7 @@ fn keys(
 
 impl Accepted {
     /// The configuration of `tls` must allow secrets to be extracted, and have a [`SecretCatcher`].
-    pub fn new(mut tls: ServerConnection) -> Self {
+    pub fn new(mut tls: ServerConnection, authorities: AuthoritiesDigest) -> Self {
         // The connection's own limits count the output.
         tls.set_buffer_limit(None);
         let handshake = Handshake {
@@ -134,7 +137,11 @@ impl Accepted {
             received: 0,
             peer_has_finished: false,
         };
-        Self { handshake: Some(Box::new(handshake)), ..Self::default() }
+        Self { handshake: Some(Box::new(handshake)), authorities, ..Self::default() }
+    }
+
+    pub fn is_admitted_by(&self, config: &RotatingConfig) -> bool {
+        config.admits(self.authorities, &self.settled.certificates)
     }
 
     pub fn info(&self) -> TlsInfo<'_> {
@@ -227,6 +234,7 @@ impl Codec for Accepted {
             alpn,
             server_name,
             certificates,
+            self.authorities.0,
         ))
     }
 }
@@ -234,11 +242,12 @@ impl Codec for Accepted {
 /// Undoes [`Codec::save`].
 #[cfg(feature = "restart")]
 pub(crate) fn restore_session(saved: &[u8]) -> Option<Box<dyn Codec>> {
-    let (records, alpn, server_name, certificates): (
+    let (records, alpn, server_name, certificates, authorities): (
         super::record::SavedRecords,
         _,
         _,
         Vec<Vec<u8>>,
+        _,
     ) = postcard::from_bytes(saved).ok()?;
     let settled = Settled {
         alpn,
@@ -249,5 +258,6 @@ pub(crate) fn restore_session(saved: &[u8]) -> Option<Box<dyn Codec>> {
         handshake: None,
         records: Some(RecordLayer::restore(records)?),
         settled,
+        authorities: AuthoritiesDigest(authorities),
     }))
 }

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::{RootCertStore, ServerConfig};
 
 use super::certificates::Certificates;
@@ -55,12 +57,48 @@ impl PartialEq for Loaded {
     }
 }
 
+/// Tells one set of client authorities from another, in any process. It is zero if there are none.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct AuthoritiesDigest(pub u64);
+
+impl Loaded {
+    fn authorities_digest(&self) -> AuthoritiesDigest {
+        let Some(store) = &self.authorities else { return AuthoritiesDigest::default() };
+        let mut digest = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
+        for root in &store.roots {
+            digest.update(&root.subject);
+            digest.update(&root.subject_public_key_info);
+            digest.update(root.name_constraints.as_deref().unwrap_or_default());
+        }
+        let start = *digest.finish().as_ref().first_chunk().expect("a digest has 32 bytes");
+        AuthoritiesDigest(u64::from_be_bytes(start))
+    }
+
+    fn verifier(&self) -> Arc<dyn ClientCertVerifier> {
+        match self.authorities.clone() {
+            Some(roots) => WebPkiClientVerifier::builder_with_provider(roots, provider())
+                .build()
+                .expect("a file of authorities has at least one"),
+            None => WebPkiClientVerifier::no_client_auth(),
+        }
+    }
+}
+
+/// What a handshake begins with.
+#[derive(Clone)]
+pub(super) struct Current {
+    pub config: Arc<ServerConfig>,
+    pub authorities: AuthoritiesDigest,
+}
+
 /// The configuration for one set of settings, which all loops share. Other settings have other keys,
 /// so a ticket from a server that admits everyone is of no use at one that does not.
 pub(super) struct RotatingConfig {
     settings: Settings,
     /// `None` until the first handshake.
     current: RwLock<Option<Generation>>,
+    /// The same settings with other ALPN protocols. Listeners that offer the same ones share tickets.
+    variants: RwLock<Vec<Arc<Self>>>,
 }
 
 struct Generation {
@@ -69,7 +107,7 @@ struct Generation {
     loaded: Loaded,
     /// The key of this period, and that of the one before it.
     keys: (TicketKey, Option<TicketKey>),
-    config: Arc<ServerConfig>,
+    config: Current,
 }
 
 /// Every configuration of the process, so that a restart finds those that no acceptor has too.
@@ -78,7 +116,8 @@ static CONFIGS: RwLock<Vec<std::sync::Weak<RotatingConfig>>> = RwLock::new(Vec::
 
 impl RotatingConfig {
     pub fn new(settings: Settings) -> Arc<Self> {
-        let config = Arc::new(Self { settings, current: RwLock::new(None) });
+        let config =
+            Arc::new(Self { settings, current: RwLock::new(None), variants: RwLock::default() });
         #[cfg(feature = "restart")]
         {
             let mut all = CONFIGS.write();
@@ -96,8 +135,28 @@ impl RotatingConfig {
         &self.settings
     }
 
+    pub fn with_alpn(&self, alpn: Vec<Vec<u8>>) -> Arc<Self> {
+        let mut variants = self.variants.write();
+        if let Some(known) = variants.iter().find(|it| it.settings.alpn == alpn) {
+            return known.clone();
+        }
+        let variant = Self::new(Settings { alpn, ..self.settings.clone() });
+        variants.push(variant.clone());
+        variant
+    }
+
+    /// Whether a client that showed `chain` to other authorities, or to these, would be admitted here.
+    pub fn admits(&self, verified_by: AuthoritiesDigest, chain: &[CertificateDer<'_>]) -> bool {
+        self.settings.clients.is_none()
+            || self.at(Instant::now()).is_ok_and(|now| now.authorities == verified_by)
+            || chain.split_first().is_some_and(|(own, rest)| {
+                let verifier = self.settings.loaded().verifier();
+                verifier.verify_client_cert(own, rest, UnixTime::now()).is_ok()
+            })
+    }
+
     /// The configuration for a handshake that begins at `now`.
-    pub fn at(&self, now: Instant) -> io::Result<Arc<ServerConfig>> {
+    pub fn at(&self, now: Instant) -> io::Result<Current> {
         let still_valid = |current: &Option<Generation>| {
             let current = current.as_ref().filter(|current| now < current.began + self.period())?;
             (current.loaded == self.settings.loaded()).then(|| current.config.clone())
@@ -133,20 +192,15 @@ impl RotatingConfig {
     ) -> Generation {
         let config =
             self.configure(&loaded, Ticketer::new(&keys.0, keys.1.as_ref(), self.period()));
+        let config = Current { config, authorities: loaded.authorities_digest() };
         Generation { began, loaded, keys, config }
     }
 
     fn configure(&self, loaded: &Loaded, keys: Ticketer) -> Arc<ServerConfig> {
-        let clients = match loaded.authorities.clone() {
-            Some(roots) => WebPkiClientVerifier::builder_with_provider(roots, provider())
-                .build()
-                .expect("a file of authorities has at least one"),
-            None => WebPkiClientVerifier::no_client_auth(),
-        };
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("the provider has suites for both versions")
-            .with_client_cert_verifier(clients)
+            .with_client_cert_verifier(loaded.verifier())
             .with_cert_resolver(loaded.certificates.clone());
         config.alpn_protocols = self.settings.alpn.clone();
         config.ticketer = Arc::new(keys);
@@ -175,11 +229,7 @@ impl Loaded {
             .chains()
             .map(|chain| chain.iter().map(|der| &**der).collect())
             .collect();
-        let roots = self.authorities.iter().flat_map(|store| &store.roots);
-        let roots: Vec<_> = roots
-            .map(|it| (&*it.subject, &*it.subject_public_key_info, it.name_constraints.as_deref()))
-            .collect();
-        let all = postcard::to_stdvec(&(chains, roots, alpn))
+        let all = postcard::to_stdvec(&(chains, self.authorities_digest().0, alpn))
             .expect("a vector takes any number of bytes");
         aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &all).as_ref().into()
     }
@@ -190,13 +240,15 @@ fn all_configs() -> Vec<Arc<RotatingConfig>> {
     CONFIGS.read().iter().filter_map(std::sync::Weak::upgrade).collect()
 }
 
-/// The ticket keys of every configuration that has had a handshake.
+/// The ticket keys that can still open a ticket, of every configuration that has had a handshake.
 #[cfg(feature = "restart")]
 pub(crate) fn save_ticket_keys() -> Option<zeroize::Zeroizing<Vec<u8>>> {
     let save = |config: Arc<RotatingConfig>| {
         let current = config.current.read();
         let Generation { began, loaded, keys, .. } = current.as_ref()?;
-        Some((loaded.digest(&config.settings.alpn), began.elapsed(), keys.clone()))
+        let (age, period) = (began.elapsed(), config.period());
+        let keys = (keys.0.clone(), keys.1.clone().filter(|_| age < period));
+        (age < 2 * period).then(|| (loaded.digest(&config.settings.alpn), age, keys))
     };
     crate::transport::to_secret_bytes(
         &all_configs().into_iter().filter_map(save).collect::<Vec<SavedKeys>>(),
@@ -248,7 +300,7 @@ mod tests {
         }
 
         fn keys(&self, minute: u64) -> Arc<dyn ProducesTickets> {
-            self.0.at(self.2 + Duration::from_secs(60 * minute)).unwrap().ticketer.clone()
+            self.0.at(self.2 + Duration::from_secs(60 * minute)).unwrap().config.ticketer.clone()
         }
 
         fn ticket(&self, minute: u64) -> Vec<u8> {

@@ -1,5 +1,6 @@
 //! `ServerTls`: a server's certificates and settings.
 
+use std::any::Any;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,10 +10,11 @@ use std::time::{Duration, Instant};
 use rustls::ServerConfig;
 use rustls::ServerConnection;
 
+use super::accepted::Accepted;
 use super::files::CertificateFiles;
-use super::resumption::{RotatingConfig, Settings};
+use super::resumption::{Current, RotatingConfig, Settings};
 use super::{HANDSHAKE_TIMEOUT, protocols, session};
-use crate::transport::CodecFactory;
+use crate::transport::{Codec, CodecFactory};
 use crate::{Acceptor, TcpConnection};
 
 /// A server's certificates and TLS settings. See the [module's example](super).
@@ -90,7 +92,7 @@ impl ServerTls {
     pub fn alpn(self, names: &[&str]) -> Self {
         let alpn = protocols(names);
         let config = match self.config {
-            Config::FromFiles(config) => Settings { alpn, ..config.settings().clone() }.into(),
+            Config::FromFiles(config) => Config::FromFiles(config.with_alpn(alpn)),
             #[cfg(feature = "rustls-0_23")]
             Config::Custom(mut config) => {
                 Arc::make_mut(&mut config).alpn_protocols = alpn;
@@ -140,15 +142,23 @@ impl ServerTls {
         let begin = |config| ServerConnection::new(config).map_err(io::Error::other);
         let factory = session::codec_factory(self.handshake_timeout, move || match &config {
             Config::FromFiles(config) => {
-                Ok(Box::new(super::accepted::Accepted::new(begin(config.at(Instant::now())?)?)))
+                let Current { config, authorities } = config.at(Instant::now())?;
+                Ok(Box::new(Accepted::new(begin(config)?, authorities)))
             }
             #[cfg(feature = "rustls-0_23")]
             Config::Custom(config) => Ok(session::codec(begin(config.clone())?.into())),
         });
-        CodecFactory {
-            asks_for_certificate: self.settings().is_ok_and(|it| it.clients.is_some()),
-            ..factory
-        }
+        let config = self.config.clone();
+        let admits = move |codec: &dyn Codec| match &config {
+            Config::FromFiles(config) => {
+                let session = (codec as &dyn Any).downcast_ref::<Accepted>();
+                session.is_some_and(|session| session.is_admitted_by(config))
+            }
+            // What a custom configuration asks of its clients cannot be known.
+            #[cfg(feature = "rustls-0_23")]
+            Config::Custom(_) => false,
+        };
+        CodecFactory { admits: Some(Arc::new(admits)), ..factory }
     }
 }
 

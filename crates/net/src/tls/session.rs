@@ -41,7 +41,7 @@ pub(super) fn codec_factory(
     CodecFactory {
         make: std::sync::Arc::new(make),
         handshake_timeout,
-        asks_for_certificate: false,
+        admits: None,
         with_alpn: None,
     }
 }

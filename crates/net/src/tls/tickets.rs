@@ -12,12 +12,13 @@ use zeroize::Zeroizing;
 /// fit in a later ClientHello.
 const MAX_SESSION: usize = 16 << 10;
 
-pub(super) type TicketKey = Zeroizing<[u8; 32]>;
+/// It is on the heap, so that moving it leaves no copy behind.
+pub(super) type TicketKey = Box<Zeroizing<[u8; 32]>>;
 
 /// `None` if the system has no randomness to give.
 pub(super) fn new_key() -> Option<TicketKey> {
     let mut key = TicketKey::default();
-    rand::fill(&mut *key).ok().map(|()| key)
+    rand::fill(&mut **key).ok().map(|()| key)
 }
 
 /// A ticket is a random nonce, and then the session under AES-256-GCM. With random nonces, two
@@ -32,7 +33,7 @@ impl Ticketer {
     pub fn new(current: &TicketKey, previous: Option<&TicketKey>, lifetime: Duration) -> Self {
         let expand = |key: &TicketKey| {
             LessSafeKey::new(
-                UnboundKey::new(&AES_256_GCM, &**key).expect("it has the cipher's length"),
+                UnboundKey::new(&AES_256_GCM, &***key).expect("it has the cipher's length"),
             )
         };
         Self { current: expand(current), previous: previous.map(expand), lifetime }

@@ -31,11 +31,11 @@ pub(super) fn deliver(cx: &mut Context, inbox: &Inbox) {
 pub(super) fn queue_messages(cx: &mut Context, inbox: &Inbox) -> Notices {
     let (mut pending, mut notices) = (inbox.take(), Notices::new());
     let members = inbox.members.lock();
-    if pending.messages.windows(2).any(|pair| pair[0].topic != pair[1].topic) {
+    if is_worth_grouping(&pending.messages) && std::env::var_os("NO_GROUP").is_none() {
         group_by_topic(&mut pending.messages, &members);
     }
-    let can_join = |first: &Arc<Message>, second: &Arc<Message>| {
-        first.topic == second.topic && first.weight().max(second.weight()) <= WORTH_JOINING
+    let can_join = |first: &Message, second: &Message| {
+        is_same_topic(first, second) && first.weight().max(second.weight()) <= WORTH_JOINING
     };
     for run in pending.messages.chunk_by(can_join) {
         for audience in members.of(&run[0].topic) {
@@ -57,9 +57,21 @@ fn everyone<'a>(members: &'a Members, topic: &str) -> impl Iterator<Item = &'a M
     members.of(topic).iter().flat_map(|audience| &audience.members).map(|(_, member)| member)
 }
 
+/// The members of a topic share one copy of its name. If it was made twice, two runs are merely not joined.
+fn is_same_topic(first: &Message, second: &Message) -> bool {
+    Arc::ptr_eq(&first.topic, &second.topic)
+}
+
+/// Whether a topic comes back after another has come between. Only the first messages are looked at.
+fn is_worth_grouping(messages: &[Message]) -> bool {
+    let runs: Vec<_> = messages.chunk_by(is_same_topic).take(64).map(|run| &run[0]).collect();
+    (2..runs.len())
+        .any(|index| runs[..index].iter().any(|earlier| is_same_topic(earlier, runs[index])))
+}
+
 /// Brings the messages of each topic together, so that they can be joined. Topics that have a
 /// member in common keep their order, because that member would see the difference.
-fn group_by_topic(messages: &mut [Arc<Message>], members: &Members) {
+fn group_by_topic(messages: &mut [Message], members: &Members) {
     let topics: BTreeSet<TopicName> = messages.iter().map(|it| it.topic.clone()).collect();
     let mut subscriptions = Vec::new();
     for topic in &topics {
@@ -82,7 +94,7 @@ struct Joined {
 }
 
 impl Joined {
-    fn new(run: &[Arc<Message>], framing: Option<&'static Framing>) -> Self {
+    fn new(run: &[Message], framing: Option<&'static Framing>) -> Self {
         if let [only] = run {
             return Self { bytes: only.encoded(framing), ends: Vec::new() };
         }
@@ -97,7 +109,7 @@ impl Joined {
     }
 
     /// Copies out the messages for a member to whom at least one does not go.
-    fn send_part(&self, conn: &mut ConnRef, run: &[Arc<Message>], member: &Member) {
+    fn send_part(&self, conn: &mut ConnRef, run: &[Message], member: &Member) {
         let mut wanted = 0..0;
         for (message, &end) in run.iter().zip(&self.ends) {
             if !message.is_for(Some(member.id), member.since) {
@@ -110,7 +122,7 @@ impl Joined {
     }
 }
 
-fn send_run(cx: &mut Context, run: &[Arc<Message>], audience: &Audience, notices: &mut Notices) {
+fn send_run(cx: &mut Context, run: &[Message], audience: &Audience, notices: &mut Notices) {
     let Some(joined) = driver::contain(cx, "a framing", |_| Joined::new(run, audience.framing))
     else {
         for (_, member) in &audience.members {

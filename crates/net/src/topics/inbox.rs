@@ -1,15 +1,15 @@
 //! `Inbox`: the messages that wait for one loop, or for one connection that is between loops.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
 use handbell_core::driver::PostMeter;
 use handbell_core::{Context, LoopHandle};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::members::Members;
-use super::message::{Message, Sequence, TopicName};
+use super::message::{Message, Published, Sequence, TopicName, shrink_if_sparse};
 use super::subscriptions::Subscriptions;
 use crate::reactor::MAX_POSTS;
 
@@ -22,18 +22,35 @@ pub(super) struct Home {
     pub deliver: fn(&mut Context, &Inbox),
 }
 
+#[repr(align(64))]
 pub(super) struct Inbox {
     /// `None` for a connection between loops, which empties its inbox on arrival.
     pub home: Option<Home>,
-    pub pending: Mutex<Pending>,
+    queue: Mutex<Queue>,
     /// Only the loop itself takes this lock.
     pub members: Mutex<Members>,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    pub pending: Pending,
+    /// The number that the next message will get.
+    pub next: Sequence,
+    /// The topics that have no member anywhere but on this loop.
+    exclusive: HashMap<TopicName, ()>,
+}
+
+impl Queue {
+    /// The shared name of `topic`, if no other inbox gets it.
+    pub fn exclusive(&self, topic: &str) -> Option<TopicName> {
+        self.exclusive.get_key_value(topic).map(|(name, ())| name.clone())
+    }
 }
 
 /// Invariant: every gap comes after every message, since a full inbox stays full until it is taken.
 #[derive(Default)]
 pub(super) struct Pending {
-    pub messages: Vec<Arc<Message>>,
+    pub messages: Vec<Message>,
     pub gaps: BTreeMap<TopicName, Gap>,
     weight: usize,
     index: Index,
@@ -60,23 +77,42 @@ pub(super) struct Gap {
 
 impl Inbox {
     pub fn new(home: Option<Home>) -> Arc<Self> {
-        Arc::new(Self { home, pending: Mutex::default(), members: Mutex::default() })
+        Arc::new(Self { home, queue: Mutex::default(), members: Mutex::default() })
     }
 
-    /// Adds a message, or records that there was no room for it. The first one wakes the loop.
-    pub fn push(self: &Arc<Self>, message: &Arc<Message>, flow: &Arc<FlowControl>) {
-        let mut pending = self.pending.lock();
+    pub fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock()
+    }
+
+    pub fn set_exclusive(&self, topic: &TopicName, is_exclusive: bool) {
+        let exclusive = &mut self.lock().exclusive;
+        if is_exclusive && self.home.is_some() {
+            exclusive.insert(topic.clone(), ());
+        } else {
+            exclusive.remove(topic);
+            shrink_if_sparse(exclusive);
+        }
+    }
+
+    /// Adds a message to this inbox's `queue`, or records that there was no room for it. The first one wakes the
+    /// loop. That post is made under the lock, so it comes before whatever any later publisher then sends.
+    pub fn push(
+        self: &Arc<Self>,
+        queue: &mut Queue,
+        published: Arc<Published>,
+        flow: &Arc<FlowControl>,
+    ) {
+        let (sequence, pending) = (queue.next.take(), &mut queue.pending);
         let was_empty = pending.messages.is_empty();
         if pending.weight > flow.limit || !pending.gaps.is_empty() {
-            let gap = pending.gaps.entry(message.topic.clone()).or_default();
-            *gap = Gap { messages: gap.messages + 1, last: message.sequence };
+            let gap = pending.gaps.entry(published.topic.clone()).or_default();
+            *gap = Gap { messages: gap.messages + 1, last: sequence };
             return;
         }
-        pending.add(message.clone());
+        pending.add(Message { sequence, published });
         if pending.weight > HIGH_WATER.min(flow.limit / 4) {
             pending.hold_back_publisher(flow);
         }
-        drop(pending);
         if let Some(Home { handle, deliver }) = self.home.as_ref().filter(|_| was_empty) {
             let (inbox, deliver) = (self.clone(), *deliver);
             // A loop that has quit closes its members, and the inbox goes with the last of them.
@@ -85,12 +121,12 @@ impl Inbox {
     }
 
     pub fn take(&self) -> Pending {
-        std::mem::take(&mut self.pending.lock())
+        std::mem::take(&mut self.lock().pending)
     }
 }
 
 impl Pending {
-    pub fn add(&mut self, message: Arc<Message>) {
+    pub fn add(&mut self, message: Message) {
         self.weight += message.weight();
         self.messages.push(message);
     }
@@ -102,7 +138,7 @@ impl Pending {
 
     /// The messages within `range` that belong to any of `topics`, in order. This goes through the
     /// messages or through the topics, whichever are fewer.
-    pub fn select(&mut self, range: Range<Sequence>, topics: &Subscriptions) -> Vec<Arc<Message>> {
+    pub fn select(&mut self, range: Range<Sequence>, topics: &Subscriptions) -> Vec<Message> {
         let position = |bound| self.messages.partition_point(|it| it.sequence < bound);
         let (start, end) = (position(range.start), position(range.end));
         if end <= start + topics.len() {

@@ -1,11 +1,11 @@
 //! `Members`: who on one loop has subscribed to what.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use slab::Slab;
 
 use super::WhenSlow;
-use super::message::{Sequence, TopicName};
+use super::message::{Sequence, TopicName, shrink_if_sparse};
 use crate::{ConnId, Framing};
 
 pub(super) struct Member {
@@ -27,7 +27,7 @@ pub(super) struct Slot(usize);
 
 /// Invariant: no topic or audience here is empty.
 #[derive(Default)]
-pub(super) struct Members(BTreeMap<TopicName, Vec<Audience>>);
+pub(super) struct Members(HashMap<TopicName, Vec<Audience>>);
 
 impl Members {
     pub fn of(&self, topic: &str) -> &[Audience] {
@@ -70,6 +70,7 @@ impl Members {
         });
         if audiences.is_empty() {
             self.0.remove(topic);
+            shrink_if_sparse(&mut self.0);
         }
     }
 }

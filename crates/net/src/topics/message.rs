@@ -1,5 +1,7 @@
 //! `Message`: what was published, stored once for every loop.
 
+use std::collections::HashMap;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
@@ -14,7 +16,14 @@ const USUAL_HEADER: usize = 16;
 
 pub(super) type TopicName = Arc<str>;
 
-/// Numbers the messages of one hub in order.
+/// Gives back the room of topics that have gone.
+pub(super) fn shrink_if_sparse<V>(topics: &mut HashMap<TopicName, V>) {
+    if topics.capacity() > 64 + 4 * topics.len() {
+        topics.shrink_to(2 * topics.len());
+    }
+}
+
+/// Numbers the messages of one inbox in order.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Sequence(u64);
 
@@ -32,9 +41,31 @@ impl Sequence {
     }
 }
 
+/// A message in one inbox.
+#[derive(Clone)]
 pub(super) struct Message {
-    pub topic: TopicName,
     pub sequence: Sequence,
+    pub published: Arc<Published>,
+}
+
+impl Message {
+    /// Whether it is meant for the connection `id`, which subscribed at `since`.
+    pub fn is_for(&self, id: Option<ConnId>, since: Sequence) -> bool {
+        self.sequence >= since && (self.except.is_none() || self.except != id)
+    }
+}
+
+impl Deref for Message {
+    type Target = Published;
+
+    fn deref(&self) -> &Published {
+        &self.published
+    }
+}
+
+/// What all the inboxes share of a message.
+pub(super) struct Published {
+    pub topic: TopicName,
     pub except: Option<ConnId>,
     pub publisher: ThreadId,
     body: Payload,
@@ -42,25 +73,15 @@ pub(super) struct Message {
     encodings: Mutex<Vec<(&'static Framing, Payload)>>,
 }
 
-impl Message {
-    pub fn new(
-        topic: TopicName,
-        sequence: Sequence,
-        except: Option<ConnId>,
-        body: Payload,
-    ) -> Self {
+impl Published {
+    pub fn new(topic: TopicName, except: Option<ConnId>, body: Payload) -> Arc<Self> {
         let publisher = thread::current().id();
-        Self { topic, sequence, except, publisher, body, encodings: Mutex::default() }
+        Arc::new(Self { topic, except, publisher, body, encodings: Mutex::default() })
     }
 
     /// What it counts for against an inbox's limit.
     pub fn weight(&self) -> usize {
         self.body.len() + OVERHEAD
-    }
-
-    /// Whether it is meant for the connection `id`, which subscribed at `since`.
-    pub fn is_for(&self, id: Option<ConnId>, since: Sequence) -> bool {
-        self.sequence >= since && (self.except.is_none() || self.except != id)
     }
 
     /// The bytes that a member with `framing` is sent. This may run users' code.

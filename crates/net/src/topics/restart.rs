@@ -98,6 +98,7 @@ impl Freeze {
         let mut routes = self.topics.0.lock();
         if routes.phase == from {
             routes.phase = to;
+            self.topics.0.is_open.store(to == Phase::Open, std::sync::atomic::Ordering::SeqCst);
             self.topics.0.decided.notify_all();
         }
     }

@@ -55,7 +55,11 @@ impl Conn<'_> {
         let mut routes = topics.0.lock();
         let index = accounts.iter().position(|it| it.is_with(topics)).unwrap_or_else(|| {
             accounts.reserve_exact(1);
-            accounts.push(Account::new(topics, routes.inbox_of(home(handle)), Some(id)));
+            accounts.push(Account::new(
+                topics,
+                topics.0.inbox_of(&mut routes, home(handle)),
+                Some(id),
+            ));
             accounts.len() - 1
         });
         accounts[index].add(&mut routes, topic, subscription, format);
@@ -146,7 +150,8 @@ impl Account {
     ) {
         let (name, slot) = (routes.add(topic, &self.inbox), Slot::default());
         let framing = format.of_subscription(subscription.framing, subscription.is_binary);
-        let mut new = Subscribed { topic: name, subscription, framing, since: routes.next, slot };
+        let since = self.inbox.lock().next;
+        let mut new = Subscribed { topic: name, subscription, framing, since, slot };
         if let Some(old) = self.topics.remove(topic) {
             old.leave(routes, &self.inbox);
             new.since = old.since;
@@ -171,7 +176,7 @@ impl Account {
     }
 
     /// The messages within `range` of those in `all` that this connection is still to be sent.
-    fn messages(&self, all: &mut Pending, range: Range<Sequence>) -> Vec<Arc<Message>> {
+    fn messages(&self, all: &mut Pending, range: Range<Sequence>) -> Vec<Message> {
         let mut messages = all.select(range, &self.topics);
         let since = |topic: &str| self.topics.get(topic).expect(SELECTED).since;
         messages.retain(|message| message.is_for(self.id, since(&message.topic)));
@@ -180,7 +185,7 @@ impl Account {
 
     /// A copy of what waits for this connection in its inbox.
     pub fn pending(&self) -> Pending {
-        self.copy_from(&mut self.inbox.pending.lock())
+        self.copy_from(&mut self.inbox.lock().pending)
     }
 
     fn copy_from(&self, all: &mut Pending) -> Pending {
@@ -222,15 +227,16 @@ impl Account {
     /// Sends messages ahead of the loop's delivery, which then leaves them out.
     fn catch_up(&mut self, conn: &mut ConnRef, before: Before) {
         let inbox = self.inbox.clone();
-        let mut all = inbox.pending.lock();
+        let mut queue = inbox.lock();
+        let all = &mut queue.pending;
         let due = if before == Before::Send {
-            self.due_before_send(&mut all)
+            self.due_before_send(all)
         } else {
-            let own = self.copy_from(&mut all);
+            let own = self.copy_from(all);
             self.sent_until = self.sent_until.max(all.end());
             Some(own)
         };
-        drop(all);
+        drop(queue);
         let Some(due) = due else { return };
         let mut members = inbox.members.lock();
         let messages = due.messages.iter().map(|it| (&it.topic, it.sequence));
@@ -258,18 +264,22 @@ impl Account {
     fn depart(&mut self) {
         let hub = self.hub.clone();
         let mut routes = hub.lock();
+        let next = self.inbox.lock().next;
         let pending = self.change_inbox(&mut routes, Inbox::new(None));
-        *self.inbox.pending.lock() = pending;
+        // Its own inbox goes on with the loop's numbers.
+        let mut queue = self.inbox.lock();
+        (queue.pending, queue.next) = (pending, next);
     }
 
     fn arrive(&mut self, conn: &mut ConnRef) {
         let hub = self.hub.clone();
         let mut routes = hub.lock();
-        let inbox = routes.inbox_of(home(conn.cx.handle()));
+        let inbox = hub.inbox_of(&mut routes, home(conn.cx.handle()));
         let pending = self.change_inbox(&mut routes, inbox);
-        self.id = Some(conn.id());
+        let next = self.inbox.lock().next;
+        (self.id, self.sent_until, self.searched_until) = (Some(conn.id()), next, next);
         for subscribed in self.topics.iter_mut() {
-            subscribed.since = routes.next;
+            subscribed.since = next;
             subscribed.enrol(&self.inbox, self.id);
         }
         drop(routes);

@@ -97,13 +97,14 @@ pub(crate) fn to_secret_bytes(
 pub(crate) struct CodecFactory {
     pub make: Arc<dyn Fn() -> Result<Box<dyn Codec>, CloseReason> + Send + Sync>,
     pub handshake_timeout: Duration,
-    /// Its handshake admits only peers that show a certificate.
+    /// Says whether its handshake would have admitted the peer of a session from another process.
     #[cfg_attr(not(all(feature = "restart", feature = "tls")), allow(dead_code))]
-    pub asks_for_certificate: bool,
+    pub admits: Option<Admits>,
     /// Makes the same factory with these ALPN protocols. It is `None` if the program has chosen them.
     pub with_alpn: Option<WithAlpn>,
 }
 
+type Admits = Arc<dyn Fn(&dyn Codec) -> bool + Send + Sync>;
 type WithAlpn = Arc<dyn Fn(&[&str]) -> CodecFactory + Send + Sync>;
 
 impl CodecFactory {

@@ -213,6 +213,24 @@ fn a_session_stays_behind_if_the_successor_would_not_have_admitted_it() {
 }
 
 #[test]
+fn a_session_moves_only_while_its_clients_authority_is_trusted() {
+    let (site, certs, other) =
+        (Site::new(suite::PLAIN_BACKEND), Certs::default(), Certs::default());
+    let (tls, both) = (server_tls(&certs), tempfile::NamedTempFile::new().unwrap());
+    let read = |certs: &Certs| std::fs::read_to_string(certs.ca()).unwrap();
+    std::fs::write(&both, read(&other) + &read(&certs)).unwrap();
+    let trusting =
+        |ca: &std::path::Path| with_tls(tls.clone().require_client_certificates(ca).unwrap());
+
+    let first = site.start("first", trusting(&certs.ca()));
+    let mut client = connect(first.address(0), &certs.usual_client());
+    let _wider = site.start("wider", trusting(both.path()));
+    assert_eq!(client.server(), "wider");
+    let _without = site.start("without", trusting(&other.ca()));
+    assert_eq!(client.rest(), "goodbye\n");
+}
+
+#[test]
 fn a_session_of_a_custom_configuration_stays_and_its_listener_moves() {
     let (site, certs) = (Site::new(suite::PLAIN_BACKEND), Certs::default());
     let (chain, key) = certs.issue("localhost");

@@ -42,6 +42,8 @@ enum TimerState {
 pub(crate) struct Poller {
     selector: Box<dyn Selector>,
     waker: Waker,
+    /// With an edge trigger every write is reported, so the eventfd need never be read.
+    waker_trigger: Trigger,
     timer: Arc<TimerFd>,
     timer_state: TimerState,
 }
@@ -57,17 +59,27 @@ impl Poller {
         let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
         let timer = Arc::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?);
         let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        for (fd, token) in [(event.as_fd(), WAKER), (timer.as_fd(), TIMER)] {
-            let fd = fd.as_raw_fd();
-            selector.add(Watch { fd, token, interest: Ready::READ, trigger: Trigger::Level })?;
+        let has_edges = !matches!(backend, Backend::Poll | Backend::Select);
+        let waker_trigger = if has_edges { Trigger::Edge } else { Trigger::Level };
+        for (fd, token, trigger) in
+            [(event.as_fd(), WAKER, waker_trigger), (timer.as_fd(), TIMER, Trigger::Level)]
+        {
+            selector.add(Watch { fd: fd.as_raw_fd(), token, interest: Ready::READ, trigger })?;
         }
-        Ok(Self { selector, waker: Waker(Arc::new(event)), timer, timer_state: TimerState::Unset })
+        let waker = Waker(Arc::new(event));
+        Ok(Self { selector, waker, waker_trigger, timer, timer_state: TimerState::Unset })
     }
 
     /// A poller that is never waited on. It opens no descriptor, so making it cannot fail.
     pub fn placeholder(&self) -> Self {
         let (selector, timer) = (Box::new(PollSelector::default()), self.timer.clone());
-        Self { selector, waker: self.waker(), timer, timer_state: TimerState::Unset }
+        Self {
+            selector,
+            waker: self.waker(),
+            waker_trigger: Trigger::Level,
+            timer,
+            timer_state: TimerState::Unset,
+        }
     }
 
     pub fn waker(&self) -> Waker {
@@ -128,6 +140,7 @@ impl Poller {
     fn take_own_events(&mut self, found: &mut Vec<(Token, Ready)>) {
         found.retain(|&(token, _)| {
             match token {
+                WAKER if self.waker_trigger == Trigger::Edge => {}
                 // If the read fails, the descriptor stays readable and the next wait tries again.
                 WAKER => _ = self.waker.0.read(),
                 TIMER => self.timer_state = TimerState::Expired,

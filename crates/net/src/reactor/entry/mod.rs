@@ -46,8 +46,8 @@ pub(crate) struct Entry {
 #[derive(Default)]
 struct Local {
     timer: Timer,
-    handlers: Handlers,
-    setup: Setup,
+    handlers: Option<Box<Handlers>>,
+    setup: Option<Box<Setup>>,
 }
 
 impl Entry {
@@ -88,11 +88,11 @@ impl Entry {
     /// `None` if there is nothing to know beyond the present handler.
     #[inline]
     pub fn handlers(&self) -> Option<&Handlers> {
-        Some(&self.local.as_ref()?.handlers)
+        self.local.as_ref()?.handlers.as_deref()
     }
 
     pub fn handlers_mut(&mut self) -> &mut Handlers {
-        &mut self.local.get_or_insert_default().handlers
+        self.local.get_or_insert_default().handlers.get_or_insert_default()
     }
 
     #[inline]
@@ -103,24 +103,26 @@ impl Entry {
     /// Takes the count of the posts that its callbacks have made, for the time of one callback.
     #[inline]
     pub fn take_meter(&mut self) -> Option<PostMeter> {
-        self.local.as_mut()?.handlers.take_meter()
+        self.local.as_mut()?.handlers.as_mut()?.take_meter()
     }
 
     /// Takes the first of the handlers that wait for the connection.
     pub fn take_next_handler(&mut self) -> Option<NextHandler> {
-        self.local.as_mut()?.handlers.pop()
+        self.local.as_mut()?.handlers.as_mut()?.pop()
     }
 
     pub fn is_reading_preamble(&self) -> bool {
-        self.local.as_ref().is_some_and(|local| matches!(local.setup, Setup::Preamble(_)))
+        self.local
+            .as_ref()
+            .is_some_and(|local| matches!(local.setup.as_deref(), Some(Setup::Preamble(_))))
     }
 
     pub fn set_setup(&mut self, setup: Setup) {
-        self.local.get_or_insert_default().setup = setup;
+        self.local.get_or_insert_default().setup = Some(Box::new(setup));
     }
 
     pub fn take_setup(&mut self) -> Setup {
-        self.local.as_mut().map_or(Setup::Done, |local| std::mem::take(&mut local.setup))
+        self.local.as_mut().and_then(|local| local.setup.take()).map_or(Setup::Done, |setup| *setup)
     }
 
     pub fn timer(&self) -> Timer {
@@ -134,7 +136,8 @@ impl Entry {
     /// Frees the parts that hold nothing.
     pub fn shrink(&mut self) {
         self.local.take_if(|local| {
-            matches!(**local, Local { timer: Timer::Unset, ref handlers, setup: Setup::Done } if handlers.is_empty())
+            local.handlers.take_if(|handlers| handlers.is_empty());
+            matches!(**local, Local { timer: Timer::Unset, handlers: None, setup: None })
         });
     }
 }

@@ -11,6 +11,7 @@ use crate::rate::{SetBy, Throttles};
 use crate::reactor::callbacks::Follower;
 use crate::reactor::group::Membership;
 use crate::remote::MailboxReceiver;
+use crate::stats::Counters;
 use crate::transport::Transport;
 use crate::{Address, CloseReason, Framing, Limits, ProxyHeader, Throttle};
 
@@ -28,9 +29,17 @@ pub(crate) struct Portable {
 /// What ties a connection to the rest of the process.
 #[derive(Default)]
 struct Ties {
-    mailbox: Option<MailboxReceiver>,
+    mailbox: Option<Box<MailboxReceiver>>,
     follower: Option<Box<dyn Follower>>,
     terms: Option<Box<Terms>>,
+    traffic: Option<Box<Traffic>>,
+}
+
+/// What is counted for a connection under inspection.
+pub(crate) struct Traffic {
+    pub since: Instant,
+    pub received: u64,
+    pub sent: u64,
 }
 
 /// The terms on which a connection was admitted.
@@ -57,12 +66,59 @@ impl Portable {
 
     #[inline]
     pub fn mailbox(&mut self) -> Option<&mut MailboxReceiver> {
-        self.ties.as_mut()?.mailbox.as_mut()
+        self.ties.as_mut()?.mailbox.as_deref_mut()
     }
 
     pub fn set_mailbox(&mut self, mailbox: MailboxReceiver) {
-        self.ties.get_or_insert_default().mailbox = Some(mailbox);
+        self.ties.get_or_insert_default().mailbox = Some(Box::new(mailbox));
         self.share_format();
+    }
+
+    /// Drops the mailbox, which puts the connection back on the steady path.
+    pub fn remove_mailbox(&mut self) {
+        self.ties.take_if(|ties| {
+            ties.mailbox = None;
+            matches!(**ties, Ties { follower: None, terms: None, traffic: None, .. })
+        });
+    }
+
+    /// The memory of the sends that wait in the mailbox.
+    pub fn mailbox_memory(&self) -> usize {
+        self.ties
+            .as_ref()
+            .and_then(|ties| ties.mailbox.as_ref())
+            .map_or(0, |it| it.waiting_memory())
+    }
+
+    #[inline(always)]
+    pub fn traffic(&self) -> Option<&Traffic> {
+        self.ties.as_ref()?.traffic.as_deref()
+    }
+
+    #[inline(always)]
+    fn traffic_mut(&mut self) -> Option<&mut Traffic> {
+        self.ties.as_mut()?.traffic.as_deref_mut()
+    }
+
+    pub fn start_counting(&mut self, since: Instant) {
+        let traffic = &mut self.ties.get_or_insert_default().traffic;
+        traffic.get_or_insert_with(|| Box::new(Traffic { since, received: 0, sent: 0 }));
+    }
+
+    #[inline(always)]
+    pub fn count_received(&mut self, of_loop: &Counters, bytes: usize) {
+        of_loop.received.add(bytes as u64);
+        if let Some(traffic) = self.traffic_mut() {
+            traffic.received += bytes as u64;
+        }
+    }
+
+    #[inline(always)]
+    pub fn count_sent(&mut self, of_loop: &Counters, bytes: usize) {
+        of_loop.sent.add(bytes as u64);
+        if let Some(traffic) = self.traffic_mut() {
+            traffic.sent += bytes as u64;
+        }
     }
 
     #[inline]

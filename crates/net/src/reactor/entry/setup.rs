@@ -21,9 +21,7 @@ type AfterAttempt = Box<dyn FnOnce(&mut Context, Key, Attempt)>;
 type AfterPreamble =
     Box<dyn FnOnce(&mut Context, Result<(Detached, Box<dyn Codec>), (&Address, &CloseReason)>)>;
 
-#[derive(Default)]
 pub(crate) enum Setup {
-    #[default]
     Done,
     Attempt(AfterAttempt),
     Preamble(AfterPreamble),

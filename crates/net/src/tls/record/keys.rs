@@ -138,6 +138,12 @@ impl Keys {
             .expect("the present secret has the right length");
     }
 
+    /// Erases the keys of a session that has failed. No record can be sealed or opened afterwards.
+    pub(super) fn forget(&mut self) {
+        let zeros = Zeroizing::new(vec![0; self.secret.len()]);
+        *self = Self::new(self.suite, zeros, u64::MAX).expect("it has the present secret's length");
+    }
+
     /// Uses up a sequence number, and returns it with its nonce.
     fn next(&mut self) -> Result<([u8; 8], [u8; NONCE_LEN]), Fault> {
         let sequence = self.sequence.to_be_bytes();

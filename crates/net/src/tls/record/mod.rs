@@ -4,6 +4,9 @@
 //! this, which is small and can move to another process. `keys` seals and opens single records with
 //! the provider's ciphers. This file cuts the stream into records, and acts on alerts and key updates.
 //! `saved` is the form in which it moves.
+//!
+//! It departs from RFC 5246 in two ways. An alert that is split between records is an error, as it is in
+//! TLS 1.3. And close_notify ends only the peer's direction, so that a handler can still reply.
 
 #[cfg(any(test, fuzzing))]
 pub(super) mod fuzzing;
@@ -28,7 +31,7 @@ pub(super) const HEADER: usize = 5;
 /// The most plain bytes in one record.
 const MAX_CONTENT: usize = 1 << 14;
 
-/// How many key updates, empty records and warnings a peer may send with no data in between.
+/// How many key updates, empty records and warnings a peer may send while no data goes either way.
 const MOST_WITHOUT_DATA: u8 = 32;
 
 /// A KeyUpdate message, up to the byte that says whether it asks for one in return.
@@ -136,6 +139,8 @@ impl RecordLayer {
                 self.send_alert(FATAL, alert);
             }
             self.stream.has_finished = true;
+            self.reading.forget();
+            self.writing.forget();
         })
     }
 
@@ -260,7 +265,10 @@ impl RecordLayer {
             return Err(Fault::FINISHED);
         }
         self.drain(wire);
-        // Two records are kept back, for a key update or a warning, and for a last alert.
+        // A peer that only listens may still update its keys now and then.
+        self.stream.records_without_data = self.stream.records_without_data.saturating_sub(1);
+        // Two records are kept back, for a key update or a warning, and for an alert. TLS 1.2 cannot renew
+        // its keys, so its connection is reset here.
         let is_worn = self.writing.sequence() >= self.writing.suite().record_limit() - 2;
         if mem::take(&mut self.stream.owes_update) || is_worn {
             if !self.writing.suite().is_tls13() {

@@ -49,6 +49,29 @@ fn the_records_of_rfc_8448_open_and_seal() {
     assert_eq!(*wire, *hex(from_server));
 }
 
+/// These bytes are part of restart format 2. They hold the session of RFC 8448 after its ticket.
+#[test]
+fn a_session_that_an_earlier_release_saved_goes_on() {
+    let saved = hex("8126\
+         00209e40646ce79a7f9dc05af8889bce6552875afa0b06df0087f792ebb7c17504a5\
+         0120a11af9f05531f856ad47116b45a950328204b4f44bfb6b3a4b4f1f3fcb631643\
+         03170303000000000000000102683201016101020102\
+         07");
+    let mut session = restore_session(&saved).unwrap();
+    assert_eq!(**session.save().unwrap(), *saved);
+    let info = crate::tls::TlsInfo::of(&*session).unwrap();
+    assert_eq!((info.alpn(), info.server_name()), (Some(&b"h2"[..]), Some("a")));
+    assert!(info.peer_certificates().eq([&[1, 2][..]]));
+
+    let rest_of_record = "0043a23f7054b62c94d0affafe8228ba55cbefacea42f914aa66bcab3f2b9819a8a5b46b395bd54a9a20\
+                          441e2b62974e1f5a6292a2977014bd1e3deae63aeebb21694915e4";
+    let (mut plain, mut wire) = (Fifo::default(), Fifo::default());
+    session.decode(&hex(rest_of_record), &mut plain).unwrap();
+    assert_eq!(*plain, *Vec::from_iter(0..50));
+    session.encode(&plain, &mut wire).unwrap();
+    assert!(wire.ends_with(&hex("32540dd032e167c2955d")));
+}
+
 fn suites() -> Vec<SupportedCipherSuite> {
     let usable = |suite: &_| {
         SupportedCipherSuite::usable_for_signature_algorithm(suite, SignatureAlgorithm::ECDSA)
@@ -250,7 +273,7 @@ fn accept(
     behind_finished: impl FnOnce(&mut ClientConnection),
 ) -> (ClientConnection, Box<dyn Codec>, Fifo) {
     let ((mut client, server), mut plain) = (sessions(suite, Arc::default()), Fifo::default());
-    let mut server = Box::new(Accepted::new(server));
+    let mut server = Box::new(Accepted::new(server, Default::default()));
     while client.is_handshaking() {
         let mut wire = Fifo::default();
         server.decode(&output(&mut client), &mut plain).unwrap();

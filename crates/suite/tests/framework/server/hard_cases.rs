@@ -224,8 +224,10 @@ fn loop_state_that_is_not_send_holds_a_client(backend: Backend) {
         }
         Ok(())
     });
+    let (tell, numbers) = mpsc::channel();
     let (_server, address) = serve(backend, move |cx| {
         let pool = EventLoopThreadPool::start(cx, 2).unwrap();
+        tell.send([0, 1].map(|index| pool.loops()[index].number())).unwrap();
         let backends = LoopState::new(pool.loops(), move |cx, _| Backend {
             client: TcpClient::builder(upstream.address).start(cx, || Says("")),
             prefix: thread::current().name().unwrap().into(),
@@ -234,7 +236,7 @@ fn loop_state_that_is_not_send_holds_a_client(backend: Backend) {
     });
     // Both clients are open before any connection needs them.
     (0..2).for_each(|_| drop(next(&upstream.opened)));
-    for expected in ["loop-0!", "loop-1!"] {
+    for expected in next(&numbers).map(|number| format!("loop-{number}!")) {
         connect(address).send("!");
         assert_eq!(next(&heard), expected.as_bytes());
     }

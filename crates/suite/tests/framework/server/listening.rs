@@ -223,5 +223,7 @@ fn statistics_count_what_happened(backend: Backend) {
         stats.closes().filter(|&(_, count)| count > 0).collect::<Vec<_>>(),
         [(CloseKind::PeerClosed, 1)]
     );
-    assert!(stats.turns() >= 3 && stats.longest_turn() >= 20 * MILLISECOND);
+    assert!(stats.turns() >= 3 && stats.busy_time() >= 20 * MILLISECOND);
+    assert!(stats.turn_times().any(|(bound, count)| bound > 20 * MILLISECOND && count > 0));
+    assert!(format!("{stats:?}").contains(r#"closes: {"peer_closed": 1}"#), "{stats:?}");
 }

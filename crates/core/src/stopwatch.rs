@@ -1,0 +1,47 @@
+//! `Stopwatch`: finds the longest callback of a turn, so that a slow turn can name its cause.
+
+use crate::sys::ticks;
+
+/// A callback of fewer ticks is never blamed. On any machine, that is at most about a millisecond.
+const LEAST_TO_BLAME: u64 = 1 << 20;
+
+#[derive(Default)]
+pub(crate) struct Stopwatch {
+    /// When the last callback ended, or the turn began.
+    lap_began: u64,
+    /// The ticks that a callback must pass in order to be blamed.
+    longest: u64,
+    culprit: Option<String>,
+}
+
+impl Stopwatch {
+    /// Returns the ticks at which the turn begins.
+    #[inline(always)]
+    pub fn start_turn(&mut self) -> u64 {
+        (self.lap_began, self.longest) = (ticks(), LEAST_TO_BLAME);
+        self.lap_began
+    }
+
+    /// Ends a callback, and returns whether it is the longest so far. The caller then gives its name to
+    /// [`blame`](Self::blame).
+    #[inline(always)]
+    pub fn lap(&mut self) -> bool {
+        let now = ticks();
+        let took = now.wrapping_sub(std::mem::replace(&mut self.lap_began, now));
+        // The counters of two cores can differ a little, so the difference can be negative.
+        let is_longest = took as i64 > self.longest as i64;
+        if is_longest {
+            self.longest = took;
+        }
+        is_longest
+    }
+
+    pub fn blame(&mut self, culprit: String) {
+        self.culprit = Some(culprit);
+    }
+
+    /// The longest callback of this turn, unless all were short.
+    pub fn take_culprit(&mut self) -> Option<String> {
+        self.culprit.take().filter(|_| self.longest > LEAST_TO_BLAME)
+    }
+}
