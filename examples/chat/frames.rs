@@ -16,11 +16,6 @@ pub fn take_frames(input: &mut Input) -> (Vec<u8>, io::Result<()>) {
     (all[..all.len() - input.len()].to_vec(), outcome)
 }
 
-/// A handle's close waits in the loop's queue, behind what the member has announced.
-fn close_after_own_frames(conn: &mut TcpConnection) -> io::Result<()> {
-    Ok(conn.handle().close()?)
-}
-
 impl Handler<Room> for FrameMember {
     fn on_open(&mut self, conn: &mut TcpConnection, room: &mut Room) -> io::Result<()> {
         conn.subscribe(&room.topics, ROOM);
@@ -29,17 +24,13 @@ impl Handler<Room> for FrameMember {
 
     fn on_message(
         &mut self,
-        conn: &mut TcpConnection,
+        _: &mut TcpConnection,
         room: &mut Room,
         input: &mut Input,
     ) -> io::Result<()> {
         let (frames, outcome) = take_frames(input);
         room.announce(&self.0, frames, None);
-        outcome.or_else(|_| close_after_own_frames(conn))
-    }
-
-    fn on_eof(&mut self, conn: &mut TcpConnection, _: &mut Room, _: &mut Input) -> io::Result<()> {
-        close_after_own_frames(conn)
+        outcome
     }
 
     fn save(&self) -> Option<Vec<u8>> {

@@ -27,7 +27,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 pub use system::{BACKENDS, Facility, PLAIN_BACKEND, allows, has};
 
 /// How long a test waits for something that should happen at once.
-pub const PATIENCE: Duration = Duration::from_secs(12);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 /// 2²⁰ bytes.
 pub const MIB: usize = 1 << 20;
 

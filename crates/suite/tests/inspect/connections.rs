@@ -6,7 +6,7 @@ use handbell::inspect::Inspector;
 use handbell::prelude::*;
 use log::{Level, LevelFilter};
 use serde_json::Value;
-use suite::child::{Log, in_child};
+use suite::child::{Journal, in_child};
 use suite::rig::{Script, ask, echo};
 use suite::{MIB, Process, wait_until};
 
@@ -98,7 +98,7 @@ fn without_an_inspector_a_connection_is_listed_with_no_age_or_byte_counts() {
 #[test]
 fn a_blocked_loop_is_named_while_it_is_blocked_and_in_the_log_afterwards() {
     in_child(|| {
-        let (log, server) = (Log::install(LevelFilter::Warn), Inspected::start());
+        let (log, server) = (Journal::install(LevelFilter::Warn), Inspected::start());
         let (mut client, peer) = server.client();
         client.send("block\nover\n");
         server.barrier.wait();
@@ -128,7 +128,7 @@ fn a_blocked_loop_is_named_while_it_is_blocked_and_in_the_log_afterwards() {
 #[test]
 fn a_slow_timer_is_not_blamed_on_a_handler() {
     in_child(|| {
-        let log = Log::install(LevelFilter::Warn);
+        let log = Journal::install(LevelFilter::Warn);
         let mut event_loop =
             EventLoop::builder().slow_turn(Duration::from_millis(20)).build().unwrap();
         event_loop.context().run_after(Duration::ZERO, |cx| {

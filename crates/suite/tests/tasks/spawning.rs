@@ -53,7 +53,7 @@ fn no_wake_from_another_thread_is_lost(backend: Backend) {
         }
         sum
     });
-    assert_eq!(sum, (0..500).sum());
+    assert_eq!(sum, (0..500).sum::<i32>());
     producer.join().unwrap();
 }
 
