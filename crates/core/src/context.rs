@@ -124,7 +124,7 @@ impl Context {
     ) -> Option<R> {
         let outcome = self.contain_untimed(what, work);
         if self.stopwatch.lap() {
-            self.stopwatch.blame(what.into());
+            self.stopwatch.blame(format_args!("{what}"));
         }
         outcome
     }

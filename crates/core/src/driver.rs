@@ -84,7 +84,7 @@ pub fn contain_and_time<R>(
 }
 
 /// Names the callback that has just run, for the warning about a slow turn.
-pub fn blame(cx: &mut Context, culprit: String) {
+pub fn blame(cx: &mut Context, culprit: std::fmt::Arguments) {
     cx.stopwatch.blame(culprit);
 }
 

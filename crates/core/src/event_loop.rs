@@ -220,7 +220,7 @@ impl EventLoop {
 
     #[cold]
     fn report_slow_turn(&mut self, took: Duration) {
-        let (culprit, cx) = (self.cx.stopwatch.take_culprit(), &self.cx);
+        let (culprit, cx) = (self.cx.stopwatch.culprit(), &self.cx);
         if self.slow_turns.allows(cx.now()) {
             let (id, longest) = (cx.handle.id(), culprit.as_deref().unwrap_or("short"));
             log::warn!(

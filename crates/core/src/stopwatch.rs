@@ -1,17 +1,25 @@
 //! `Stopwatch`: finds the longest callback of a turn, so that a slow turn can name its cause.
 
+use std::fmt::{self, Write};
+
 use crate::sys::ticks;
 
 /// A callback of fewer ticks is never blamed. On any machine, that is at most about a millisecond.
 const LEAST_TO_BLAME: u64 = 1 << 20;
 
-#[derive(Default)]
 pub(crate) struct Stopwatch {
     /// When the last callback ended, or the turn began.
     lap_began: u64,
     /// The ticks that a callback must pass in order to be blamed.
     longest: u64,
-    culprit: Option<String>,
+    /// Its memory is used again, so that a loop which was merely preempted allocates nothing.
+    culprit: String,
+}
+
+impl Default for Stopwatch {
+    fn default() -> Self {
+        Self { lap_began: 0, longest: 0, culprit: String::with_capacity(256) }
+    }
 }
 
 impl Stopwatch {
@@ -36,12 +44,14 @@ impl Stopwatch {
         is_longest
     }
 
-    pub fn blame(&mut self, culprit: String) {
-        self.culprit = Some(culprit);
+    #[cold]
+    pub fn blame(&mut self, culprit: fmt::Arguments) {
+        self.culprit.clear();
+        let _ = self.culprit.write_fmt(culprit);
     }
 
     /// The longest callback of this turn, unless all were short.
-    pub fn take_culprit(&mut self) -> Option<String> {
-        self.culprit.take().filter(|_| self.longest > LEAST_TO_BLAME)
+    pub fn culprit(&self) -> Option<String> {
+        (self.longest > LEAST_TO_BLAME).then(|| self.culprit.clone())
     }
 }

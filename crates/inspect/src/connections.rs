@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use handbell_core::Context;
 use handbell_http::{LaterReply, Reply, Status};
@@ -75,26 +75,33 @@ impl Query {
     }
 
     /// Among connections that hold the same, the busier one comes first.
-    fn rank(&self, info: &ConnInfo) -> impl Ord + use<> {
+    fn rank(&self, Found { info, seen, .. }: &Found) -> impl Ord + use<> {
         let traffic = info.bytes_received.unwrap_or(0) + info.bytes_sent.unwrap_or(0);
-        Reverse(match self.order {
-            Order::Memory => (info.memory as u128, traffic),
-            Order::Traffic => (traffic.into(), 0),
-            Order::Age => (info.age.unwrap_or_default().as_nanos(), traffic),
-        })
+        // The loops look at different moments, so their ages cannot be compared as they are.
+        let since = info.age.and_then(|age| seen.checked_sub(age));
+        match self.order {
+            Order::Memory => (None, Reverse((info.memory, traffic))),
+            Order::Traffic => (None, Reverse((0, traffic))),
+            Order::Age => (Some(since.unwrap_or(*seen)), Reverse((0, traffic))),
+        }
     }
 
     /// Keeps the first `limit` of `found`, in no order.
     fn cut(&self, found: &mut Vec<Found>) {
         if found.len() > self.limit {
-            found.select_nth_unstable_by_key(self.limit, |(_, info)| self.rank(info));
+            found.select_nth_unstable_by_key(self.limit, |it| self.rank(it));
             found.truncate(self.limit);
         }
     }
 }
 
-/// A loop's number, and one of its connections.
-type Found = (u32, ConnInfo);
+struct Found {
+    /// The number of the connection's loop.
+    number: u32,
+    /// When that loop looked at it.
+    seen: Instant,
+    info: ConnInfo,
+}
 
 struct Answers {
     /// `None` once the request has been answered.
@@ -141,10 +148,14 @@ impl Survey {
         if self.answers().later.is_none() {
             return;
         }
-        let number = cx.handle().number();
+        let (number, seen) = (cx.handle().number(), cx.now());
         for id in ids.drain(ids.len().saturating_sub(PER_TURN)..) {
             let info = cx.connection(id).map(|conn| conn.info());
-            found.extend(info.filter(|info| self.query.wants(info)).map(|info| (number, info)));
+            found.extend(info.filter(|info| self.query.wants(info)).map(|info| Found {
+                number,
+                seen,
+                info,
+            }));
         }
         self.query.cut(&mut found);
         if !ids.is_empty() {
@@ -168,7 +179,7 @@ impl Survey {
             let mut answers = self.answers();
             let mut found = std::mem::take(&mut answers.found);
             self.query.cut(&mut found);
-            found.sort_by_key(|(_, info)| self.query.rank(info));
+            found.sort_by_key(|it| self.query.rank(it));
             if !answers.missing.is_empty() {
                 let numbers: Vec<_> = answers.missing.iter().map(u32::to_string).collect();
                 reply = reply.header("Loops-Missing", numbers.join(", "));
@@ -178,7 +189,7 @@ impl Survey {
     }
 }
 
-fn describe((number, info): &Found) -> Value {
+fn describe(Found { number, info, .. }: &Found) -> Value {
     json!({
         "peer": info.peer.to_string(),
         "loop": number,

@@ -109,9 +109,9 @@ pub trait WsHandler<S = ()> {
         self.save().into()
     }
 
-    /// As [`Handler::kind`](handbell_net::Handler::kind). A type that is also a `Handler` has two kinds.
+    /// As [`Handler::kind`](handbell_net::Handler::kind). The connection's kind is then `WebSocket<KIND>`.
     fn kind(&self) -> &'static str {
-        std::any::type_name::<crate::WebSocket<Box<Self>>>()
+        std::any::type_name::<Self>()
     }
 
     /// As [`Handler::restore`](handbell_net::Handler::restore), on the handler that was given to

@@ -31,6 +31,7 @@ mod framing;
 mod handle;
 mod handler;
 mod handshake;
+mod kind;
 mod message;
 mod session;
 pub mod testing;

@@ -265,7 +265,7 @@ impl<H: WsHandler> Handler for WebSocket<H> {
     }
 
     fn kind(&self) -> &'static str {
-        self.handler.kind()
+        crate::kind::around(self.handler.kind())
     }
 
     fn restore(&mut self, saved: &[u8]) -> io::Result<()> {

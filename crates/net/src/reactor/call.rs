@@ -78,8 +78,8 @@ fn note_entry(cx: &mut Context, handler: &dyn Callbacks, name: &'static str) {
 fn note_exit(cx: &mut Context, key: Key, longest: Option<(&dyn Callbacks, &str)>) {
     Reactor::of(cx).counters.journal.leave();
     if let Some((handler, name)) = longest {
-        let culprit = format!("{name} of {} for {}", handler.handler_kind(), entry(cx, key).peer);
-        driver::blame(cx, culprit);
+        let (kind, peer) = (handler.handler_kind(), entry(cx, key).peer.clone());
+        driver::blame(cx, format_args!("{name} of {kind} for {peer}"));
     }
 }
 

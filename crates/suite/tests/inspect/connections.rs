@@ -78,7 +78,7 @@ fn the_unfinished_message_of_a_websocket_counts_as_its_memory() {
     wait_until("the message is counted", || {
         let list: Value = serde_json::from_slice(&get(inspector, "/connections").body).unwrap();
         list[0]["memory"].as_u64().unwrap() >= MIB as u64 / 2
-            && list[0]["handler"] == "echo::EchoWebSocket"
+            && list[0]["handler"] == "WebSocket<echo::EchoWebSocket>"
     });
 }
 

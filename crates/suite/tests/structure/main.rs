@@ -12,7 +12,11 @@ fn files_under(path: &Path) -> Vec<PathBuf> {
     if !path.is_dir() {
         return vec![path.with_extension("rs")];
     }
-    fs::read_dir(path).unwrap().flat_map(|entry| files_under(&entry.unwrap().path())).collect()
+    let paths = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
+    paths
+        .filter(|path| path.extension().is_none_or(|it| it == "rs"))
+        .flat_map(|path| files_under(&path))
+        .collect()
 }
 
 /// A file without its comments.

@@ -1,7 +1,6 @@
 //! Which loop gets a connection.
 
 use std::io::Read;
-use std::thread;
 
 use handbell::prelude::*;
 use handbell::{Acceptor, Assignment, Backend, Stats};
@@ -15,19 +14,22 @@ suite::on_every_backend!(
     with_reuse_port_each_loop_accepts_for_itself,
 );
 
-/// Greets each client with the last character of its thread's name.
+/// Greets each client with the number of its loop.
 fn tell_loop(on: On, conn: &mut TcpConnection) -> io::Result<()> {
     if let On::Open = on {
-        conn.send([*thread::current().name().unwrap().as_bytes().last().unwrap()]);
+        let number = conn.context().handle().number();
+        conn.send(number.to_be_bytes());
     }
     echo(on, conn)
 }
 
+/// Also gives the index of each client's loop, as a digit.
 fn connect_all(server: &Server, count: usize) -> (Vec<Client>, String) {
     let one = |_| {
-        let (mut client, mut name) = (server.connect(), [0]);
-        client.read_exact(&mut name).unwrap();
-        (client, char::from(name[0]))
+        let (mut client, mut number) = (server.connect(), [0; 4]);
+        client.read_exact(&mut number).unwrap();
+        let index = server.server.loops().iter().position(|it| it.number().to_be_bytes() == number);
+        (client, char::from(b'0' + index.unwrap() as u8))
     };
     (0..count).map(one).unzip()
 }
@@ -41,8 +43,9 @@ fn round_robin_is_the_default(backend: Backend) {
         connect_all(&Setup::plain(backend).serve_with(|server| server.threads(3), tell_loop), 7).1,
         "0120120"
     );
-    // With no threads, the accepting loop's own, named "server".
-    assert_eq!(connect_all(&Setup::plain(backend).serve(tell_loop), 2).1, "rr");
+    let alone = Setup::plain(backend).serve(tell_loop);
+    assert_eq!(alone.server.loops(), [alone.thread.handle()]);
+    assert_eq!(connect_all(&alone, 2).1, "00");
 }
 
 fn least_connections_fills_a_gap(backend: Backend) {
