@@ -181,6 +181,8 @@ fn steady_websocket_echo_allocates_nothing(backend: Backend) {
     let request = "GET / HTTP/1.1\r\nHost: a\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
         Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\nSec-WebSocket-Version: 13\r\n\r\n";
     let frame = |header: &[u8], len| [header, &[1, 2, 3, 4], &vec![b'a'; len]].concat();
+    // A thread makes the name of a kind once, when it first blames a callback for a delay.
+    assert_eq!(ws::WsConfig::new().restored(Echo).kind(), "WebSocket<allocations::Echo>");
     let fragments = [frame(b"\x01\xc0", 64), frame(b"\x80\xc0", 64)].concat();
     for message in [frame(b"\x81\xc0", 64), frame(b"\x82\xfe\x40\x00", 16 << 10), fragments] {
         let mut bench = Bench::new(backend, websocket_echo);

@@ -24,6 +24,11 @@ impl<T: Reusable> Pool<T> {
         buffer
     }
 
+    /// Frees the spare buffers.
+    pub fn clear(&mut self) {
+        *self = Self::default();
+    }
+
     #[inline(always)]
     pub fn give(&mut self, mut buffer: Box<T>) {
         let size = buffer.reset() + size_of::<T>();

@@ -31,7 +31,7 @@ impl Call {
         if is_wanted && entry.state.is_open() { Self::begin_in_any_phase(entry) } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin_in_any_phase(entry: &mut Entry) -> Option<Self> {
         let is_inspected = entry.traffic().is_some();
         Some(Self { handler: entry.take_handler()?, meter: entry.take_meter(), is_inspected })

@@ -221,7 +221,11 @@ pub(super) fn note_level(cx: &mut Context, key: Key) {
 fn release_if_level_stays_low(cx: &mut Context) {
     if Reactor::of(cx).release.begin_wait() {
         cx.run_after(release::DELAY, |cx| {
-            if Reactor::of(cx).release.end_wait() {
+            let reactor = Reactor::of(cx);
+            if reactor.release.end_wait() {
+                // The spare buffers lie scattered among the freed ones, and would keep their pages resident.
+                reactor.inputs.clear();
+                reactor.outputs.clear();
                 driver::release_freed_memory();
             }
             release_if_level_stays_low(cx);

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use handbell_core::driver::{self, KeepAlive, LogLimit, SpareDescriptors, explain};
+use handbell_core::driver::{self, KeepAlive, SpareDescriptors, explain};
 use handbell_core::{Channel, ChannelId, Context, Interest, Trigger};
 
 use super::listener::{AcceptedBy, Listener};
@@ -43,12 +43,9 @@ pub enum WhenFull {
     Wait,
 }
 
-static X: std::sync::LazyLock<String> =
-    std::sync::LazyLock::new(|| std::env::var("X").unwrap_or_default());
 struct Accepting {
     service: Arc<Service>,
     group: Arc<Group>,
-    warnings: LogLimit,
     /// When batches may start again. See [`ONE_AT_A_TIME`].
     next_batch: Instant,
     /// The listener's keep-alive, for as long as its connections need to be given its options.
@@ -62,18 +59,16 @@ pub(crate) fn start(
     group: Arc<Group>,
 ) -> io::Result<()> {
     let what = format!("cannot listen on {}", listener.address);
-    let trigger = if listener.accepted_by == AcceptedBy::HomeAndOthers || *X == "all" {
-        Trigger::Exclusive
-    } else {
-        Trigger::Level
+    let trigger = match listener.accepted_by {
+        AcceptedBy::HomeAndOthers | AcceptedBy::AnyLoop => Trigger::Exclusive,
+        AcceptedBy::Home | AcceptedBy::Loop(_) => Trigger::Level,
     };
     let listeners = service.server.0.listeners.clone();
     let is_tcp = listener.address.as_inet().is_some();
     let uninherited = (is_tcp && (listener.has_older_backlog || !KeepAlive::IS_INHERITED))
         .then(|| KeepAlive::of(&listener.socket).map_err(|error| explain(&what, error)))
         .transpose()?;
-    let (warnings, next_batch) = (LogLimit::default(), cx.now());
-    let mut accepting = Accepting { service, group, warnings, next_batch, uninherited };
+    let mut accepting = Accepting { service, group, next_batch: cx.now(), uninherited };
     let channel = Channel::new(listener)
         .trigger(trigger)
         .register(cx, move |listener, event, cx| accepting.run(cx, listener, event.channel()))
@@ -101,7 +96,6 @@ impl Accepting {
         let closing = self.service.server.0.listeners.are_closing();
         let most = match (closing, cx.now() < self.next_batch) {
             (true, _) => LAST_BATCH,
-            (false, true) if *X == "batch" => BATCH,
             (false, true) => 1,
             (false, false) => BATCH,
         };
@@ -133,7 +127,7 @@ impl Accepting {
         channel: ChannelId,
         why: &dyn Display,
     ) {
-        if self.warnings.allows(cx.now()) {
+        if listener.turn.lock().allows(cx.now()) {
             log::warn!("cannot accept on {} for now: {why}", listener.address);
         }
         pause(cx, channel);
@@ -142,6 +136,13 @@ impl Accepting {
 
     fn accept_up_to(&mut self, most: usize, cx: &mut Context, listener: &Listener) -> Stop {
         for _ in 0..most {
+            // While another loop accepts, this one serves its clients. The poller reports what is left.
+            let turn = if most == LAST_BATCH {
+                Some(listener.turn.lock())
+            } else {
+                listener.turn.try_lock()
+            };
+            let Some(_turn) = turn else { break };
             let mut membership = None;
             if self.service.rules.when_full == WhenFull::Wait {
                 membership = self.admit().or_else(|| self.admit_or_await_vacancy());

@@ -42,7 +42,7 @@ impl Assignment {
     }
 
     /// Your own choice. `choose` gets the peer and each loop's number of connections, and returns
-    /// an index, which is taken modulo the number of loops. It runs on the accepting loop.
+    /// an index, which is taken modulo the number of loops. It runs on whichever loop has accepted the connection.
     pub fn custom(choose: impl Fn(&Address, &[usize]) -> usize + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(choose)))
     }

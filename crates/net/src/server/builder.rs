@@ -147,7 +147,7 @@ impl ServerBuilder {
     }
 
     /// Starts this many threads, each with a loop, and runs the connections on them. With 0, the
-    /// default, connections run on the loop that accepts them.
+    /// default, connections run on the loop that starts the server.
     pub fn threads(self, threads: usize) -> Self {
         Self { loops: Loops::Threads(threads), ..self }
     }
@@ -191,7 +191,7 @@ impl ServerBuilder {
 
     /// Asks `filter` whether to admit each peer, before it has a handler or a TLS handshake. One
     /// that is refused is closed, and counts in [`Stats::refused`](crate::Stats::refused). `filter`
-    /// runs on the accepting loop, so it must be quick. If it panics, the peer is refused.
+    /// runs on a loop, and holds up other new clients, so it must be quick. If it panics, the peer is refused.
     pub fn admit(self, filter: impl Fn(&Address) -> bool + Send + Sync + 'static) -> Self {
         Self { filter: Some(Box::new(filter)), ..self }
     }

@@ -6,7 +6,8 @@ use std::path::{self, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{fs, io};
 
-use handbell_core::driver::{self, KeepAlive};
+use handbell_core::driver::{self, KeepAlive, LogLimit};
+use parking_lot::Mutex;
 use socket2::{SockAddr, Socket, Type};
 
 use crate::Address;
@@ -18,6 +19,8 @@ pub(crate) enum AcceptedBy {
     Home,
     /// The same loop accepts, but other processes may be accepting from the socket too.
     HomeAndOthers,
+    /// Whichever of the pool's loops is free accepts, and assigns each connection to a loop.
+    AnyLoop,
     /// The pool's loop with this index accepts, and serves those connections itself.
     Loop(usize),
 }
@@ -29,6 +32,9 @@ pub(crate) struct Listener {
     pub file: Option<SocketFile>,
     /// The socket was listening before it got our options, so its first connections may lack them.
     pub has_older_backlog: bool,
+    /// A loop holds this while it accepts and assigns a connection, so that connections are admitted and
+    /// assigned in the order in which they came. It guards the warning that the socket cannot accept.
+    pub turn: Mutex<LogLimit>,
     /// In a restart, both processes have the socket for a time. Only one of them owns it, and only
     /// that one accepts from it or removes its file.
     owned: AtomicBool,
@@ -41,8 +47,8 @@ impl Listener {
         file: Option<SocketFile>,
     ) -> io::Result<Self> {
         let address = Address::from_kernel(&socket.local_addr()?);
-        let owned = AtomicBool::new(true);
-        Ok(Self { socket, address, accepted_by, file, has_older_backlog: false, owned })
+        let (turn, owned) = (Mutex::default(), AtomicBool::new(true));
+        Ok(Self { socket, address, accepted_by, file, has_older_backlog: false, turn, owned })
     }
 
     /// Gives a socket that is listening already the options that its connections are to inherit.

@@ -145,8 +145,7 @@ impl Service {
         detached.assign(index);
 
         let service = self.clone();
-        // If that loop has quit, the socket is closed, and the server is about to stop.
-        let _ = group.event_loop(index).run_in_loop(cx, move |cx| {
+        let attach = move |cx: &mut Context| {
             let incoming = Incoming::new(&detached, &service.server);
             match driver::contain(cx, "a handler factory", |_| (service.factory)(&incoming)) {
                 Some(handler) => {
@@ -154,7 +153,13 @@ impl Service {
                 }
                 None => detached.abort(&CloseReason::new(CloseKind::Panicked)),
             }
-        });
+        };
+        // If that loop has quit, the socket is closed, and the server is about to stop.
+        let _ = match accepted_by {
+            // The other loops must be able to accept while `on_open` runs.
+            AcceptedBy::AnyLoop => group.event_loop(index).queue_in_loop(attach),
+            _ => group.event_loop(index).run_in_loop(cx, attach),
+        };
     }
 
     /// Counts a connection against its peer, and gives it that peer's rates. Returns whether the

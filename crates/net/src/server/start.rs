@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{io, process};
 
 use handbell_core::driver::{self, DropGuard};
-use handbell_core::{ChannelId, Context, EventLoop, LoopHandle, Signal};
+use handbell_core::{Backend, ChannelId, Context, EventLoop, LoopHandle, Signal};
 
 use super::bind::{Bound, Offered, ServiceId};
 use super::builder::{Callback, Loops, OnStarted};
@@ -302,25 +302,36 @@ fn start_accepting(
     service: &Arc<Service>,
     bound: Bound,
 ) -> io::Result<Listening> {
+    let loops = service.server.loops();
+    // A thread that only accepts costs each connection a wake-up. Only epoll can wake one loop of several.
+    let shares_accepting =
+        loops.len() > 1 && matches!(cx.backend(), Backend::Uring | Backend::Epoll);
     let mut listeners = Vec::new();
-    for listener in bound.listeners.into_iter().map(Arc::new) {
-        listeners.push(Arc::downgrade(&listener));
-        let (owned, group) = (service.clone(), group.clone());
-        let x = std::env::var("X").unwrap_or_default();
-        if x == "first" || x == "all" {
-            for l in service.server.loops().iter().take(if x == "first" { 1 } else { 99 }) {
-                let (listener, owned, group) = (listener.clone(), owned.clone(), group.clone());
-                l.run_in_loop(cx, |cx| accepting::start(cx, listener, owned, group).unwrap())?;
-            }
-            continue;
+    for mut listener in bound.listeners {
+        if shares_accepting && listener.accepted_by == AcceptedBy::Home {
+            listener.accepted_by = AcceptedBy::AnyLoop;
         }
-        let AcceptedBy::Loop(index) = listener.accepted_by else {
-            accepting::start(cx, listener, owned, group)?;
-            continue;
-        };
-        service.server.loops()[index].run_in_loop(cx, |cx| {
-            accepting::start(cx, listener, owned, group).unwrap_or_else(|e| driver::fail(cx, e));
-        })?;
+        let (listener, owned, group) = (Arc::new(listener), service.clone(), group.clone());
+        listeners.push(Arc::downgrade(&listener));
+        let accepted_by = listener.accepted_by;
+        let start = move |cx: &mut Context| accepting::start(cx, listener, owned, group);
+        let start_or_fail = start.clone();
+        let start_or_fail =
+            move |cx: &mut Context| start_or_fail(cx).unwrap_or_else(|e| driver::fail(cx, e));
+        match accepted_by {
+            AcceptedBy::Home | AcceptedBy::HomeAndOthers => start(cx)?,
+            AcceptedBy::Loop(index) => loops[index].run_in_loop(cx, start_or_fail)?,
+            AcceptedBy::AnyLoop => {
+                let loops = loops.to_vec();
+                // No client is served before the program has begun to run the loop that it has started on.
+                cx.defer(move |_| {
+                    for target in loops {
+                        // A loop that has quit has no clients to serve.
+                        let _ = target.queue_in_loop(start_or_fail.clone());
+                    }
+                });
+            }
+        }
     }
     Ok(Listening {
         endpoint: bound.endpoint,

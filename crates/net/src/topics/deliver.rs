@@ -31,7 +31,7 @@ pub(super) fn deliver(cx: &mut Context, inbox: &Inbox) {
 pub(super) fn queue_messages(cx: &mut Context, inbox: &Inbox) -> Notices {
     let (mut pending, mut notices) = (inbox.take(), Notices::new());
     let members = inbox.members.lock();
-    if is_worth_grouping(&pending.messages) && std::env::var_os("NO_GROUP").is_none() {
+    if is_worth_grouping(&pending.messages) {
         group_by_topic(&mut pending.messages, &members);
     }
     let can_join = |first: &Message, second: &Message| {

@@ -133,7 +133,7 @@ impl Server {
         Stats::of(&self.server.loops()[0])
     }
 
-    /// Blocks the loop that accepts, until the result is dropped.
+    /// Blocks the loop that started the server, until the result is dropped.
     pub fn block(&self) -> mpsc::Sender<()> {
         super::hold(&self.thread.handle())
     }

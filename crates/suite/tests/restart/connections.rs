@@ -188,7 +188,12 @@ fn a_payload_that_many_have_queued_is_still_shared_afterwards() {
     }
     let new = site.start("new", build);
     assert_eq!(old.wait(), [CloseKind::Moved; 30]);
-    clients.iter_mut().for_each(|client| client.assert_receives(&payload));
+    // Each small send buffer waits for delayed acknowledgements, so the clients read side by side.
+    std::thread::scope(|scope| {
+        for client in &mut clients {
+            scope.spawn(|| client.assert_receives(&payload));
+        }
+    });
     new.assert_goes_on(&mut clients);
 }
 

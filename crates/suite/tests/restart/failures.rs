@@ -252,7 +252,9 @@ fn a_server_that_has_handed_over_leaves_the_next_successor_to_the_new_one() {
     let (committed, commits) = mpsc::channel();
     // Each server's main loop blocks after its commit, and so keeps its restart socket open.
     let lingering = move |app: &Arc<App>| {
-        app.usual().restart(app.restart().after_commit(move |_| {
+        // A successor waits until this deadline for followers that the blocked loop might have.
+        let restart = app.restart().shutdown_deadline(std::time::Duration::from_millis(400));
+        app.usual().restart(restart.after_commit(move |_| {
             let (release, released) = mpsc::channel::<()>();
             committed.send(release).unwrap();
             _ = released.recv_timeout(PATIENCE);

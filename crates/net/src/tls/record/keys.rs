@@ -22,7 +22,7 @@ pub(in crate::tls) type Secret = Zeroizing<Vec<u8>>;
 /// A cipher suite of the provider's, with the cipher that it uses.
 #[derive(Clone, Copy)]
 pub(in crate::tls) struct Suite {
-    rustls: SupportedCipherSuite,
+    rustls: &'static SupportedCipherSuite,
     aead: &'static aead::Algorithm,
 }
 
@@ -41,7 +41,7 @@ impl Suite {
             | TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256 => &aead::CHACHA20_POLY1305,
             _ => return None,
         };
-        Some(Self { rustls: *ALL_CIPHER_SUITES.iter().find(|suite| suite.suite() == id)?, aead })
+        Some(Self { rustls: ALL_CIPHER_SUITES.iter().find(|suite| suite.suite() == id)?, aead })
     }
 
     #[cfg(feature = "restart")]
@@ -55,7 +55,7 @@ impl Suite {
 
     /// How many records one key may seal.
     pub(super) fn record_limit(self) -> u64 {
-        match self.rustls {
+        match *self.rustls {
             SupportedCipherSuite::Tls12(suite) => suite.common.confidentiality_limit,
             SupportedCipherSuite::Tls13(suite) => suite.common.confidentiality_limit,
         }

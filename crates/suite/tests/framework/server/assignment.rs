@@ -12,6 +12,7 @@ suite::on_every_backend!(
     least_connections_fills_a_gap,
     a_peer_keeps_its_loop_and_a_function_has_its_way,
     with_reuse_port_each_loop_accepts_for_itself,
+    a_blocked_loop_does_not_keep_the_others_from_getting_clients,
 );
 
 /// Greets each client with the number of its loop.
@@ -65,6 +66,20 @@ fn a_peer_keeps_its_loop_and_a_function_has_its_way(backend: Backend) {
     assert_eq!(connect_all(&serve(backend, two_each), 8).1, "00112200");
 }
 
+fn a_blocked_loop_does_not_keep_the_others_from_getting_clients(backend: Backend) {
+    for blocked in 0..3 {
+        let server = serve(backend, Assignment::custom(move |_, _| blocked + 1));
+        connect_all(&server, 1);
+        let (unblock, unblocked) = std::sync::mpsc::channel::<()>();
+        let (block, has_blocked) = std::sync::mpsc::channel();
+        let wait = move |_: &mut Context| _ = (block.send(()), unblocked.recv());
+        server.server.loops()[blocked].queue_in_loop(wait).unwrap();
+        next(&has_blocked);
+        assert_eq!(connect_all(&server, 20).1, ((blocked + 1) % 3).to_string().repeat(20));
+        drop(unblock);
+    }
+}
+
 fn with_reuse_port_each_loop_accepts_for_itself(backend: Backend) {
     suite::needs!(ReusePort);
     let shared = Acceptor::new("127.0.0.1:0").reuse_port(true);
@@ -72,9 +87,10 @@ fn with_reuse_port_each_loop_accepts_for_itself(backend: Backend) {
         .serve_with(|server| server.threads(2).listen(shared, |_| Script::new(tell_loop)), echo);
     assert_eq!(server.server.local_addrs().len(), 2);
     server.address = server.server.local_addrs()[1].as_inet().unwrap();
+    let turns = ask(&server.thread.handle(), |cx| Stats::of(&cx.handle()).turns());
     let loops = connect_all(&server, 40).1;
     assert!(loops.contains('0') && loops.contains('1'), "{loops}");
-    assert_eq!(Stats::of(&server.thread.handle()).turns(), 0);
+    assert!(Stats::of(&server.thread.handle()).turns() <= turns + 1);
     server.server.shutdown(suite::PATIENCE);
     next(&server.stopped);
 }

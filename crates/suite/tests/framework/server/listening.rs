@@ -130,7 +130,8 @@ fn past_the_limit_clients_are_told_and_closed(backend: Backend) {
     );
     let ((mut stays, _), (leaves, _)) = (server.accept(), server.accept());
     server.connect().expect_last("full");
-    assert_eq!(Stats::of(&server.thread.handle()).refused(), 1);
+    let loops = server.server.all_loops();
+    assert_eq!(loops.iter().map(|it| Stats::of(it).refused()).sum::<u64>(), 1);
     stays.ping();
     drop(leaves);
     server.next_close();
