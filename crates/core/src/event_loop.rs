@@ -202,18 +202,23 @@ impl EventLoop {
 
     /// Counts the turn, and warns if it was slow.
     fn record_turn(&mut self, busy: bool) -> Turn {
-        let cx = &self.cx;
+        let cx = &mut self.cx;
         let health = &cx.handle.shared.health;
         health.turns.add(1);
-        health.turn_began.set(0);
         if !busy {
+            health.turn_began.set(0);
             return Turn::Idle;
         }
-        self.last_busy = cx.timers.clock();
-        let took = self.last_busy.saturating_duration_since(cx.now());
-        health.add_busy_turn(took.as_nanos() as u64);
-        if took >= cx.settings.slow_turn {
-            self.report_slow_turn(took);
+        let estimate = cx.stopwatch.estimate_turn(health);
+        health.turn_began.set(0);
+        if !cx.settings.busy_poll.is_zero() {
+            self.last_busy = cx.timers.clock();
+        }
+        let exact = || cx.timers.clock().saturating_duration_since(cx.now()).as_nanos() as u64;
+        let took = estimate.unwrap_or_else(exact);
+        health.add_busy_turn(took);
+        if u128::from(took) >= cx.settings.slow_turn.as_nanos() {
+            self.report_slow_turn(Duration::from_nanos(took));
         }
         Turn::Busy
     }

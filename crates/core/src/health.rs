@@ -99,10 +99,15 @@ impl Health {
 
     /// For how long the present turn has run. It is `None` while the loop waits.
     pub fn time_in_turn(&self) -> Option<Duration> {
-        let (began, now) = (self.turn_began.get(), ticks());
-        let share =
-            now.saturating_sub(began) as f64 / now.saturating_sub(self.made.1).max(1) as f64;
-        (began != 0).then(|| self.made.0.elapsed().mul_f64(share.min(1.0)))
+        let began = Some(self.turn_began.get()).filter(|&began| began != 0)?;
+        Some(Duration::from_nanos(
+            (ticks().saturating_sub(began) as f64 * self.tick_length()) as u64,
+        ))
+    }
+
+    /// The nanoseconds of one tick, as an average over the loop's life.
+    pub(crate) fn tick_length(&self) -> f64 {
+        self.made.0.elapsed().as_nanos() as f64 / ticks().saturating_sub(self.made.1).max(1) as f64
     }
 
     fn lock_slow_turns(&self) -> MutexGuard<'_, VecDeque<SlowTurn>> {

@@ -87,7 +87,9 @@ impl Followers {
             thread::sleep(SWEEP);
             busy = this.sweep(give_up);
         }
-        this.link.lock().take();
+        if let Some(link) = this.link.lock().take() {
+            link.end();
+        }
         if outcome.busy() > 0 {
             log::info!(
                 "{} busy connections have followed, and {busy} are shut down",

@@ -129,6 +129,11 @@ impl Link {
         Ok(())
     }
 
+    /// Shows the other process that nothing more will come, even if a blocked loop still has a clone.
+    pub fn end(self) {
+        let _ = self.socket.shutdown(std::net::Shutdown::Write);
+    }
+
     /// Tells the other process why the restart is off, if it is still listening.
     pub fn refuse(&mut self, why: impl ToString) {
         self.set_timeout(LAST_WORD);

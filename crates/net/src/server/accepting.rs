@@ -136,13 +136,7 @@ impl Accepting {
 
     fn accept_up_to(&mut self, most: usize, cx: &mut Context, listener: &Listener) -> Stop {
         for _ in 0..most {
-            // While another loop accepts, this one serves its clients. The poller reports what is left.
-            let turn = if most == LAST_BATCH {
-                Some(listener.turn.lock())
-            } else {
-                listener.turn.try_lock()
-            };
-            let Some(_turn) = turn else { break };
+            let turn = listener.turn.lock();
             let mut membership = None;
             if self.service.rules.when_full == WhenFull::Wait {
                 membership = self.admit().or_else(|| self.admit_or_await_vacancy());
@@ -159,7 +153,17 @@ impl Accepting {
                     }
                     let peer = Address::from_kernel(&peer);
                     if let Some(membership) = membership.or_else(|| self.admit()) {
-                        self.service.accept(cx, (socket, peer), membership, listener.accepted_by);
+                        let assigned = self.service.accept(
+                            cx,
+                            (socket, peer),
+                            membership,
+                            listener.accepted_by,
+                        );
+                        // The other loops can accept while this one wakes a loop or runs `on_open`.
+                        drop(turn);
+                        if let Some(assigned) = assigned {
+                            self.service.hand_to_loop(cx, assigned, &self.group);
+                        }
                     } else {
                         self.service.refuse_as_full(cx, (socket, peer));
                     }

@@ -66,19 +66,25 @@ enum Refusal {
     PeerIsFull,
 }
 
+/// A connection that has been admitted, and the index of the loop that is to serve it.
+#[must_use]
+pub(crate) struct Assigned(Detached, usize);
+
 impl Service {
-    /// Takes a new connection that the server has room for.
+    /// Takes a new connection that the server has room for. It returns nothing if the connection is
+    /// refused, or must first send a PROXY header.
     pub fn accept(
         self: &Arc<Self>,
         cx: &mut Context,
         (socket, peer): (Socket, Address),
         membership: Membership,
         accepted_by: AcceptedBy,
-    ) {
+    ) -> Option<Assigned> {
         if self.proxy_protocol.as_ref().is_some_and(|settings| !settings.trusts(&peer)) {
             let why = "it is not among those that are trusted to send a PROXY header";
             self.note_refusal(cx, &peer, Refusal::Untrusted, &why);
-            return refusal::close(&socket);
+            refusal::close(&socket);
+            return None;
         }
         let reader = self.proxy_protocol.as_ref().map(|settings| settings.reader(peer.clone()));
         let (group, limits) = (membership.group().clone(), self.rules.limits.clone());
@@ -94,12 +100,15 @@ impl Service {
                 detached
                     .conn
                     .set_proxy_header(reader.and_then(|it| it.into_header()).expect("it was read"));
-                service.admit(cx, detached, &group, accepted_by);
+                if let Some(assigned) = service.admit(cx, detached, &group, accepted_by) {
+                    service.hand_to_loop(cx, assigned, &group);
+                }
             }
             Err((peer, reason)) => {
                 service.note_refusal(cx, peer, Refusal::NoHeader, &NoHeader(reason));
             }
         });
+        None
     }
 
     /// Takes a new connection that the server has no room for.
@@ -115,27 +124,29 @@ impl Service {
         }
     }
 
-    /// Asks the filter and the peer's limit, and then gives the connection to a loop.
+    /// Asks the filter and the peer's limit, and then chooses the connection's loop.
     fn admit(
-        self: &Arc<Self>,
+        &self,
         cx: &mut Context,
         mut detached: Detached,
         group: &Group,
         accepted_by: AcceptedBy,
-    ) {
+    ) -> Option<Assigned> {
         let is_wanted = self.rules.filter.as_ref().is_none_or(|filter| {
             driver::contain(cx, "an admission filter", |_| filter(detached.peer())) == Some(true)
         });
         if !is_wanted {
             let why = "the server's filter does not admit it";
             self.note_refusal(cx, detached.peer(), Refusal::Filtered, &why);
-            return refusal::close(&detached.into_socket());
+            refusal::close(&detached.into_socket());
+            return None;
         }
         if !self.count_peer(&mut detached, Arrival::New) {
             let (peer, why) =
                 (detached.peer().clone(), "that peer has as many connections as it may");
             self.note_refusal(cx, &peer, Refusal::PeerIsFull, &why);
-            return self.turn_away(cx, (detached.into_socket(), peer), None);
+            self.turn_away(cx, (detached.into_socket(), peer), None);
+            return None;
         }
         let index = match accepted_by {
             AcceptedBy::Loop(index) => index,
@@ -144,8 +155,19 @@ impl Service {
         };
         detached.assign(index);
 
+        Some(Assigned(detached, index))
+    }
+
+    /// Has the connection's loop make its handler.
+    pub fn hand_to_loop(
+        self: &Arc<Self>,
+        cx: &mut Context,
+        Assigned(detached, index): Assigned,
+        group: &Group,
+    ) {
         let service = self.clone();
-        let attach = move |cx: &mut Context| {
+        // If that loop has quit, the socket is closed, and the server is about to stop.
+        let _ = group.event_loop(index).run_in_loop(cx, move |cx| {
             let incoming = Incoming::new(&detached, &service.server);
             match driver::contain(cx, "a handler factory", |_| (service.factory)(&incoming)) {
                 Some(handler) => {
@@ -153,13 +175,7 @@ impl Service {
                 }
                 None => detached.abort(&CloseReason::new(CloseKind::Panicked)),
             }
-        };
-        // If that loop has quit, the socket is closed, and the server is about to stop.
-        let _ = match accepted_by {
-            // The other loops must be able to accept while `on_open` runs.
-            AcceptedBy::AnyLoop => group.event_loop(index).queue_in_loop(attach),
-            _ => group.event_loop(index).run_in_loop(cx, attach),
-        };
+        });
     }
 
     /// Counts a connection against its peer, and gives it that peer's rates. Returns whether the
