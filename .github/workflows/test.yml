@@ -24,7 +24,7 @@ jobs:
       HANDBELL_SYS: ${{ matrix.sys }}
     steps:
       - uses: actions/checkout@v4
-      - run: cargo test --no-fail-fast
+      - run: cargo test --all-features --no-fail-fast
 
   macos:
     runs-on: macos-15
@@ -38,7 +38,7 @@ jobs:
         # The default TMPDIR is too long to hold some tests' Unix sockets.
         run: |
           ulimit -n 10240
-          TMPDIR=/tmp cargo test --no-fail-fast
+          TMPDIR=/tmp cargo test --all-features --no-fail-fast
 
   freebsd:
     runs-on: ubuntu-24.04
@@ -53,4 +53,4 @@ jobs:
           run: |
             set -e
             for host in 2 3 4 5 6 7 8 9; do ifconfig lo0 alias "127.0.0.$host/32"; done
-            cargo test --no-fail-fast
+            cargo test --all-features --no-fail-fast

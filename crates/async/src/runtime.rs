@@ -22,6 +22,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(2);
 /// If the runtime has no such thread, the loop quits, and `run` returns an error that says why.
 /// That happens at once if the loop would block a thread that runs tokio's tasks, and after
 /// 2 s if no thread has begun to drive a current-thread runtime.
+///
+/// tokio's timers do not follow the test kit's clock.
 pub fn use_tokio(cx: &mut Context, runtime: &Handle) {
     if is_tokios_thread() {
         let cause = "the loop would block a thread that runs tokio's tasks. Run the loop in \

@@ -110,7 +110,8 @@ impl Context {
         self.timers.clock()
     }
 
-    /// Tells the loop to finish this turn, run what is queued, and stop for good.
+    /// Tells the loop to finish this turn, run what is queued, and stop for good. That resets the connections
+    /// that are still open, which a server's `shutdown` would let finish.
     pub fn quit(&mut self) {
         self.handle.quit();
     }

@@ -67,24 +67,34 @@ impl Limits {
     /// The most output that may wait for a slow peer. Each send checks it against the output that
     /// earlier turns could not write, and resets the connection if there is too much. So this limit
     /// never refuses one large reply. The default is 64 MiB.
+    ///
+    /// Output includes what is on its way from a handle. Each piece counts as its length plus 64 bytes, and a file as
+    /// 64 KiB.
     pub fn max_output(self, bytes: usize) -> Self {
         Self { max_output: bytes, ..self }
     }
 
     /// Closes the connection if the handler leaves more than this many bytes of input unread. Keep
     /// it above your largest message. The default is 16 MiB.
+    ///
+    /// This bounds memory, and not a message, which can pass it by arriving in one read. To bound a message, use
+    /// [`Framing::max`](crate::Framing::max) or the argument of `take_line`.
     pub fn max_input(self, bytes: usize) -> Self {
         Self { max_input: bytes, ..self }
     }
 
     /// Calls [`on_idle`](crate::Handler::on_idle), which by default closes, when no byte has moved
     /// either way for this long. The default is `None`.
+    ///
+    /// Your own heartbeats count as activity, so to find a silent peer, set a timer in `on_message`.
     pub fn idle_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
         Self { idle_timeout: timeout.into(), ..self }
     }
 
     /// Resets the connection when the peer has taken none of the waiting output for this long.
     /// The default is 60 s.
+    ///
+    /// The loop checks four times in that period, so the reset can come up to a quarter of it late.
     pub fn write_stall_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
         Self { write_stall_timeout: timeout.into().unwrap_or(Duration::MAX), ..self }
     }

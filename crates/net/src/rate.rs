@@ -44,8 +44,8 @@ impl Rate {
 }
 
 /// Limits a group of connections to one [`Rate`] in total. Give it, or a clone of it, to
-/// [`throttle_reads`](crate::TcpConnection::throttle_reads) or
-/// [`throttle_writes`](crate::TcpConnection::throttle_writes) on each of them. They may be on any
+/// [`throttle_reads`](crate::Conn::throttle_reads) or
+/// [`throttle_writes`](crate::Conn::throttle_writes) on each of them. They may be on any
 /// loops.
 ///
 /// ```

@@ -171,7 +171,7 @@ impl TestLoop {
     }
 
     /// [`connect`](Self::connect), for a client whose
-    /// [`peer_addr`](crate::TcpConnection::peer_addr) is `peer`. Nothing is sent to that address.
+    /// [`peer_addr`](crate::Conn::peer_addr) is `peer`. Nothing is sent to that address.
     pub fn connect_from(&self, peer: SocketAddr, handler: impl Handler + 'static) -> TestClient {
         self.attach(Address::inet(peer), Limits::default(), Box::new(handler))
     }

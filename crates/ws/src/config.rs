@@ -5,6 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// Whether to use permessage-deflate with a peer that agrees to it.
+///
+/// Messages from handles, holds and topics are never compressed. `PerMessage` also skips messages under 64 bytes, and
+/// those that would not shrink. A context counts in the server's budget. A connection inflates 64 KiB in each turn.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Compression {
@@ -107,6 +110,8 @@ impl WsConfig {
 
     /// Pings a peer that has been silent for `interval`, and resets the connection if it stays
     /// silent for as long again. The default is `None`.
+    ///
+    /// The heartbeat waits while reading is paused, or while the peer is still taking earlier output.
     pub fn heartbeat(self, interval: impl Into<Option<Duration>>) -> Self {
         self.with(|settings| settings.heartbeat = interval.into())
     }

@@ -35,6 +35,29 @@ use shutdown::Transfer;
 ///
 /// # Panics
 /// Its methods panic outside a task of its loop, and inside a closure that has borrowed the loop.
+///
+/// # How it ends
+///
+/// | Event | A read returns | Can you still send? |
+/// |---|---|---|
+/// | The peer half-closes | The remaining input, and then `None`. An incomplete message is an `UnexpectedEof` error. | Yes |
+/// | The server shuts down | The input that had arrived, and then `None` | Until the shutdown's deadline |
+/// | The idle deadline passes, or a `ConnHandle` closes the connection | `None` | No |
+/// | A reset, a limit or another deadline | An error that holds the `CloseReason` | No |
+///
+/// The loop then polls the function once more, and drops it. Work that has to outlive the connection belongs in a task
+/// from [`spawn`](crate::spawn). In a shutdown, the end of input depends on how the connection is read:
+///
+/// | The connection is read | Its input ends |
+/// |---|---|
+/// | With its own methods | When the input that had arrived has been read. If it was dialled, it first gets the reply to its last send. |
+/// | Through `AsyncRead`, as by hyper for HTTP/1 | When the function waits for nothing but input |
+/// | The same, beside a timer or other tasks, as for HTTP/2 | After a silence of half the time that was left, unless the client spoke last |
+///
+/// # Limits
+///
+/// The loop reads the socket while a task waits for input, and reads ahead at most once. A read that needs more than
+/// `max_input` closes the connection. The idle deadline does not pass while the function works on a request.
 pub struct AsyncConnection {
     id: ConnId,
     home: LoopHandle,

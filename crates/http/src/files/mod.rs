@@ -2,6 +2,14 @@
 //!
 //! `target` turns a request's path into a file's, `lookup` finds that file, `cache` keeps it for the
 //! loop's next requests, `version` tells when it has changed, and `resource` writes the reply.
+//!
+//! Which look-ups need a worker depends on the file system.
+//!
+//! | The directory is on | A worker is used |
+//! |---|---|
+//! | ext4, XFS, Btrfs, F2FS, ZFS, tmpfs, ramfs, overlayfs, SquashFS or EROFS | If the kernel has not cached the path or the contents, or the path crosses a mount beneath the directory. Where the file system lacks `RWF_NOWAIT`, also when a file enters the loop's cache, except on tmpfs. |
+//! | Another file system, such as NFS or FUSE | For each look-up |
+//! | Linux before 5.12, a sandbox that forbids `openat2`, or another system | For each look-up |
 
 mod cache;
 mod lookup;
@@ -51,6 +59,37 @@ const WAITING: usize = 16_384;
 /// assert!(client.take_text().starts_with("HTTP/1.1 405"));
 /// # Ok::<(), std::io::Error>(())
 /// ```
+///
+/// # Answers
+///
+/// | Request | Answer |
+/// |---|---|
+/// | `GET` or `HEAD` for a regular file | 200, with `ETag`, `Last-Modified`, `Accept-Ranges`, and a `Content-Type` by its extension. Text is declared as UTF-8. |
+/// | A path that ends in a slash | That directory's `index.html`. Directories are never listed. |
+/// | Another spelling of a path, such as `/%61` for `/a`, `/index.html` for `/`, or a directory without its slash | 301 to the one path under which the file is served. The query is kept. |
+/// | `If-None-Match`, `If-Modified-Since` | 304 if the client's copy is current |
+/// | `If-Match`, `If-Unmodified-Since` | 412 if the file has changed |
+/// | `GET` with one range | 206, or 416 if it starts past the end |
+/// | Several ranges, a malformed one, one for an empty file, or an `If-Range` that does not match | 200, with the whole file |
+/// | Another method | 405 |
+/// | A path outside the mount or with `..` in it, a file that is missing or that the server may not read, a pipe or a device | 404 |
+/// | A name that starts with a dot, such as `.env` or `.git`, except `.well-known` | 404, unless `dot_files(true)` is set |
+/// | An I/O error while the file is opened or loaded | 500 |
+/// | The directory cannot be opened, descriptors have run out, or the workers' queue is full | 503 |
+///
+/// Symbolic links are followed only if they are relative and stay inside the directory. The `ETag` comes from the
+/// file's inode, length and times, so it survives a restart, but differs between machines. `Last-Modified` is when
+/// the inode last changed. A file that is written in place can be served half written, or can reset a download.
+///
+/// # The cache
+///
+/// Each loop has one cache, outside the server's budget, of up to 4,096 paths, 8 MiB and 64 open files. A file under
+/// 16 KiB is kept in memory, and a larger one is kept open. An entry that is unused for 10 s is dropped. If the
+/// process runs out of descriptors, the loops close their cached files, and keep none open for 5 s. Up to 16,384
+/// requests can wait for the workers.
+///
+/// Only the first 1 MiB of a large file is brought into the page cache beforehand. The rest relies on the kernel's
+/// read-ahead, so the loop can still wait for a slow disk, as with `send_file`.
 #[derive(Clone, Debug)]
 pub struct StaticFiles {
     /// Clones share this, and so share the loops' cached files. A change of settings replaces it.

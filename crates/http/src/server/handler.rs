@@ -43,6 +43,13 @@ const FULL: &str = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConten
 /// client.send("POST / HTTP/1.1\r\nHost: here\r\nContent-Length: 4\r\n\r\nding");
 /// assert!(client.take_text().ends_with("\r\n\r\nding"));
 /// ```
+///
+/// # What it refuses
+///
+/// A request with malformed or ambiguous framing, or a missing or repeated `Host`, gets 400. So does a chunk's size
+/// line or a trailer of over 4 KiB. Trailers of over 32 KiB together get 431, and chunk framing of over 7 MiB gets 413.
+/// `CONNECT` and unknown transfer codings get 501, and a major version other than 1 gets 505. The connection then
+/// closes, after discarding input for a while so that the client can read the reply.
 #[must_use = "a handler does nothing until it is given a connection"]
 pub struct Http<F> {
     route: F,

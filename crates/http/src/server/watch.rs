@@ -47,6 +47,8 @@ pub enum Interrupt {
 /// client.half_close();
 /// assert!(client.take_text().starts_with("HTTP/1.1 500"));
 /// ```
+///
+/// A client's end is noticed even behind pipelined requests, unless they fill the socket's receive buffer.
 #[derive(Clone)]
 pub struct ReplyWatch(Arc<Watched>);
 

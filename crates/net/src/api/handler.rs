@@ -49,8 +49,8 @@ pub trait Handler<S = ()> {
     /// Bytes have arrived. One call may bring part of a message, or several messages.
     ///
     /// Bytes that you leave in `input` are passed in again when more arrive, after
-    /// [`resume_read`](TcpConnection::resume_read), or when the output has drained, if you left
-    /// them because [output was full](TcpConnection::is_output_full).
+    /// [`resume_read`](Conn::resume_read), or when the output has drained, if you left
+    /// them because [output was full](Conn::is_output_full).
     fn on_message(
         &mut self,
         conn: &mut TcpConnection,
@@ -87,7 +87,7 @@ pub trait Handler<S = ()> {
         Ok(())
     }
 
-    /// A timer from [`set_timer`](TcpConnection::set_timer) is due.
+    /// A timer from [`set_timer`](Conn::set_timer) is due.
     fn on_timer(
         &mut self,
         conn: &mut TcpConnection,

@@ -32,6 +32,8 @@ pub struct Connector {
 impl Connector {
     /// Dials `endpoint`. A name is looked up off the loop. If it has several addresses, the next is
     /// tried as soon as one has failed or has taken 250 ms, and the first to answer is used.
+    ///
+    /// Dials of one name share a look-up. Up to 64 names are looked up at once, and up to 16,384 dials can wait.
     pub fn new(endpoint: impl Into<Endpoint>) -> Self {
         let timeout = Duration::from_secs(10);
         Self {

@@ -119,7 +119,7 @@ impl TcpClient {
     }
 
     /// The present connection, or `None` between attempts. While it is still connecting, it is not
-    /// [open](TcpConnection::is_open), and what it is sent is lost if the attempt fails.
+    /// [open](crate::Conn::is_open), and what it is sent is lost if the attempt fails.
     pub fn connection<'a>(&self, cx: &'a mut Context) -> Option<TcpConnection<'a>> {
         let Stage::Dialled(id) = self.state.stage.get() else { return None };
         cx.connection(id)

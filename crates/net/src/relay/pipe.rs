@@ -1,5 +1,9 @@
 //! `SharedPipe`: the one pipe through which all of a loop's relays splice. It is open only while
 //! they use it, and gives way when the process runs out of descriptors.
+//!
+//! A pipe asks for 512 KiB, which counts against the user's `fs.pipe-user-pages-soft`. That is 64 MiB by default, or 128
+//! such pipes. If the kernel refuses, or `fs.pipe-max-size` is lower, the pipe keeps its default size of 64 KiB. A pipe
+//! that is smaller still is not used.
 
 use std::mem;
 use std::time::{Duration, Instant};

@@ -5,6 +5,17 @@
 //! in between, so they share the cost of blocking `SIGPIPE`. What a socket does not take at once is
 //! read from the pipe into its ordinary output. So the pipe is empty after each transfer, and the
 //! limits, the deadlines and the budget need know nothing of it.
+//!
+//! | Splicing | Rule |
+//! |---|---|
+//! | Begins, for each direction | After a read of 8 KiB or more |
+//! | Ends | After two smaller reads in a row, or when the receiving socket does not take everything at once |
+//! | Is not used | With TLS or a Unix socket on either side, under a throttle, behind queued output, in the test kit, or on a system other than Linux |
+//! | One splice | Up to the receiving side's `high_water`, but at least 64 KiB and at most 512 KiB |
+//! | Pipes | One for each loop, which takes two descriptors. It holds no bytes between transfers, so a stalled reader cannot keep it. |
+//! | An unused pipe | Is closed within 500 ms |
+//! | When descriptors run out | A failed accept closes the pipes of the server's loops, and a failed dial closes its own loop's and tries again. Those loops copy for 1 s. |
+//! | When there is no pipe, or `splice` is forbidden | The loop copies for 1 s, and then tries again |
 
 use std::os::fd::AsFd;
 use std::{io, mem};

@@ -117,6 +117,8 @@ impl ServerBuilder {
 
 impl Restart {
     /// Uses the Unix socket at `path`, which only this user can connect to.
+    ///
+    /// Keep it in a directory that only this user can write to.
     pub fn new(path: impl AsRef<Path>) -> Self {
         let (timeout, shutdown_deadline) = (Duration::from_secs(5), Duration::from_secs(10));
         Self {

@@ -103,7 +103,8 @@ impl Acceptor {
     }
 
     /// Gives each loop a TCP socket of its own, with `SO_REUSEPORT`. The kernel then assigns the
-    /// connections, and other processes of this user can share the port. The default is off.
+    /// connections, and other processes of this user can share the port. The default is off. When
+    /// such a socket closes, the kernel drops the connections in its backlog.
     ///
     /// On macOS, whose kernel would give every connection to one socket, the server fails to start.
     pub fn reuse_port(self, reuse_port: bool) -> Self {

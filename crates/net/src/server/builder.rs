@@ -172,6 +172,14 @@ impl ServerBuilder {
     ///
     /// A shared [`Payload`] of 16 KiB or more counts once, and its holders share that cost. A
     /// smaller one counts for each connection that has it queued.
+    ///
+    /// A buffer counts by its allocated size, and one that is mostly empty shrinks within a second. Between a send and
+    /// the next write, output may exceed the budget by a quarter, or by 4 MiB if that is more. Connections that belong to
+    /// no server, such as those from `cx.connect`, do not count.
+    ///
+    /// Resident memory then grows by at most 1.5 times the budget, since glibc is asked to return what has been freed.
+    /// That bound does not hold for a budget under 16 MiB, for an allocator that keeps freed memory, or for a thread
+    /// that goes on sending while a loop stays blocked.
     pub fn buffer_budget(self, bytes: usize) -> Self {
         Self { buffer_budget: bytes, ..self }
     }
@@ -185,6 +193,11 @@ impl ServerBuilder {
 
     /// The most connections at once, including those that are closing. By default only the
     /// process's descriptors limit them.
+    ///
+    /// A new connection meets this limit first, and then any PROXY header, [`admit`](Self::admit) and
+    /// [`peer_limits`](Self::peer_limits). Up to 64 refused clients are told why at a time, each with a descriptor. Past
+    /// that, a plain client is sent the message and closed at once, and a TLS client is only closed. Each loop needs up to
+    /// four further descriptors.
     pub fn max_connections(self, max_connections: usize, when_full: WhenFull) -> Self {
         Self { max_connections, when_full, ..self }
     }

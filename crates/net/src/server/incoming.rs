@@ -36,7 +36,7 @@ impl<'a> Incoming<'a> {
         self.peer
     }
 
-    /// See [`TcpConnection::proxy_header`](crate::TcpConnection::proxy_header).
+    /// See [`TcpConnection::proxy_header`](crate::Conn::proxy_header).
     #[cfg(feature = "proxy-protocol")]
     #[must_use]
     pub fn proxy_header(&self) -> Option<&ProxyHeader> {

@@ -27,6 +27,9 @@ const SWEEP_DELAY: Duration = Duration::from_secs(1);
 /// let each = PeerLimits::new().max_connections(20).read_rate(Rate::per_second(1_000_000));
 /// let server = TcpServer::builder().peer_limits(each);
 /// ```
+///
+/// A peer is remembered until about a second after its burst has refilled, and at most 65,536 peers without a
+/// connection are kept. After a restart, each starts with a full burst.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use = "they apply only once a server is given them"]
 pub struct PeerLimits {

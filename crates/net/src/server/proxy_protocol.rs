@@ -21,6 +21,16 @@ use crate::{Address, IpNetwork};
 /// let acceptor = Acceptor::new("127.0.0.1:2007").proxy_protocol(balancers);
 /// # Ok::<(), std::io::Error>(())
 /// ```
+///
+/// A checksum TLV is not verified. A health check comes with the balancer's own address, which an
+/// [`admit`](crate::ServerBuilder::admit) filter therefore has to allow.
+///
+/// | The log says | Likely cause |
+/// |---|---|
+/// | `it began with other data`, or `with a TLS handshake` | The balancer lacks `send-proxy`, or a client has connected directly |
+/// | `it left without sending a PROXY header` | A health check lacks `check-send-proxy` |
+/// | `no PROXY header came in time` | The balancer lacks `send-proxy`, and the client waits for the server to speak |
+/// | `it is not among those that are trusted` | The balancer's address is missing from `trust` |
 #[derive(Clone, Debug)]
 #[must_use = "it applies only to the acceptors that are given it"]
 pub struct ProxyProtocol {

@@ -14,6 +14,29 @@
 //! TcpServer::builder().listen(Acceptor::new("127.0.0.1:2443").tls(&tls), |_| Echo).run()?;
 //! # Ok::<(), io::Error>(())
 //! ```
+//!
+//! # How a stream ends
+//!
+//! `close` and `shutdown` write the queued output, then TLS's close_notify alert, and then FIN. How the peer ends the
+//! stream decides what your handler sees:
+//!
+//! | The peer | The handler gets |
+//! |---|---|
+//! | Sends close_notify | `on_eof`, and may go on sending |
+//! | Sends FIN without close_notify | No `on_eof`, since the input may have been cut short. Queued output is written, and `on_close` gets `CloseKind::Truncated`. |
+//! | Fails the handshake, or sends a bad record or an alert | `CloseKind::Tls`, with the cause |
+//! | Does not finish the handshake in time | `CloseKind::HandshakeTimeout` |
+//!
+//! A session's key may encrypt only so many records: the `confidentiality_limit` of its rustls cipher suite. At that limit,
+//! TLS 1.3 renews the key. TLS 1.2 cannot, so the connection ends with `CloseKind::Tls`.
+//!
+//! Handshakes run on the connection's loop. There is no early data and no kernel TLS, so `send_file` reads and
+//! encrypts its file.
+//!
+//! # PEM files
+//!
+//! Keys are in PKCS#1, PKCS#8 or SEC1 form, and the first in a file is used. Files can be joined with `cat`. The reader
+//! ignores byte order marks, CRLF, text between the blocks, and lines that start with `#`.
 
 mod accepted;
 mod boundaries;

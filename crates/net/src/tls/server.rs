@@ -20,6 +20,14 @@ use crate::{Acceptor, TcpConnection};
 /// A server's certificates and TLS settings. See the [module's example](super).
 ///
 /// A session resumes on every loop and acceptor that has this value or a clone of it.
+///
+/// # Resuming sessions
+///
+/// The server gives each client an encrypted ticket, and stores nothing. [`alpn`](Self::alpn) and
+/// [`require_client_certificates`](Self::require_client_certificates) return a value with new ticket keys. A ticket lasts
+/// for 6 to 12 hours, or for up to an hour with client certificates. It is refused for another name, and after a reload or
+/// a restart that changes any certificate or authority. A client whose chain is over about 16 KiB gets none. A TLS 1.2
+/// client that does not use tickets can resume from a cache of about 256 sessions.
 #[derive(Clone, Debug)]
 #[must_use = "it applies only to the acceptors and connections that are given it"]
 pub struct ServerTls {
