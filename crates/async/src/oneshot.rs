@@ -17,7 +17,9 @@ impl<T> Oneshot<T> {
 
     pub fn send(&self, value: T) {
         self.value.set(Some(value));
-        self.waker.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
     }
 
     pub fn receive(&self) -> impl Future<Output = T> {

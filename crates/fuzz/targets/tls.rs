@@ -1,7 +1,13 @@
 //! Fuzzes the TLS record layer, with a peer that has the right keys and can also damage its records.
 
+// The included files have unit tests, which need the rest of their own crate.
+#![cfg(not(test))]
 #![no_main]
-#![allow(dead_code, unused_imports, reason = "the target uses only a part of the files that it includes")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "the target uses only a part of the files that it includes"
+)]
 
 #[path = "../../net/src/buffer"]
 mod buffer {

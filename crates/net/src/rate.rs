@@ -163,7 +163,9 @@ impl Throttles {
     /// while it waited reads more than it had reserved, and that is not charged.
     pub fn spend(&mut self, bytes: usize) {
         for (_, reservation) in self.0.iter_mut().flatten() {
-            reservation.iter_mut().for_each(|it| it.unused = it.unused.saturating_sub(bytes));
+            if let Some(reserved) = reservation {
+                reserved.unused = reserved.unused.saturating_sub(bytes);
+            }
             *reservation = None;
         }
     }

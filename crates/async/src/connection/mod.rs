@@ -106,11 +106,12 @@ impl Drop for AsyncConnection {
                 conn.protocol().abort_with(CloseReason::new(CloseKind::Panicked))
             }
             Some(mut conn) => {
-                if !Pulled::of(&mut conn).is_handing_over() {
+                let is_still_ours = !Pulled::of(&mut conn).is_handing_over();
+                if is_still_ours {
                     conn.close();
                 }
             }
-            _ => {}
+            None => {}
         };
         let mut borrowed = Borrowed::take();
         let lent = borrowed.as_mut().map(Borrowed::context);

@@ -172,7 +172,9 @@ impl Inbound {
     }
 
     pub fn trim(&mut self) {
-        self.unread.iter_mut().for_each(|unread| unread.trim());
+        if let Some(unread) = &mut self.unread {
+            unread.trim();
+        }
     }
 
     #[inline]

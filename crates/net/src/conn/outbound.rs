@@ -250,7 +250,9 @@ impl Outbound {
 
     /// Drops the plain bytes, because the transport has failed. Its wire bytes are still written.
     pub fn drop_plain(&mut self) {
-        self.queue.iter_mut().for_each(|queue| queue.clear_plain());
+        if let Some(queue) = &mut self.queue {
+            queue.clear_plain();
+        }
         self.queue.take_if(|queue| queue.is_empty());
         self.flags = (self.flags | Flags::LOST) - Flags::OWES_WRITE_COMPLETE;
         self.stage = self.stage.max(Stage::Sealed);
@@ -263,7 +265,9 @@ impl Outbound {
     }
 
     pub fn trim(&mut self) {
-        self.queue.iter_mut().for_each(|queue| queue.trim());
+        if let Some(queue) = &mut self.queue {
+            queue.trim();
+        }
     }
 }
 

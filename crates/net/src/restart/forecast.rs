@@ -107,11 +107,13 @@ impl fmt::Display for Obstacle {
     }
 }
 
+type Then = Box<dyn FnOnce(Forecast) + Send>;
+
 /// Collects the loops' parts, and passes the whole on when it is dropped.
 struct Survey {
     scope: Scope,
     total: Mutex<Forecast>,
-    then: Mutex<Option<Box<dyn FnOnce(Forecast) + Send>>>,
+    then: Mutex<Option<Then>>,
 }
 
 impl Survey {

@@ -80,10 +80,12 @@ impl<T> Default for Parts<T> {
     }
 }
 
+type SaveState = Arc<dyn Fn(&mut Context) -> Vec<u8> + Send + Sync>;
+
 /// A value that belongs to the whole process.
 #[derive(Clone)]
 pub(super) struct State {
-    pub save: Arc<dyn Fn(&mut Context) -> Vec<u8> + Send + Sync>,
+    pub save: SaveState,
     /// Tells the value where it is, now that the restart has succeeded or failed.
     pub settle: Arc<dyn Fn(Place) + Send + Sync>,
 }

@@ -126,7 +126,9 @@ fn send_run(cx: &mut Context, run: &[Message], audience: &Audience, notices: &mu
     let Some(joined) = driver::contain(cx, "a framing", |_| Joined::new(run, audience.framing))
     else {
         for (_, member) in &audience.members {
-            member.id.find(cx).iter_mut().for_each(fail_after_panic);
+            if let Some(mut conn) = member.id.find(cx) {
+                fail_after_panic(&mut conn);
+            }
         }
         return;
     };

@@ -135,7 +135,7 @@ fn a_busy_subscriber_is_shut_down_since_it_would_miss_messages() {
     let build = |app: &Arc<App>| app.usual().restart(app.restart().topics(&app.topics));
     let old = site.start("old", build);
     let mut client = old.client();
-    old.run(&mut client, |session, conn| _ = conn.subscribe(&session.app.topics, "news"));
+    old.run(&mut client, |session, conn| conn.subscribe(&session.app.topics, "news"));
     begin(&mut client);
     let _new = site.start("new", build);
     assert_eq!(client.rest(), "goodbye\n");

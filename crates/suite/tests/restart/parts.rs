@@ -42,7 +42,7 @@ fn any_number_of_parts_are_kept_by_their_order_or_their_names() {
     };
     let (first, _, [_, topics]) = start("first", [1, 2], None);
     let mut client = first.client();
-    first.run(&mut client, move |_, conn| _ = conn.subscribe(&topics, "news"));
+    first.run(&mut client, move |_, conn| conn.subscribe(&topics, "news"));
 
     let (_second, values, _) = start("second", [0, 0], Some(["a", "b"]));
     assert_eq!(values.map(|it| *it.read()), [1, 2]);

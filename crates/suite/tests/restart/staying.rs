@@ -19,7 +19,7 @@ fn a_forecast_names_each_cause_and_changes_nothing() {
     clients[0].send("begin\n");
     clients[0].reply_to("begin");
     old.run(&mut clients[1], |session, _| session.moves = false);
-    old.run(&mut clients[2], |session, conn| _ = conn.subscribe(&session.app.topics, "unkept"));
+    old.run(&mut clients[2], |session, conn| conn.subscribe(&session.app.topics, "unkept"));
 
     let (report, forecast) = mpsc::channel();
     old.server.forecast_restart(move |it| report.send(it).unwrap());

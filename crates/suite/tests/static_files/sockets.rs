@@ -30,7 +30,7 @@ fn begin_download(site: &Site, server: &Server, start: &[u8]) -> (File, Browser)
     site.write("huge", start);
     let file = File::options().write(true).open(site.at("huge")).unwrap();
     file.set_len(HUGE).unwrap();
-    let mut browser = Browser::of(&server);
+    let mut browser = Browser::of(server);
     browser.send(get("/huge"));
     assert_eq!(Response::read_head(&mut browser.0).status, 200);
     (file, browser)

@@ -10,8 +10,14 @@ type End = fn(&mut TcpConnection) -> io::Result<()>;
 
 fn a_close_delivers_what_was_published_before_it(setup: Setup) {
     let ends: [End; 4] = [
-        |conn| Ok(conn.close()),
-        |conn| Ok(conn.shutdown()),
+        |conn| {
+            let _: () = conn.close();
+            Ok(())
+        },
+        |conn| {
+            let _: () = conn.shutdown();
+            Ok(())
+        },
         |conn| Ok(conn.handle().close()?),
         |_| Err(io::Error::other("cheated")),
     ];

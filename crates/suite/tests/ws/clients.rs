@@ -23,9 +23,9 @@ fn talker() -> (Scripted, Log) {
     scripted(|ws, line| {
         match line {
             "open" => {
-                ws.send(&long());
-                ws.send(&long());
-                ws.handle().send(&format!("{:?} {}", ws.protocol(), ws.is_compressed()))?;
+                ws.send(long());
+                ws.send(long());
+                ws.handle().send(format!("{:?} {}", ws.protocol(), ws.is_compressed()))?;
                 ws.handle().send("last")?;
             }
             "last" => ws.close(CloseCode::NORMAL, "bye"),

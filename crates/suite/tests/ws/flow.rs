@@ -40,7 +40,7 @@ fn a_pause_stops_at_the_next_message_until_a_timer_resumes() {
 
 #[test]
 fn a_full_output_holds_messages_back_until_the_drain() {
-    let (handler, log) = on("more", |ws| ws.send(&vec![0; 2 * MIB]));
+    let (handler, log) = on("more", |ws| ws.send(vec![0; 2 * MIB]));
     let client = WsTestClient::connect(&TestLoop::new(), handler);
     client.client().stall();
     in_one_packet(&client, &["more"; 5]);
@@ -87,7 +87,7 @@ fn callbacks_are_lent_the_loops_state() {
             message: Message,
         ) -> io::Result<()> {
             *total += message.as_bytes().len();
-            ws.send(&total.to_string());
+            ws.send(total.to_string());
             Ok(())
         }
     }

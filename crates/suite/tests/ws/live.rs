@@ -56,7 +56,7 @@ fn a_thread_sends_in_order_and_then_closes(setup: Setup) {
     let rig = serve(setup, handler);
     let (mut peer, handle) = (rig.peer(), handles.recv_timeout(PATIENCE).unwrap());
     let producer = thread::spawn(move || {
-        (0..500).for_each(|number| handle.send(&number.to_string()).unwrap());
+        (0..500).for_each(|number| handle.send(number.to_string()).unwrap());
         handle.wait_until_drained().unwrap();
         handle.notify("done").unwrap();
         handle.close(CloseCode::NORMAL, "").unwrap();
@@ -117,7 +117,7 @@ fn the_heartbeat_finds_a_dead_peer_that_is_still_sent_to(setup: Setup) {
     let (sender, handles) = mpsc::channel();
     let (handler, log) = on("open", move |ws| {
         // This is more than the peer's kernel takes, so ours holds the rest, and more with each send.
-        ws.send(&"x".repeat(MIB / 4));
+        ws.send("x".repeat(MIB / 4));
         sender.send(ws.handle()).unwrap();
     });
     let config = WsConfig::new().heartbeat(SECOND / 5);

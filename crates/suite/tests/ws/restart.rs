@@ -27,7 +27,7 @@ struct Counter(u8, Topics);
 impl WsHandler for Counter {
     fn on_open(&mut self, ws: &mut WsConnection, _: &mut ()) -> io::Result<()> {
         if ws.is_restored() {
-            ws.send(&format!("restored {:?} {}", ws.protocol(), ws.is_compressed()));
+            ws.send(format!("restored {:?} {}", ws.protocol(), ws.is_compressed()));
         } else {
             ws.subscribe(&self.1, "room");
             ws.subscribe_with(&self.1, "alerts", Subscription::new().framing(LOUD));
@@ -42,7 +42,7 @@ impl WsHandler for Counter {
         message: Message,
     ) -> io::Result<()> {
         self.0 += 1;
-        ws.send(&format!("{} {}", self.0, String::from_utf8_lossy(message.as_bytes())));
+        ws.send(format!("{} {}", self.0, String::from_utf8_lossy(message.as_bytes())));
         Ok(())
     }
 

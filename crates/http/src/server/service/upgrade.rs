@@ -69,7 +69,7 @@ async fn open_pipe() -> Option<(Tunnel, OnUpgrade)> {
         .await
         .ok()?;
     // The client gets the service's answer in place of this one.
-    ours.read(&mut [0; 1024]).await.ok()?;
+    ours.read(&mut [0; 1024]).await.ok().filter(|&len| len > 0)?;
     Some((Tunnel(ours), on_upgrade.try_recv().ok()?))
 }
 

@@ -152,13 +152,17 @@ impl Deadlines {
 
     #[inline]
     pub fn restart_peer(&mut self, slot: PeerDeadline) {
-        if let Some(slots) = &mut self.slots {
-            slots.peer[slot as usize].iter_mut().for_each(Wait::restart);
+        if let Some(slots) = &mut self.slots
+            && let Some(wait) = &mut slots.peer[slot as usize]
+        {
+            wait.restart();
         }
     }
 
     pub fn clear_peer(&mut self, slot: PeerDeadline) {
-        self.slots.iter_mut().for_each(|slots| slots.peer[slot as usize] = None);
+        if let Some(slots) = &mut self.slots {
+            slots.peer[slot as usize] = None;
+        }
     }
 
     pub fn peer_timeout(&self, slot: PeerDeadline) -> Option<Duration> {
@@ -247,7 +251,9 @@ impl Deadlines {
     }
 
     pub fn cancel_keyed(&mut self, key: TimerKey) {
-        self.slots.iter_mut().for_each(|slots| slots.keyed.cancel(key));
+        if let Some(slots) = &mut self.slots {
+            slots.keyed.cancel(key);
+        }
     }
 
     #[cfg(feature = "restart")]
@@ -266,7 +272,9 @@ impl Deadlines {
     /// Cancels the deadlines that belong to the handler: its keyed timers and its protocol's.
     pub fn clear_handler(&mut self) {
         self.clear_peer(PeerDeadline::Protocol);
-        self.slots.iter_mut().for_each(|slots| slots.keyed = KeyedTimers::default());
+        if let Some(slots) = &mut self.slots {
+            slots.keyed = KeyedTimers::default();
+        }
     }
 
     /// Frees the slots if no deadline is set in any of them.

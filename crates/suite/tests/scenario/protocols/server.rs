@@ -126,7 +126,7 @@ impl WsHandler<Rooms> for Member {
         room.members.push(ws.id());
         if !ws.is_restored() {
             ws.subscribe(&self.topics, &self.room);
-            ws.send(&format!("joined at {}", room.messages));
+            ws.send(format!("joined at {}", room.messages));
         }
         Ok(())
     }
