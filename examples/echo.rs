@@ -77,7 +77,7 @@ impl WsHandler for EchoWebSocket {
     }
 }
 
-/// The same three servers as an `async fn`. Each loop ends at the end of input, or at a shutdown.
+/// Echoes bytes, lines or frames from an `async fn`. Each loop ends at the end of input, or at a shutdown.
 async fn echo(conn: AsyncConnection, framing: Option<Framing>) -> io::Result<()> {
     match framing {
         None => {

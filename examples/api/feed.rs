@@ -40,7 +40,7 @@ impl WsHandler for Follower {
         Ok(())
     }
 
-    /// It has no state of its own, so it can move in a restart.
+    /// A follower has no state of its own, so it can move in a restart.
     fn save(&self) -> Option<Vec<u8>> {
         Some(Vec::new())
     }

@@ -55,7 +55,7 @@ impl HealthReport {
         (self.told, self.is_paused) = (told, true);
     }
 
-    /// Those members have all arrived.
+    /// The other process's members have all arrived.
     pub fn resume(&mut self, room: &Room) {
         self.is_paused = false;
         self.tell(room);

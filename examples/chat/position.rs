@@ -1,4 +1,4 @@
-//! Where a server is among Redis's messages, so that its successor goes on from exactly there.
+//! Where a server is among Redis's messages, so that the next process goes on from exactly there.
 //!
 //! Redis gives all its subscribers the same order. A new process subscribes, and publishes a marker.
 //! Every server acknowledges that, and counts the messages behind it. The take-over waits for the
@@ -26,7 +26,7 @@ pub struct Position {
     relayed_before: u64,
     /// The messages so far, until the server has its members.
     backlog: Option<Vec<Vec<u8>>>,
-    /// It is dropped when every server that got our marker has acknowledged it.
+    /// The postponement is dropped when every server that got our marker has acknowledged it.
     postponement: Option<Postponement>,
     receivers: Option<u64>,
     acknowledgements: u64,

@@ -10,7 +10,7 @@ use url::Url;
 
 const DEFAULT_PORT: u16 = 6379;
 
-/// It has no `Debug`, so that the password cannot be printed.
+/// Where Redis is, and how to log in. It has no `Debug`, so that the password cannot be printed.
 #[derive(Clone)]
 pub struct Redis {
     endpoint: Endpoint,

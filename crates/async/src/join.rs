@@ -21,9 +21,9 @@ pub struct JoinHandle<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum JoinError {
-    /// It was cancelled, or its connection or its loop ended first.
+    /// The task was cancelled, or its connection or its loop ended first.
     Cancelled,
-    /// It panicked. The loop has logged the message.
+    /// The task panicked. The loop has logged the message.
     Panicked,
 }
 

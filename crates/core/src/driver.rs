@@ -1,5 +1,5 @@
-//! What `handbell-net` needs from a loop, beyond what users get. None of this is stable, and
-//! nothing else in this crate imports it.
+//! What handbell's other crates need from a loop, beyond what users get. None of this is stable, and nothing
+//! else in this crate imports it.
 //!
 //! These are functions rather than methods, so that they do not show on the types that `handbell`
 //! re-exports.
@@ -61,7 +61,8 @@ pub fn turn_budget(cx: &Context) -> usize {
     cx.settings.turn_budget
 }
 
-/// A context to swap with `cx`, so that `cx` can be lent by value. It must not be used as a loop.
+/// A context to swap with `cx`, so that `cx` can be lent by value. It only fills that place, and cannot run as
+/// a loop.
 pub fn placeholder(cx: &Context) -> Context {
     cx.placeholder()
 }

@@ -25,13 +25,13 @@ impl Counter {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// For the writing thread only.
+    /// Sets the value. Only the writing thread calls this.
     #[inline]
     pub fn set(&self, value: u64) {
         self.0.store(value, Ordering::Relaxed);
     }
 
-    /// For the writing thread only.
+    /// Adds to the value. Only the writing thread calls this.
     #[inline]
     pub fn add(&self, amount: u64) {
         self.set(self.get().wrapping_add(amount));
@@ -41,11 +41,11 @@ impl Counter {
 /// A turn that took longer than [`LoopBuilder::slow_turn`](crate::LoopBuilder::slow_turn).
 #[derive(Clone, Debug)]
 pub struct SlowTurn {
-    /// When it ended.
+    /// When the turn ended.
     pub at: SystemTime,
-    /// How long it took.
+    /// How long the turn took.
     pub took: Duration,
-    /// Its longest callback, unless all were short.
+    /// The turn's longest callback, unless all were short.
     pub culprit: Option<String>,
 }
 

@@ -18,7 +18,7 @@ pub enum Interest {
     Read,
     /// Room to write.
     Write,
-    /// Either.
+    /// Something to read, or room to write.
     ReadWrite,
 }
 
@@ -44,7 +44,7 @@ pub enum Trigger {
     /// In every turn, for as long as it is ready.
     #[default]
     Level,
-    /// When it becomes ready. The `poll` and `select` back ends refuse this.
+    /// When the descriptor becomes ready. The `poll` and `select` back ends refuse this.
     Edge,
     /// Once. Its interest then becomes [`Interest::None`], until it is set again.
     OneShot,

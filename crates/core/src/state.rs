@@ -30,9 +30,9 @@ struct Definition<S> {
     make: Box<Make<S>>,
     /// What is to be posted once the loops are known. It is `None` after that has been done.
     waiting: Mutex<Option<Vec<Waiting<S>>>>,
-    /// Saves each later post the lock of `waiting`.
+    /// Whether the waiting posts have been made. This saves each later post the lock of `waiting`.
     has_started: AtomicBool,
-    /// A restart carries it to the next process.
+    /// A restart carries the state to the next process.
     is_kept: AtomicBool,
     /// The names that belong to another loop than their hash gives, with that loop's index.
     pinned: Mutex<HashMap<String, usize>>,

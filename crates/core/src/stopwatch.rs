@@ -17,7 +17,8 @@ pub(crate) struct Stopwatch {
     lap_began: u64,
     /// The ticks that a callback must pass in order to be blamed.
     longest: u64,
-    /// Its memory is used again, so that a loop which was merely preempted allocates nothing.
+    /// The name of the longest callback. Its memory is used again, so that a loop which was merely preempted
+    /// allocates nothing.
     culprit: String,
 }
 

@@ -24,13 +24,13 @@ pub struct Callback {
 /// A connection that has ended.
 #[derive(Clone, Debug)]
 pub struct RecentClose {
-    /// When it ended.
+    /// When the connection ended.
     pub at: SystemTime,
-    /// Its peer.
+    /// The connection's peer.
     pub peer: Address,
     /// The kind of its last handler.
     pub handler: Option<&'static str>,
-    /// Why it ended.
+    /// Why the connection ended.
     pub reason: CloseReason,
 }
 
@@ -79,9 +79,9 @@ pub struct Activity {
     pub time_in_turn: Option<Duration>,
     /// The handler's callback that it is in.
     pub callback: Option<Callback>,
-    /// Its latest slow turns.
+    /// The loop's latest slow turns.
     pub slow_turns: Vec<SlowTurn>,
-    /// Its latest closes.
+    /// The loop's latest closes.
     pub closes: Vec<RecentClose>,
 }
 

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 const MIB: usize = 1 << 20;
 
-/// The bounds on one connection. Give them to a server or a [`Connector`](crate::Connector), or
-/// change them with [`TcpConnection::set_limits`](crate::TcpConnection::set_limits). Each timeout
-/// takes a `Duration`, or `None` for no limit.
+/// The bounds on one connection. Give them to a server or a [`Connector`](crate::Connector), or change them
+/// with [`Conn::set_limits`](crate::Conn::set_limits). Each timeout takes a `Duration`, or `None` for no limit.
 ///
 /// ```
 /// use std::time::Duration;

@@ -74,7 +74,7 @@ impl Throttle {
         Self(Arc::new((rate, Mutex::default())))
     }
 
-    /// When it will be as good as new, if nothing more is reserved.
+    /// When the throttle will have its whole burst again, if nothing more is reserved.
     pub(crate) fn refilled_at(&self) -> Option<Instant> {
         self.0.1.lock().paid_until
     }
@@ -94,8 +94,8 @@ impl Throttle {
 
 #[cfg(feature = "restart")]
 impl Throttle {
-    /// A number that it shares only with its clones, for as long as one of them lives. Then come its bytes
-    /// for each second, and its burst.
+    /// Describes the throttle for a restart: a number that it shares only with its living clones, its bytes for
+    /// each second, and its burst.
     pub(crate) fn describe(&self) -> [u64; 3] {
         [Arc::as_ptr(&self.0).addr() as u64, self.0.0.per_second, self.0.0.burst]
     }

@@ -12,7 +12,7 @@ use crate::journal::Journal;
 
 const KINDS: usize = CloseKind::ALL.len();
 
-/// Written only by its loop, and aligned so that no two loops write one cache line.
+/// A loop's counters. They are written only by that loop, and aligned so that no two loops write one cache line.
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct Counters {

@@ -154,7 +154,7 @@ impl TestLoop {
         Self(Rc::new(RefCell::new(Harness { event_loop, group, peers: Vec::new() })))
     }
 
-    /// Its one loop, for [`LoopState::new`](handbell_core::LoopState::new).
+    /// The test's one loop, for [`LoopState::new`](handbell_core::LoopState::new).
     #[must_use]
     pub fn loops(&self) -> Vec<LoopHandle> {
         vec![self.0.borrow().event_loop.handle()]

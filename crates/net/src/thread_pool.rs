@@ -93,7 +93,7 @@ fn pass_on_end(cx: &Context, base: &LoopHandle) {
 impl Drop for Threads {
     fn drop(&mut self) {
         self.stopping.store(true, Ordering::SeqCst);
-        // All at once, and then each is joined as it is dropped.
+        // The loops quit all at once, and then each thread is joined as it is dropped.
         self.threads.iter().for_each(|(thread, _)| thread.handle().quit());
     }
 }

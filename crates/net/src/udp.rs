@@ -146,7 +146,7 @@ impl Datagram<'_> {
         unmap_ipv4(self.reply_path.peer())
     }
 
-    /// Whether it was longer than [`UdpChannel::max_datagram`], and its end is lost.
+    /// Whether the datagram was longer than [`UdpChannel::max_datagram`], and its end is lost.
     #[must_use]
     pub fn is_truncated(&self) -> bool {
         self.truncated

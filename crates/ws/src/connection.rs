@@ -102,7 +102,7 @@ impl<'a> WsConnection<'a> {
         &self.conn
     }
 
-    /// The same view, to make changes.
+    /// As [`connection`](Self::connection), to make changes.
     pub fn connection_mut(&mut self) -> &mut Conn<'a> {
         &mut self.conn
     }

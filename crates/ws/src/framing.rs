@@ -19,7 +19,8 @@ static CLIENT_BINARY: Framing = Framing::new("websocket client binary", |it, wir
 })
 .enveloping(&CLIENT_BINARY);
 
-/// The framings of a server's WebSockets: that of text messages, and that of binary ones.
+/// The framings of a server's WebSockets: that of text messages, and that of binary ones. A restored WebSocket
+/// registers them by itself.
 pub static FRAMINGS: &[Framing] = &[TEXT, BINARY];
 
 pub(crate) fn text(role: Role) -> Framing {

@@ -30,7 +30,7 @@ impl<'a> Message<'a> {
 
 /// What a WebSocket can send: a [`Message`], a string as text, or bytes as binary, whether borrowed or owned.
 pub trait IntoMessage<'a> {
-    /// Shows it to `send` as a message.
+    /// Shows the value to `send` as a message.
     fn lend<R>(self, send: impl FnOnce(Message) -> R) -> R;
 }
 

@@ -20,7 +20,7 @@ pub(super) struct Link {
     /// What `on_close` was told. After a hand-over the id is still good, but no longer ours.
     pub ended: OnceCell<CloseReason>,
     pub readers: Waiters,
-    /// Those that wait for room, for a flush, or for the connection to open.
+    /// The tasks that wait for room, for a flush, or for the connection to open.
     pub writers: Waiters,
     /// The task that serves the connection, which must hear of its end whatever it awaits.
     pub server: Cell<Option<Waker>>,

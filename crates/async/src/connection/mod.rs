@@ -50,9 +50,9 @@ use shutdown::Transfer;
 ///
 /// | The connection is read | Its input ends |
 /// |---|---|
-/// | With its own methods | When the input that had arrived has been read. If it was dialled, it first gets the reply to its last send. |
+/// | With its own methods | After the input that had arrived, and if dialled, after the reply to its last send |
 /// | Through `AsyncRead`, as by hyper for HTTP/1 | When the function waits for nothing but input |
-/// | The same, beside a timer or other tasks, as for HTTP/2 | After a silence of half the time that was left, unless the client spoke last |
+/// | Through `AsyncRead` beside a timer or tasks | After silence for half the time left, unless the client spoke last |
 ///
 /// # Limits
 ///

@@ -63,7 +63,7 @@ pub(crate) struct Executor {
     /// `run_ready` is running, or is queued to run.
     is_scheduled: Cell<bool>,
     lender: Lender,
-    /// Its callback owns the executor, and runs when the loop ends.
+    /// This guard's callback owns the executor, and runs when the loop ends.
     loop_end: OnceCell<DropGuard>,
 }
 

@@ -24,12 +24,13 @@ struct Arrival(u64);
 struct Node(Tick, Arrival, Slot);
 
 pub(super) struct Heap<T> {
-    /// The top one is always live.
+    /// The sorted nodes, of which the top one is always live.
     nodes: BinaryHeap<Reverse<Node>>,
-    /// Later than the top, and not sorted until that changes, since most timers are cancelled first.
+    /// Nodes that are later than the top. They are not sorted until the top changes, since most timers are
+    /// cancelled first.
     unsorted: Vec<Reverse<Node>>,
     values: Slab<T>,
-    /// For each slot, which node is its live one. Apart from the values, to be quick to sweep.
+    /// For each slot, which node is its live one. This is kept apart from the values, so that a sweep is quick.
     live: Vec<Arrival>,
     arrivals: u64,
 }

@@ -68,12 +68,12 @@ impl Key {
 
 pub(super) enum Cached {
     Fresh(Arc<Resource>),
-    /// Its path must be looked up again.
+    /// The file's path must be looked up again.
     Stale(Arc<Resource>),
 }
 
 struct Entry {
-    /// Other loops have their own, so its count is not contended.
+    /// Each loop has its own resource, so the reference count is not contended.
     resource: Arc<Resource>,
     looked_up: Instant,
     /// When the file was last seen not to have been written.

@@ -3,11 +3,13 @@
 //! `target` turns a request's path into a file's, `lookup` finds that file, `cache` keeps it for the
 //! loop's next requests, `version` tells when it has changed, and `resource` writes the reply.
 //!
-//! Which look-ups need a worker depends on the file system.
+//! Which look-ups need a worker depends on the file system. Those that count as local are ext4, XFS, Btrfs,
+//! F2FS, ZFS, tmpfs, ramfs, overlayfs, SquashFS and EROFS.
 //!
 //! | The directory is on | A worker is used |
 //! |---|---|
-//! | ext4, XFS, Btrfs, F2FS, ZFS, tmpfs, ramfs, overlayfs, SquashFS or EROFS | If the kernel has not cached the path or the contents, or the path crosses a mount beneath the directory. Where the file system lacks `RWF_NOWAIT`, also when a file enters the loop's cache, except on tmpfs. |
+//! | A local file system | If the kernel has not cached the path or the contents, or the path crosses a mount |
+//! | A local one that lacks `RWF_NOWAIT`, except tmpfs | Also when a file enters the loop's cache |
 //! | Another file system, such as NFS or FUSE | For each look-up |
 //! | Linux before 5.12, a sandbox that forbids `openat2`, or another system | For each look-up |
 
@@ -64,22 +66,26 @@ const WAITING: usize = 16_384;
 ///
 /// | Request | Answer |
 /// |---|---|
-/// | `GET` or `HEAD` for a regular file | 200, with `ETag`, `Last-Modified`, `Accept-Ranges`, and a `Content-Type` by its extension. Text is declared as UTF-8. |
+/// | `GET` or `HEAD` for a regular file | 200, with `ETag`, `Last-Modified`, `Accept-Ranges` and `Content-Type` |
 /// | A path that ends in a slash | That directory's `index.html`. Directories are never listed. |
-/// | Another spelling of a path, such as `/%61` for `/a`, `/index.html` for `/`, or a directory without its slash | 301 to the one path under which the file is served. The query is kept. |
+/// | Another spelling, such as `/%61` for `/a` or `/index.html` for `/` | 301 to the file's one path, with the query |
+/// | A directory that has an index, without its slash | 301 to the path with the slash, with the query |
 /// | `If-None-Match`, `If-Modified-Since` | 304 if the client's copy is current |
 /// | `If-Match`, `If-Unmodified-Since` | 412 if the file has changed |
 /// | `GET` with one range | 206, or 416 if it starts past the end |
-/// | Several ranges, a malformed one, one for an empty file, or an `If-Range` that does not match | 200, with the whole file |
+/// | Several ranges, a malformed one, or one for an empty file | 200, with the whole file |
+/// | An `If-Range` that does not match | 200, with the whole file |
 /// | Another method | 405 |
-/// | A path outside the mount or with `..` in it, a file that is missing or that the server may not read, a pipe or a device | 404 |
+/// | A path outside the mount, or with `..` in it | 404 |
+/// | A file that is missing or that the server may not read, a pipe or a device | 404 |
 /// | A name that starts with a dot, such as `.env` or `.git`, except `.well-known` | 404, unless `dot_files(true)` is set |
 /// | An I/O error while the file is opened or loaded | 500 |
 /// | The directory cannot be opened, descriptors have run out, or the workers' queue is full | 503 |
 ///
-/// Symbolic links are followed only if they are relative and stay inside the directory. The `ETag` comes from the
-/// file's inode, length and times, so it survives a restart, but differs between machines. `Last-Modified` is when
-/// the inode last changed. A file that is written in place can be served half written, or can reset a download.
+/// The `Content-Type` goes by the extension, and text is declared as UTF-8. Symbolic links are followed only if
+/// they are relative and stay inside the directory. The `ETag` comes from the file's inode, length and times,
+/// so it survives a restart, but differs between machines. `Last-Modified` is when the inode last changed. A
+/// file that is written in place can be served half written, or can reset a download.
 ///
 /// # The cache
 ///

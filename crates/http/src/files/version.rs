@@ -10,7 +10,7 @@ use httpdate::HttpDate;
 
 /// How far a file's time can lag behind the clock, since the kernel advances it only at each tick.
 const FINE_STEP: Duration = Duration::from_millis(20);
-/// The same for a file system that keeps no fractions of a second. FAT keeps only even seconds.
+/// As [`FINE_STEP`], for a file system that keeps no fractions of a second. FAT keeps only even seconds.
 const COARSE_STEP: Duration = Duration::from_secs(2);
 /// The last second that an HTTP date can name, at the end of the year 9999.
 const LAST_DATE: u64 = 253_402_300_799;

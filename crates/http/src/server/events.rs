@@ -26,7 +26,7 @@ const SAVED_TAG: &[u8] = b"event stream 1\n";
 /// What a connection keeps of its event stream.
 pub(crate) struct Feed {
     heartbeat: Option<Duration>,
-    /// It is alive while the program has an `EventStream`.
+    /// This reference is alive while the program has an `EventStream`.
     senders: Weak<()>,
 }
 

@@ -46,7 +46,7 @@ pub(crate) struct Extras {
     /// The client that those proxies have named for the present request.
     pub client: Option<Address>,
     pub kept: Vec<Box<dyn Any>>,
-    /// It is there if the reply is an event stream.
+    /// The feed, if the reply is an event stream.
     pub events: Option<super::events::Feed>,
     /// The limit from `Reply::timeout`, until the reply is put off or begins.
     pub reply_timeout: Option<Duration>,

@@ -11,7 +11,7 @@ pub(crate) type Notice = Message<dyn FnOnce(Reply) + Send>;
 /// A message from the connection's own loop.
 pub(crate) type LocalNotice = Message<dyn FnOnce(Reply)>;
 
-/// A message from a `LaterReply` or a `BodyStream` to its connection's handler.
+/// A message from a later reply, a stream or a timer to its connection's handler.
 pub(crate) enum Message<A: ?Sized> {
     /// Run this function to write the reply that was put off, if that reply is still owed.
     Reply(Serial, Box<A>),

@@ -76,7 +76,7 @@ impl<'a> Reply<'a> {
         &self.conn
     }
 
-    /// The connection, to pause it, change its limits or set a timer.
+    /// The connection, to pause it or change its limits. A timer that is set here reaches only a layer.
     pub fn connection_mut(&mut self) -> &mut Conn<'a> {
         &mut self.conn
     }

@@ -49,7 +49,7 @@ impl Conn<'_> {
         self.0.cx
     }
 
-    /// The id by which [`ContextExt::connection`](crate::ContextExt::connection) finds it.
+    /// The id by which [`ContextExt::connection`](crate::ContextExt::connection) finds the connection.
     #[inline]
     #[must_use]
     pub fn id(&self) -> ConnId {
@@ -71,7 +71,7 @@ impl Conn<'_> {
         self.0.entry().proxy_header()
     }
 
-    /// Whether it is established, and neither closing nor closed.
+    /// Whether the connection is established, and neither closing nor closed.
     #[inline]
     #[must_use]
     pub fn is_open(&self) -> bool {

@@ -97,8 +97,7 @@ pub trait Handler<S = ()> {
         Ok(())
     }
 
-    /// A value from [`TcpConnection::notify`] or [`ConnHandle::notify`](crate::ConnHandle::notify)
-    /// has arrived.
+    /// A value from [`Conn::notify`] or [`ConnHandle::notify`](crate::ConnHandle::notify) has arrived.
     fn on_notify(
         &mut self,
         conn: &mut TcpConnection,
@@ -211,8 +210,8 @@ pub trait Handler<S = ()> {
         Ok(())
     }
 
-    /// Lets a protocol say what it needs of the server. It is called once for each `listen` call whose
-    /// factory makes this type.
+    /// Lets a protocol say what it needs of the server. It is called once for each `listen` call whose factory
+    /// makes this type. A `Box` around the handler does not pass this call on.
     fn prepare(needs: &mut Needs)
     where
         Self: Sized,

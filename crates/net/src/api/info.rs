@@ -27,16 +27,16 @@ use crate::{Address, Conn};
 pub struct ConnInfo {
     /// Who is at the other end.
     pub peer: Address,
-    /// Its handler's [kind](crate::Handler::kind). It is `None` during the connection's own callbacks.
+    /// The handler's [kind](crate::Handler::kind). It is `None` during the connection's own callbacks.
     pub handler: Option<&'static str>,
-    /// The time since it came to this process.
+    /// The time since the connection came to this process.
     pub age: Option<Duration>,
     /// The bytes that were read from its socket.
     pub bytes_received: Option<u64>,
     /// The bytes that were written to its socket.
     pub bytes_sent: Option<u64>,
-    /// The memory that it holds for input and output, including that of TLS and of its protocol. A shared
-    /// payload counts for each connection that has it queued.
+    /// The memory that the connection holds for input and output, including that of TLS and of its protocol. A
+    /// shared payload counts for each connection that has it queued.
     pub memory: usize,
     /// The input that its handler has yet to consume, in bytes.
     pub unread_bytes: usize,

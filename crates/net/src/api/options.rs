@@ -83,7 +83,8 @@ impl Conn<'_> {
         })
     }
 
-    /// The descriptor, for other options. Do not read from it, write to it or make it blocking.
+    /// The descriptor, for setting other options. The connection relies on being its only reader and writer,
+    /// and on its staying non-blocking.
     pub fn socket(&self) -> io::Result<BorrowedFd<'_>> {
         self.with_socket("borrow the socket", |socket| Ok(socket.as_fd()))
     }

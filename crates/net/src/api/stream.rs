@@ -44,7 +44,7 @@ use crate::{CloseKind, CloseReason, ConnHandle, ConnId, Framing, Hold, Limits, P
 /// ```
 pub struct TcpConnection<'a> {
     pub(crate) conn: Conn<'a>,
-    /// It is `Guest` only for a connection whose protocol has reserved the output.
+    /// This is `Guest` only for a connection whose protocol has reserved the output.
     access: Access,
 }
 

@@ -72,7 +72,7 @@ impl Framing {
     /// one sender's text cannot pass for two lines.
     pub const LINES: Self = Self::of(Shape::Lines);
 
-    /// What a subscription has while its connection's protocol takes no messages.
+    /// The framing of a subscription while its connection's protocol takes no messages.
     pub(crate) const NOTHING: Self = Self::new("handbell nothing", |_, _| {});
 
     const fn of(shape: Shape) -> Self {
@@ -167,8 +167,8 @@ impl Framing {
         Self { max: bytes, ..self }
     }
 
-    /// A framing of your own, for sending only. `encode` gets a message and an empty vector, and fills the vector with the bytes to send. If
-    /// it panics for a topic, the members that use it are reset.
+    /// A framing of your own, for sending only. `encode` gets a message and an empty vector, and fills the
+    /// vector with the bytes to send. If it panics for a topic, the members that use it are reset.
     ///
     /// Give each framing its own `name`. Two with the same name count as one, and a restart finds a
     /// framing by its name.

@@ -49,7 +49,7 @@ struct Searched {
     clear: usize,
 }
 
-/// Up to 15 bytes, and then their number. A longer one is a keyed hash of its bytes.
+/// A delimiter of up to 15 bytes, and then its length. A longer delimiter is stored as a keyed hash of its bytes.
 #[derive(Clone, Copy, PartialEq)]
 struct Delimiter([u8; 16]);
 
@@ -98,7 +98,7 @@ impl<'a> Input<'a> {
         self.peek().len()
     }
 
-    /// Whether there are none.
+    /// Whether there are no bytes.
     #[inline]
     #[must_use]
     pub fn is_empty(&self) -> bool {
@@ -244,7 +244,7 @@ pub(crate) struct Unread {
     searched: Searched,
     /// How many bytes the handler left when it was last shown them.
     left: usize,
-    /// It had seen all of them before that too, and consumed none.
+    /// The handler had seen all of those bytes before that too, and consumed none.
     was_left_twice: bool,
 }
 

@@ -27,7 +27,7 @@ pub(super) struct LengthField {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Encoding {
-    /// With its width in bytes.
+    /// A big-endian number of this many bytes.
     BigEndian(usize),
     LittleEndian(usize),
     Varint,

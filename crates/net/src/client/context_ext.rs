@@ -102,7 +102,7 @@ fn prepare(socket: &Socket) -> io::Result<Address> {
     Ok(peer)
 }
 
-/// This repeats a method of `Conn`, for the reason that `api/stream.rs` gives.
+/// This repeats a method of `Conn`, so that a call's arguments can read from the connection.
 #[doc(hidden)]
 impl TcpConnection<'_> {
     pub fn connect(

@@ -17,7 +17,7 @@ use crate::{Address, CloseKind, CloseReason, ConnId};
 
 /// A Unix socket with a full backlog cannot be waited for, so it is tried again this often.
 const BACKLOG_RETRY: Duration = Duration::from_millis(10);
-/// The same for a process that is out of descriptors.
+/// How often a dial is tried again while the process is out of descriptors.
 const DESCRIPTOR_RETRY: Duration = Duration::from_millis(50);
 
 /// One connection that is not yet established.
@@ -26,7 +26,7 @@ struct Dial {
     connector: Connector,
     /// Empty until the name has been looked up.
     addresses: Vec<Address>,
-    /// When it stops waiting for a descriptor, once it has begun to.
+    /// When the dial stops waiting for a descriptor, once it has begun to.
     patience_ends: Option<Instant>,
 }
 

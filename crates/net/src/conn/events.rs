@@ -70,7 +70,7 @@ impl Connection {
         }
     }
 
-    /// Whether it is open and being read, with no backlog and nothing else waiting. Most turns of
+    /// Whether the connection is open and being read, with no backlog and nothing else waiting. Most turns of
     /// most connections end this way. A round would then have at most one event, which
     /// [`take_write_complete`](Self::take_write_complete) gives for less.
     #[inline(always)]

@@ -217,7 +217,7 @@ impl Connection {
         self.phase() > Phase::Connecting && self.outbound.can_write(false)
     }
 
-    /// Whether it can write, and has no throttle to ask first.
+    /// Whether the connection can write, and has no throttle to ask first.
     #[inline(always)]
     pub fn can_write_freely(&self) -> bool {
         self.phase() > Phase::Connecting && self.outbound.can_write(true)

@@ -17,7 +17,7 @@ bitflags::bitflags! {
         const HAND_OVER = 1 << 3;
         /// The input is for a transport that is about to start.
         const NEW_TRANSPORT = 1 << 4;
-        /// Its handshake waits for its share of the loop's time.
+        /// The connection's handshake waits for its share of the loop's time.
         const HANDSHAKE_QUEUE = 1 << 5;
         /// The server's buffers are far past their budget, until another loop frees some.
         const BUDGET = 1 << 6;
@@ -25,9 +25,9 @@ bitflags::bitflags! {
         const RATE = 1 << 7;
         /// The protocol has yielded, and its input waits for its share of the loop's time.
         const WORK_QUEUE = 1 << 8;
-        /// It is about to go to another process, and must begin no new work here.
+        /// The connection is about to go to another process, and must begin no new work here.
         const RESTART = 1 << 9;
-        /// Its handler's loop state has gone to another process, so what input changed would be lost.
+        /// The handler's loop state has gone to another process, so what input changed would be lost.
         const STATE_MOVED = 1 << 10;
     }
 }
@@ -46,11 +46,11 @@ impl Pause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum InputEnd {
     NotYet,
-    /// The poller has reported it, and input may still wait in the kernel ahead of it.
+    /// The poller has reported the end, and input may still wait in the kernel ahead of it.
     Reported,
-    /// It has been read, and waits behind any input that the handler has yet to see.
+    /// The end has been read, and waits behind any input that the handler has yet to see.
     Read,
-    /// The handler knows of it, or has no need to.
+    /// The handler knows of the end, or has no need to.
     Delivered,
 }
 

@@ -74,26 +74,27 @@ bitflags::bitflags! {
         const RESTORED = 1 << 8;
         /// The protocol has given its last bytes. The end of the output waits for the close.
         const HAS_LAST_BYTES = 1 << 10;
-        /// It has a throttle, which says how much each read may take.
+        /// The connection has a throttle, which says how much each read may take.
         const READ_THROTTLED = 1 << 9;
         /// The handler leaves its input stored, for a task to take between callbacks.
         const PULLED = 1 << 11;
-        /// The handler has joined it to another connection, to which its input goes.
+        /// The handler has joined the connection to another, to which its input goes.
         const RELAYED = 1 << 12;
         /// The relay wants its next read to be a splice.
         const SPLICES = 1 << 13;
         /// Only the handler's protocol may send raw bytes, or end the output.
         const OUTPUT_RESERVED = 1 << 14;
-        /// Someone else has asked that protocol to close, and it has yet to hear.
+        /// Someone else has asked for a close, and the handler's protocol has yet to hear of it.
         const CLOSE_REQUESTED = 1 << 15;
         /// The present handler is not the one that the server's factory made.
         const HANDED_OVER = 1 << 16;
-        /// Its socket was sent to another process, which may still have its copy.
+        /// The socket was sent to another process, which may still have its copy.
         const SOCKET_SHARED = 1 << 17;
     }
 }
 
-/// It is kept small, since every idle connection costs one. It is `Send`, so that it can move.
+/// The state of one connection. It is kept small, since every idle connection costs one. It is `Send`, so that
+/// it can move.
 pub(crate) struct Connection {
     lifecycle: Lifecycle,
     inbound: Inbound,
@@ -139,7 +140,7 @@ impl Connection {
         self.facts.contains(Facts::HANDSHAKING)
     }
 
-    /// Why it is ending. There is always a reason once it is closing.
+    /// Why the connection is ending. There is always a reason once it is closing.
     pub fn reason(&self) -> Option<&CloseReason> {
         self.lifecycle.reason()
     }

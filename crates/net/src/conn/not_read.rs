@@ -9,25 +9,25 @@ use super::{Connection, Pause, Phase};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum NotRead {
-    /// It has yet to connect.
+    /// The connection has yet to connect.
     Connecting,
-    /// Its input has ended.
+    /// The connection's input has ended.
     Ended,
-    /// Its handler has called `pause_read`.
+    /// The handler has called `pause_read`.
     Paused,
-    /// Its protocol or its relay cannot take more yet.
+    /// The connection's protocol or relay cannot take more yet.
     Protocol,
-    /// Its output is past the high-water mark.
+    /// The connection's output is past the high-water mark.
     OutputFull,
-    /// Too much of what its callbacks have posted or published is still waiting.
+    /// Too much of what the connection's callbacks have posted or published is still waiting.
     Posts,
     /// The server's buffers are past their budget.
     Budget,
-    /// It has used up its rate.
+    /// The connection has used up its rate.
     Rate,
-    /// It waits for its share of the loop's time.
+    /// The connection waits for its share of the loop's time.
     Queued,
-    /// It is changing its handler, its transport, its loop or its process.
+    /// The connection is changing its handler, its transport, its loop or its process.
     Changing,
 }
 

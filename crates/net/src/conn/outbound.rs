@@ -11,9 +11,9 @@ pub(super) enum Stage {
     Held,
     /// Nobody can send, and the end follows what is queued.
     Ending,
-    /// The transport has encoded all of it, and its own last record.
+    /// The transport has encoded all the output, and its own last record.
     Sealed,
-    /// The kernel has all of it.
+    /// The kernel has all the output.
     Ended,
     /// The peer has reset, or the connection is over. Nothing more can be written.
     Broken,
@@ -37,9 +37,9 @@ bitflags::bitflags! {
         const OWES_WRITE_COMPLETE = 1 << 2;
         /// The output can no longer be written in full.
         const LOST = 1 << 3;
-        /// It has a throttle, which says how much each write may take.
+        /// The connection has a throttle, which says how much each write may take.
         const THROTTLED = 1 << 4;
-        /// That throttle allows no more for now.
+        /// The write throttle allows no more for now.
         const WAITS_FOR_RATE = 1 << 5;
     }
 }
@@ -91,7 +91,7 @@ impl Outbound {
         self.flags.contains(Flags::KERNEL_FULL)
     }
 
-    /// Whether it is open, and the last flush left nothing.
+    /// Whether the output is open, and the last flush left nothing.
     #[inline(always)]
     pub fn is_steady(&self) -> bool {
         self.stage == Stage::Open && self.backlog == 0 && !self.is_above_mark()

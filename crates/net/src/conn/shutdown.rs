@@ -154,7 +154,7 @@ impl Connection {
             || (self.inbound.end() < InputEnd::Read && (in_kernel > 0 || in_grace))
     }
 
-    /// Whether it is closing for a shutdown, and its peer would take a FIN to mean that all of its
+    /// Whether the connection is closing for a shutdown, and its peer would take a FIN to mean that all of its
     /// input was served. A protocol's last bytes tell the peer where the service ended.
     fn would_hide_dropped_input(&self) -> bool {
         self.phase() == Phase::Closing

@@ -8,7 +8,7 @@ use crate::buffer::Pool;
 use crate::{CloseKind, CloseReason};
 
 impl Connection {
-    /// Whether it is closing in order, and only has output left to write.
+    /// Whether the connection is closing in order, and only has output left to write.
     pub fn is_only_draining(&self) -> bool {
         self.phase() == Phase::Closing
             && self.output().is_some()

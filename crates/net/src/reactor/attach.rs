@@ -83,7 +83,7 @@ pub(crate) fn attach(
     let entry = &mut reactor.table.entries[key];
     let socket = entry.socket.expect("it is connected");
     if let Err(error) = io.watch(socket, Some(driver::Ready::READ)) {
-        // One that was to send a preamble is counted by whoever waits for that.
+        // A connection that owes a preamble is counted by the code that waits for that preamble.
         reactor.counters.refused.add(has_handler.into());
         if reactor.refusals.allows(now) {
             log::warn!("refusing connections that cannot be watched: {error}");

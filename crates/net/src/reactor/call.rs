@@ -149,7 +149,7 @@ pub(crate) fn run_on_close(
         _ = handler.on_event(cx, key, ConnEvent::Close(reason))
     });
     note_exit(cx, key, is_longest.then_some((&*handler, "on_close")));
-    // This is apart, because a drop that panics while another panic unwinds aborts the process.
+    // The drop is contained by itself, because a drop that panics while another panic unwinds aborts the process.
     let dropped = driver::contain(cx, "a handler", |_| drop(handler));
     if ran.and(dropped).is_none() {
         ConnRef { cx, key }.state_mut().fail(CloseReason::new(CloseKind::Panicked));

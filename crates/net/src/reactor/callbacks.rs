@@ -66,11 +66,11 @@ impl ConnEvent<'_, '_> {
 /// A handler's answer when a restart asks whether its connection can move to the new process.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Saved {
-    /// It moves, and the new process's handler gets these bytes.
+    /// The connection moves, and the new process's handler gets these bytes.
     Now(Vec<u8>),
-    /// It is busy, as in a transaction. It goes on working here, and is asked again until it can follow.
+    /// The connection is busy, as in a transaction. It goes on working here, and is asked again until it can follow.
     Later,
-    /// It stays, and gets `on_shutdown`. The text says why, for the log.
+    /// The connection stays, and gets `on_shutdown`. The text says why, for the log.
     Never(&'static str),
 }
 
@@ -92,7 +92,7 @@ pub(crate) trait Callbacks {
     /// [`ConnEvent::WriteComplete`]. It follows nearly every message, so it has a call of its own.
     fn on_write_complete(&mut self, cx: &mut Context, key: Key) -> io::Result<()>;
 
-    /// Its kind and its answer to a restart. `None` if it has yet to be opened, and so has no state.
+    /// The handler's kind and its answer to a restart. `None` if it has yet to be opened, and so has no state.
     #[cfg(feature = "restart")]
     fn save(&self, cx: &mut Context, key: Key) -> Option<(&'static str, Saved)>;
 }

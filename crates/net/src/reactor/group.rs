@@ -19,7 +19,8 @@ pub(crate) trait GroupListener: Send + Sync {
     fn ended(&self, loops: Vec<LoopHandle>, plan: Option<ShutdownPlan>);
 }
 
-/// Its acceptors and connections keep it alive, so it is dropped when the server has stopped.
+/// What one server's connections share. The server's acceptors and connections keep it alive, so it is dropped
+/// when the server has stopped.
 pub(crate) struct Group {
     /// The server's own loops, and how many accepted connections each has.
     loops: Vec<(LoopHandle, AtomicUsize)>,
@@ -28,7 +29,7 @@ pub(crate) struct Group {
     /// Accepted connections, including those on their way to a loop.
     open: AtomicUsize,
     budget: Arc<Budget>,
-    /// Saves each new connection the lock of `shutdown`.
+    /// Whether a shutdown has begun. This saves each new connection the lock of `shutdown`.
     shutting_down: AtomicBool,
     shutdown: Mutex<Option<ShutdownPlan>>,
     /// Another process has taken over.
@@ -155,13 +156,13 @@ pub(crate) struct Membership {
 
 #[derive(Clone, Copy)]
 enum Kind {
-    /// It counts against the connection limit, and in the load of the loop that it is assigned to.
+    /// The connection counts against the connection limit, and in the load of the loop that it is assigned to.
     Accepted {
         assigned: Option<u16>,
         #[cfg_attr(not(feature = "restart"), expect(dead_code))]
         service: u16,
     },
-    /// It shares the budget and the shutdown, and nothing else.
+    /// The connection shares the budget and the shutdown, and nothing else.
     Dialled,
 }
 

@@ -141,9 +141,9 @@ pub(crate) fn receive_now(cx: &mut Context, key: Key) {
 /// What is to be done with the bytes of one receive. That needs the whole `Context`.
 enum Delivery<'a> {
     Nothing,
-    /// The handler sees them where they are.
+    /// The handler sees the bytes where they are.
     InPlace(Call, &'a [u8]),
-    /// They go through the transport, or behind earlier input.
+    /// The bytes go through the transport, or behind earlier input.
     Stored(&'a [u8]),
 }
 

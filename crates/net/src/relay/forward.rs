@@ -16,7 +16,7 @@ use crate::{CloseKind, CloseReason, ConnEvent, Input};
 const SHUTDOWN_IDLE: Duration = Duration::from_secs(1);
 
 pub(super) struct Forward {
-    /// `None` once it has had its `on_close`.
+    /// The user's handler, or `None` once that has had its `on_close`.
     user: Option<Box<dyn Callbacks>>,
 }
 

@@ -23,7 +23,7 @@ const REST: Duration = Duration::from_secs(1);
 pub(super) struct SharedPipe {
     /// `None` while it is closed, and during a run of splices.
     pipe: Option<Pipe>,
-    /// It has been used since the last check.
+    /// The pipe has been used since the last check.
     is_used: bool,
     /// The timer for the next check is set.
     is_watched: bool,
@@ -89,7 +89,7 @@ pub(crate) fn release_pipe(cx: &mut Context) -> bool {
     shared.pipe.take().is_some()
 }
 
-/// Does the same on every loop of a server.
+/// Calls [`release_pipe`] on every loop of a server.
 pub(crate) fn release_pipes(group: &Group) {
     for target in group.all_loops() {
         // A loop that has quit has no pipe.

@@ -10,11 +10,13 @@
 //! |---|---|
 //! | Begins, for each direction | After a read of 8 KiB or more |
 //! | Ends | After two smaller reads in a row, or when the receiving socket does not take everything at once |
-//! | Is not used | With TLS or a Unix socket on either side, under a throttle, behind queued output, in the test kit, or on a system other than Linux |
+//! | Is not used | With TLS or a Unix socket on either side, under a throttle, or behind queued output |
+//! | Is not available | In the test kit, or on a system other than Linux |
 //! | One splice | Up to the receiving side's `high_water`, but at least 64 KiB and at most 512 KiB |
-//! | Pipes | One for each loop, which takes two descriptors. It holds no bytes between transfers, so a stalled reader cannot keep it. |
+//! | Pipes | One for each loop, with two descriptors. It is empty between transfers, so no stalled reader keeps it. |
 //! | An unused pipe | Is closed within 500 ms |
-//! | When descriptors run out | A failed accept closes the pipes of the server's loops, and a failed dial closes its own loop's and tries again. Those loops copy for 1 s. |
+//! | When an accept finds no descriptor | The server's loops close their pipes, and copy for 1 s |
+//! | When a dial finds no descriptor | Its loop closes its pipe and copies for 1 s, and the dial tries again |
 //! | When there is no pipe, or `splice` is forbidden | The loop copies for 1 s, and then tries again |
 
 use std::os::fd::AsFd;
@@ -41,7 +43,7 @@ pub(super) struct History {
     /// Whether both sockets are TCP, once that has been asked.
     is_tcp: Option<bool>,
     small_reads: u8,
-    /// It is in the list for the next run.
+    /// The side is in the list for the next run.
     is_queued: bool,
 }
 
@@ -51,7 +53,7 @@ enum Attempt {
     Done,
     /// The side must be read in the ordinary way.
     MustCopy,
-    /// The same, and the pipe cannot be used for any other side.
+    /// The side must be read in the ordinary way, and the pipe cannot be used for any other side.
     Refused,
 }
 

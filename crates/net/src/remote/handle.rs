@@ -14,12 +14,12 @@ use crate::buffer::{MessageFormat, frame_length};
 use crate::conn::Sender;
 use crate::{CloseKind, CloseReason, Payload};
 
-/// Whose view or handle it is.
+/// Who owns a view of a connection, or a handle to it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
-    /// The handler's, which may always send raw bytes.
+    /// The connection's own handler, which may always send raw bytes.
     Handler,
-    /// Anyone else's. If a protocol has reserved the output, its bytes are sent as messages.
+    /// Anyone else. If a protocol has reserved the output, a guest's bytes are sent as messages.
     Guest,
 }
 
@@ -219,7 +219,7 @@ impl fmt::Debug for ConnHandle {
 }
 
 impl ConnClosed {
-    /// Why it ended.
+    /// Why the connection ended.
     #[must_use]
     pub fn reason(&self) -> &CloseReason {
         &self.0

@@ -8,7 +8,7 @@ use crate::conn::Sender;
 
 /// The memory of a send beyond its bytes: its command, its post, and the allocator's rounding.
 const SEND_OVERHEAD: usize = 256;
-/// The part of that which is in the loop's queue, and so is freed only when the loop runs.
+/// The part of [`SEND_OVERHEAD`] that is in the loop's queue, and so is freed only when the loop runs.
 const POST_OVERHEAD: usize = 128;
 /// Past this size, the bytes of small sends leave the sending thread's heap.
 const MOST_ALLOCATED: usize = 16 << 10;

@@ -25,13 +25,13 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    /// How many would move at once.
+    /// How many connections would move at once.
     #[must_use]
     pub fn moving(&self) -> usize {
         self.moving
     }
 
-    /// How many are busy, and would move when they have finished.
+    /// How many connections are busy, and would move when they have finished.
     #[must_use]
     pub fn busy(&self) -> usize {
         self.busy
@@ -61,7 +61,7 @@ impl Forecast {
         }
     }
 
-    /// Logs it as the outcome of a restart.
+    /// Logs the forecast as the outcome of a restart.
     pub(super) fn log(&self, successor: u32) {
         let (moved, stayed) = (self.moving, self.staying.values().sum::<usize>());
         log::info!(

@@ -1,6 +1,6 @@
 //! The bytes that two processes exchange in a restart. FORMAT.md, beside this file, describes them.
 //!
-//! A later release must take over from this one. So never change these types: add a version.
+//! A later release must take over from this one, so these types are fixed, and a change needs a new version.
 //! This file uses nothing else of the crate, so that the fuzz target can include it.
 
 use std::io::{self, Read};
@@ -110,7 +110,7 @@ pub struct SavedConnection {
     pub handler: SavedHandler,
     /// The name of the connection's own framing.
     pub framing: Option<String>,
-    /// Each with the name of its set of topics.
+    /// Each subscription, with the name of its set of topics.
     pub subscriptions: Vec<(String, SavedSubscription)>,
     /// Each key, and the time that is left.
     pub timers: Vec<(u32, Duration)>,

@@ -13,7 +13,7 @@ use super::format::{self, Message, Version, invalid};
 /// How long a last word to a process that has failed may take.
 const LAST_WORD: Duration = Duration::from_millis(100);
 
-/// No call on it lasts past its deadline. Clones share the socket.
+/// The connection between the two processes. No call on it lasts past its deadline. Clones share the socket.
 #[derive(Clone)]
 pub(super) struct Link {
     socket: Arc<Socket>,

@@ -89,7 +89,7 @@ enum PartType {
 pub struct Restart {
     path: PathBuf,
     settings: Settings,
-    /// There is one for each of the settings' states, until it has been used.
+    /// The function that restores each of the settings' states, until it has been used.
     restorers: Vec<Option<RestoreState>>,
     postponements: Vec<Weak<()>>,
     last_part: Option<PartType>,

@@ -163,10 +163,10 @@ pub(super) struct Settings {
     pub topics: Parts<Topics>,
     pub states: Parts<State>,
     pub loop_states: Parts<Arc<dyn Partitioned>>,
-    /// Each with the [id](id_of) of its loop state.
+    /// Each callback, with the [id](id_of) of its loop state.
     pub on_absent: Vec<(usize, OnAbsent)>,
     pub framings: Vec<Framing>,
-    /// Each with the kind of the handlers that it makes.
+    /// Each factory, with the kind of the handlers that it makes.
     pub handlers: Vec<(&'static str, MakeHandler)>,
     pub after_commit: Vec<AfterCommit>,
 }

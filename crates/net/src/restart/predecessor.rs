@@ -39,7 +39,7 @@ pub(super) struct Predecessor {
     home: LoopHandle,
     settings: Mutex<Arc<Settings>>,
     servers: Mutex<Vec<(TcpServer, Vec<Listening>)>>,
-    /// It is alive while this process is still taking connections from the one before it.
+    /// This reference is alive while this process is still taking connections from the one before it.
     taking_followers: Mutex<Weak<()>>,
 }
 
@@ -274,7 +274,8 @@ fn finish_work(scope: &Arc<Scope>, deadline: Option<Instant>) -> io::Result<()> 
     Ok(())
 }
 
-/// Returns whether any such connection of this loop is still busy.
+/// Pauses this loop's connections that are ready and cannot follow later. Returns whether any that cannot
+/// follow is still busy.
 fn pause_those_ready(cx: &mut Context, scope: &Scope) -> bool {
     let mut has_busy = false;
     for id in scope.candidates(cx) {

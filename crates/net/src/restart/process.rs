@@ -38,9 +38,9 @@ thread_local! {
 /// What a server needs in order to be part of its loop's restart.
 #[derive(Clone)]
 struct Process {
-    /// It will answer this process's own successor.
+    /// The side that will answer this process's own successor.
     predecessor: Arc<Predecessor>,
-    /// That runs on this thread.
+    /// The thread that listens on the restart socket.
     thread: Arc<EventLoopThread>,
     take_over: Option<Rc<RefCell<PendingTakeOver>>>,
 }

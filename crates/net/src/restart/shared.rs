@@ -28,7 +28,7 @@ struct Guarded<T> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Place {
     Here,
-    /// It has been saved, and the restart has yet to succeed or fail.
+    /// The value has been saved, and the restart has yet to succeed or fail.
     InTransit,
     Moved,
 }

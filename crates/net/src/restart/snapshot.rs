@@ -43,7 +43,7 @@ struct Sent {
 #[derive(Default)]
 struct Batch {
     connections: Vec<SavedConnection>,
-    /// Each one's files.
+    /// The files of each of those connections.
     files: Vec<Vec<Arc<File>>>,
     payloads: Vec<Bytes>,
     descriptors: usize,
@@ -55,7 +55,7 @@ struct Batch {
 pub(super) struct Round {
     link: Link,
     scope: Arc<Scope>,
-    /// Indexed by their numbers.
+    /// The connections that have been sent, indexed by their numbers.
     sent: Vec<Sent>,
     ids: HashSet<ConnId>,
     batch: Batch,
@@ -249,7 +249,7 @@ impl Round {
         self.link.send(&Message::Connections(connections), &descriptors)
     }
 
-    /// Ends the connections, and waits until the successor has restored them.
+    /// Says that all the connections have been sent, and waits until the successor has restored them.
     pub fn await_ready(&mut self) -> io::Result<()> {
         self.link.send(&Message::End, &[])?;
         let Message::Ready(declined) = self.link.receive()?.0 else { return Err(unexpected()) };

@@ -28,13 +28,14 @@ type Declined = Vec<(u32, String)>;
 
 /// A partition that has arrived.
 struct Placed {
-    /// Its loop state's place among the settings' own.
+    /// The index of the partition's loop state in the settings.
     part: usize,
     name: String,
     home: LoopHandle,
 }
 
-/// Dropping it closes our copies of the sockets, which the peers do not notice.
+/// The connections that wait for the commit. Dropping it closes our copies of the sockets, which the peers do
+/// not notice.
 pub(super) struct Staging {
     settings: Arc<Settings>,
     /// Which of our services takes the connections of each of the old process's.

@@ -53,7 +53,7 @@ struct FirstRound<'a> {
 }
 
 impl OldProcess {
-    /// Returns it with its restart socket and the listeners that it offers.
+    /// Returns the old process, with its restart socket and the listeners that it offers.
     pub fn greet(
         mut link: Link,
         path: &Path,

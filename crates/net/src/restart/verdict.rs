@@ -17,7 +17,7 @@ pub(super) struct Obstacle {
     pub cause: &'static str,
     /// The handler that has given the cause, if one has.
     pub kind: Option<&'static str>,
-    /// It will pass, so the connection can follow.
+    /// The obstacle will pass, so the connection can follow.
     pub is_passing: bool,
 }
 
@@ -34,7 +34,7 @@ impl Obstacle {
 /// A service whose connections the successor takes.
 #[derive(Clone)]
 pub(super) struct Wanted {
-    /// Its number among the services of all the process's servers.
+    /// The service's number among the services of all the process's servers.
     pub number: u16,
     pub origin: Origin,
     pub limits: Arc<Limits>,
@@ -62,20 +62,20 @@ pub(super) struct Side {
 pub(super) struct Verdict {
     /// The connection, and then the other side of its relay if it has one.
     pub sides: Result<Vec<Side>, Obstacle>,
-    /// Its handler uses loop state that the restart keeps.
+    /// The connection's handler uses loop state that the restart keeps.
     pub uses_kept_state: bool,
     pub is_subscriber: bool,
-    /// What its handler has saved, if something else keeps it from moving.
+    /// What the handler has saved, if something else keeps the connection from moving.
     pub saved: Option<Vec<u8>>,
 }
 
 impl Verdict {
-    /// Whether it can move only at the commit, since it would miss whatever happens after that.
+    /// Whether the connection can move only at the commit, since it would miss whatever happens after that.
     pub fn is_tied(&self) -> bool {
         self.uses_kept_state || self.is_subscriber
     }
 
-    /// What keeps it from ever moving, if it does not move at the commit.
+    /// What keeps the connection from ever moving, if it does not move at the commit.
     pub fn lasting_obstacle(&self) -> Option<Obstacle> {
         match self.sides {
             Err(obstacle) if !obstacle.is_passing => Some(obstacle),
@@ -115,7 +115,7 @@ impl Scope {
         })
     }
 
-    /// `None` unless one of the servers has accepted it.
+    /// `None` unless one of the servers has accepted the connection.
     fn service_of(&self, conn: &ConnRef) -> Option<&Option<Wanted>> {
         let membership = conn.membership()?;
         let (_, services) =

@@ -16,7 +16,7 @@ use crate::{Address, Payload};
 
 /// The most connections that one socket yields in one turn.
 const BATCH: usize = 64;
-/// The most that it yields when it closes. Clients that keep coming must not keep it open.
+/// The most connections that a socket yields when it closes. Clients that keep coming must not keep it open.
 const LAST_BATCH: usize = 1 << 16;
 /// After the backlog was found empty, each turn takes only one connection for this long. A batch
 /// ends with an `accept` that fails, and the kernel makes and frees a whole socket for that call.

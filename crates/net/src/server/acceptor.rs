@@ -20,7 +20,7 @@ use crate::{Address, Endpoint, ProxyProtocol};
 /// ```
 #[must_use = "an acceptor listens only once its server has started"]
 pub struct Acceptor {
-    /// There is at least one.
+    /// Where the sockets come from. There is at least one source.
     pub(crate) sources: Vec<Source>,
     pub(crate) backlog: i32,
     pub(crate) reuse_port: bool,

@@ -27,7 +27,7 @@ type BindState = Box<dyn FnOnce(&[LoopHandle]) -> bool>;
 #[derive(Clone)]
 pub(crate) struct Handlers {
     pub factory: Arc<Factory>,
-    /// Their [`Needs::refusal`].
+    /// The handlers' [`Needs::refusal`].
     pub refusal: fn(Payload) -> Payload,
 }
 

@@ -20,10 +20,10 @@ pub(crate) struct RunningServer {
     pub group: Weak<Group>,
     pub ledger: Ledger,
     pub budget: usize,
-    /// The loop that started it.
+    /// The loop that started the server.
     pub home: LoopHandle,
     pub inspector: std::sync::OnceLock<TcpServer>,
-    /// It is another server's inspector.
+    /// This server is another server's inspector.
     #[cfg_attr(not(feature = "restart"), expect(dead_code))]
     pub is_inspector: bool,
     /// What answers this server's successors, if it has a `Restart`.
@@ -56,7 +56,7 @@ pub(crate) struct RunningServer {
 pub struct TcpServer(pub(crate) Arc<RunningServer>);
 
 impl TcpServer {
-    /// The first address that it listens on, with the port that the kernel chose for port 0.
+    /// The first address that the server listens on, with the port that the kernel chose for port 0.
     #[must_use]
     pub fn local_addr(&self) -> &Address {
         &self.0.addresses[0]
@@ -68,14 +68,14 @@ impl TcpServer {
         &self.0.addresses
     }
 
-    /// The loops that its connections run on.
+    /// The loops that the server's connections run on.
     #[must_use]
     pub fn loops(&self) -> &[LoopHandle] {
         &self.0.loops
     }
 
-    /// Every loop that works for it: the one that started it, its own, and any that its connections have
-    /// moved to.
+    /// Every loop that works for the server: the one that started it, its own, and any that its connections
+    /// have moved to.
     #[must_use]
     pub fn all_loops(&self) -> Vec<LoopHandle> {
         let mut loops =
@@ -99,7 +99,7 @@ impl TcpServer {
         self.0.listeners.are_closing() && !self.0.listeners.are_replaced()
     }
 
-    /// Its [buffer budget](crate::ServerBuilder::buffer_budget), in bytes.
+    /// The server's [buffer budget](crate::ServerBuilder::buffer_budget), in bytes.
     #[must_use]
     pub fn buffer_budget(&self) -> usize {
         self.0.budget

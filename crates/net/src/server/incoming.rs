@@ -36,14 +36,14 @@ impl<'a> Incoming<'a> {
         self.peer
     }
 
-    /// See [`TcpConnection::proxy_header`](crate::Conn::proxy_header).
+    /// See [`Conn::proxy_header`](crate::Conn::proxy_header).
     #[cfg(feature = "proxy-protocol")]
     #[must_use]
     pub fn proxy_header(&self) -> Option<&ProxyHeader> {
         self.proxy_header
     }
 
-    /// The server that accepted it.
+    /// The server that accepted the connection.
     #[must_use]
     pub fn server(&self) -> &TcpServer {
         self.server

@@ -17,7 +17,7 @@ use crate::Address;
 pub(crate) enum AcceptedBy {
     /// The loop that started the server accepts, and assigns each connection to a loop.
     Home,
-    /// The same loop accepts, but other processes may be accepting from the socket too.
+    /// The loop that started the server accepts, but other processes may be accepting from the socket too.
     HomeAndOthers,
     /// Whichever of the pool's loops is free accepts, and assigns each connection to a loop.
     AnyLoop,

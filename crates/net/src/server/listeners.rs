@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 pub(crate) struct Listeners {
     channels: Mutex<Vec<(LoopHandle, ChannelId)>>,
     closing: AtomicBool,
-    /// They close because another process has taken them.
+    /// The listeners close because another process has taken them.
     replaced: AtomicBool,
     /// Some acceptor has paused at the connection limit.
     wants_vacancy: AtomicBool,

@@ -34,7 +34,7 @@ const SWEEP_DELAY: Duration = Duration::from_secs(1);
 #[must_use = "they apply only once a server is given them"]
 pub struct PeerLimits {
     max_connections: usize,
-    /// For reads, and for writes.
+    /// The rates for reads and for writes.
     rates: [Option<Rate>; 2],
     ipv6_prefix: u8,
 }
@@ -102,7 +102,7 @@ struct Peers {
 struct Peer {
     connections: usize,
     throttles: [Option<Throttle>; 2],
-    /// Its place in `departed`, if it is there.
+    /// The peer's place in `departed`, if it is there.
     refilled_at: Option<Instant>,
 }
 
@@ -116,7 +116,7 @@ pub(crate) struct PeerSlot {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Arrival {
     New,
-    /// It was let in by the process before this one, so it only counts.
+    /// The connection was let in by the process before this one, so it only counts.
     #[cfg(feature = "restart")]
     Restored,
 }

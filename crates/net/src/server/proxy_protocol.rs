@@ -27,7 +27,7 @@ use crate::{Address, IpNetwork};
 ///
 /// | The log says | Likely cause |
 /// |---|---|
-/// | `it began with other data`, or `with a TLS handshake` | The balancer lacks `send-proxy`, or a client has connected directly |
+/// | `it began with other data`, or `with a TLS handshake` | The balancer lacks `send-proxy`, or was bypassed |
 /// | `it left without sending a PROXY header` | A health check lacks `check-send-proxy` |
 /// | `no PROXY header came in time` | The balancer lacks `send-proxy`, and the client waits for the server to speak |
 /// | `it is not among those that are trusted` | The balancer's address is missing from `trust` |

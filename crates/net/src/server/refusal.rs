@@ -1,9 +1,9 @@
 //! Turns a client away, and sees to it that the client can read why.
 //!
-//! Sending the message and closing is not enough. A TLS client needs its handshake first, some HTTP
-//! clients reject a reply that comes before their request, and input that meets a closed socket
-//! causes a reset, which can overtake the message. So a refused client is briefly a connection of
-//! the accepting loop, with a handler of ours and no place in the server.
+//! Sending the message and closing is not enough. A TLS client needs its handshake first, some HTTP clients
+//! reject a reply that comes before their request, and input that meets a closed socket causes a reset, which
+//! can overtake the message. So a refused client is briefly a connection of the loop that accepted it, with a
+//! handler of ours and no place in the server.
 
 use std::cell::Cell;
 use std::io::{self, Read};
@@ -34,7 +34,7 @@ const LONGEST: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(crate) struct Refusals(Arc<AtomicUsize>);
 
-/// One of them.
+/// Counts one refusal as under way, until it is dropped.
 struct Place(Arc<AtomicUsize>);
 
 impl Refusals {

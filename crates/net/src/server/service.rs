@@ -91,7 +91,7 @@ impl Service {
         let detached = Detached::accepted(socket, peer, limits, Some(membership), cx.now());
         let Some(reader) = reader else { return self.admit(cx, detached, &group, accepted_by) };
 
-        // The header is read on the accepting loop, which need not be one of the server's own.
+        // The header is read on the loop that accepted the connection, which need not be one of the server's own.
         group.remember_loop(&cx.handle());
         let service = self.clone();
         reactor::read_preamble(cx, detached, &reader, move |cx, outcome| match outcome {

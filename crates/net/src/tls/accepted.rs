@@ -58,7 +58,8 @@ struct Settled {
     certificates: Box<[CertificateDer<'static>]>,
 }
 
-/// At most one of the two parts is there. Neither is after the step between them has failed.
+/// The codec of an accepted connection. It has a handshake or a record layer, or neither if the change from one
+/// to the other has failed.
 #[derive(Default)]
 pub(super) struct Accepted {
     handshake: Option<Box<Handshake>>,

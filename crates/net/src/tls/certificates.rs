@@ -15,7 +15,7 @@ use super::pem;
 /// Certificates with their keys, indexed by name. Each list of candidates has the best one first.
 #[derive(Debug, Default)]
 pub(super) struct Certificates {
-    /// In the order in which they were given.
+    /// All the certificates, in the order in which they were given.
     all: Vec<Arc<CertifiedKey>>,
     /// The names are in lower case, and a wildcard keeps its `*.`.
     by_name: HashMap<String, Vec<Arc<CertifiedKey>>>,

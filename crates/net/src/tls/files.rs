@@ -67,7 +67,7 @@ impl CertificateFiles {
 }
 
 impl AuthorityFile {
-    /// Returns the same `Arc` until a reload finds that they have changed.
+    /// Returns the same `Arc` until a reload finds that the authorities have changed.
     pub fn authorities(&self) -> Arc<RootCertStore> {
         self.loaded.read().clone()
     }

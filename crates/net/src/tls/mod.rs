@@ -23,7 +23,7 @@
 //! | The peer | The handler gets |
 //! |---|---|
 //! | Sends close_notify | `on_eof`, and may go on sending |
-//! | Sends FIN without close_notify | No `on_eof`, since the input may have been cut short. Queued output is written, and `on_close` gets `CloseKind::Truncated`. |
+//! | Sends FIN without close_notify | `CloseKind::Truncated` once the queued output is written, and no `on_eof` |
 //! | Fails the handshake, or sends a bad record or an alert | `CloseKind::Tls`, with the cause |
 //! | Does not finish the handshake in time | `CloseKind::HandshakeTimeout` |
 //!

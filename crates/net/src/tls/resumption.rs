@@ -97,7 +97,8 @@ pub(super) struct RotatingConfig {
     settings: Settings,
     /// `None` until the first handshake.
     current: RwLock<Option<Generation>>,
-    /// The same settings with other ALPN protocols. Listeners that offer the same ones share tickets.
+    /// The configurations that have these settings with other ALPN protocols. Listeners that offer the same
+    /// ones share tickets.
     variants: RwLock<Vec<Arc<Self>>>,
 }
 

@@ -1,7 +1,7 @@
 //! A session that stays with rustls, as a connection's codec, and what a handler may know of any session.
 //!
-//! Dialled sessions stay, since their tickets come after the handshake, and so do those of a user's own
-//! configuration.
+//! Dialled sessions stay with rustls, since their tickets come after the handshake, and so do those of a user's
+//! own configuration.
 
 use std::any::Any;
 use std::io::{self, BufRead, Read, Write};
@@ -28,7 +28,7 @@ struct Session {
 }
 
 pub(super) fn codec(mut tls: Connection) -> Box<dyn Codec> {
-    // It is drained after every record, and the connection's own limits count the result.
+    // rustls's output is drained after every record, and the connection's own limits count the result.
     tls.set_buffer_limit(None);
     Box::new(Session { tls, peer_finished: false, records: RecordCounter::default(), held: 0 })
 }

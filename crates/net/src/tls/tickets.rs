@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 /// fit in a later ClientHello.
 const MAX_SESSION: usize = 16 << 10;
 
-/// It is on the heap, so that moving it leaves no copy behind.
+/// A key that seals tickets. It is on the heap, so that moving it leaves no copy behind.
 pub(super) type TicketKey = Box<Zeroizing<[u8; 32]>>;
 
 /// `None` if the system has no randomness to give.

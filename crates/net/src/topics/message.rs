@@ -49,7 +49,7 @@ pub(super) struct Message {
 }
 
 impl Message {
-    /// Whether it is meant for the connection `id`, which subscribed at `since`.
+    /// Whether the message is meant for the connection `id`, which subscribed at `since`.
     pub fn is_for(&self, id: Option<ConnId>, since: Sequence) -> bool {
         self.sequence >= since && (self.except.is_none() || self.except != id)
     }

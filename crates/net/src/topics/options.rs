@@ -48,7 +48,7 @@ pub enum WhenSlow {
     /// still connected has missed nothing.
     #[default]
     Disconnect,
-    /// It misses whole messages while more than [`high_water`](crate::Limits::high_water) waits for
+    /// The member misses whole messages while more than [`high_water`](crate::Limits::high_water) waits for
     /// it, and [`on_notify`](crate::Handler::on_notify) gets a [`Skipped`].
     Skip,
 }

@@ -15,7 +15,7 @@ pub(crate) struct Membership {
     /// The place of its `Topics` among those that the restart keeps.
     pub set: usize,
     pub topic: String,
-    /// Its framing is what its own and its connection's have come to.
+    /// The settings, with the framing that the subscription's own and the connection's make together.
     pub subscription: Subscription,
 }
 

@@ -25,7 +25,7 @@ use crate::{Conn, ConnId, TcpConnection};
 
 const SELECTED: &str = "only messages of the connection's topics are selected";
 
-/// These repeat methods of `Conn`, for the reason that `api/stream.rs` gives.
+/// These repeat methods of `Conn`, so that a call's arguments can read from the connection.
 #[doc(hidden)]
 impl TcpConnection<'_> {
     pub fn subscribe(&mut self, topics: &Topics, topic: &str) {

@@ -13,7 +13,7 @@ pub(super) struct Subscribed {
     pub framing: Option<&'static crate::Framing>,
     /// The first message that the connection is still to be sent.
     pub since: Sequence,
-    /// This has no meaning between loops.
+    /// The connection's place among the topic's members. It has no meaning between loops.
     pub slot: Slot,
 }
 

@@ -49,7 +49,7 @@ pub(crate) trait Codec: Any + Send {
     /// Ends the stream properly. Nothing is encoded after this.
     fn finish(&mut self) {}
 
-    /// Whether it has wire bytes of its own to give.
+    /// Whether the codec has wire bytes of its own to give.
     fn has_output(&self) -> bool {
         false
     }
@@ -62,13 +62,13 @@ pub(crate) trait Codec: Any + Send {
         false
     }
 
-    /// Whether it can move to another process, once its handshake is done.
+    /// Whether the codec can move to another process, once its handshake is done.
     #[cfg(feature = "restart")]
     fn can_save(&self) -> bool {
         false
     }
 
-    /// Its state for that process.
+    /// The codec's state, for the process that takes over.
     #[cfg(feature = "restart")]
     fn save(&self) -> Option<zeroize::Zeroizing<Vec<u8>>> {
         None

@@ -69,7 +69,7 @@ impl Scratch {
     }
 }
 
-/// It holds nothing between messages, unless the peer keeps its compression context.
+/// Turns frames into events. It holds nothing between messages, unless the peer keeps its compression context.
 #[derive(Default)]
 pub(crate) struct Decoder {
     partial: Option<Box<Partial>>,

@@ -26,8 +26,8 @@ pub fn offered_protocols<'a>(request: &Request<'a>) -> impl Iterator<Item = &'a 
 /// Why a handshake is turned down.
 struct Refusal(Status, &'static str);
 
-/// A handshake that has yet to be answered. It comes from [`WsConfig::upgrade`], borrows nothing and is
-/// `Send`, so a route can first wait for a login. Dropping it does nothing: answer through the `Reply` instead.
+/// A handshake that has yet to be answered. It comes from [`WsConfig::upgrade`], borrows nothing and is `Send`,
+/// so a route can first wait for a login. To turn the client down, drop it and answer through the `Reply`.
 #[must_use = "the client waits for an answer"]
 pub struct WsUpgrade(Result<Answer, Refusal>);
 

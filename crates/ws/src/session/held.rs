@@ -6,7 +6,7 @@ use handbell_net::TcpConnection;
 
 use crate::codec::{Decoder, Deflater};
 
-/// Most WebSockets never need any, and then it is one empty word.
+/// The memory that a session keeps between callbacks. Most WebSockets need none, and then this is one empty word.
 ///
 /// Invariant: the lock is not held across a call on a connection, since any such call can make the
 /// budget free the contents. So a callback takes out what it works with, and puts that back.
@@ -18,7 +18,7 @@ struct Shared(Mutex<Contents>);
 
 #[derive(Default)]
 pub(super) struct Contents {
-    /// It has any incomplete message, and the peer's compression context.
+    /// The decoder has any incomplete message, and the peer's compression context.
     pub decoder: Decoder,
     pub deflater: Option<Box<Deflater>>,
 }

@@ -44,7 +44,8 @@ enum Notified {
     Closing,
 }
 
-/// It is kept small, since every idle WebSocket costs one. It is `Send`, so that it can move.
+/// The protocol's state for one WebSocket. It is kept small, since every idle WebSocket costs one. It is
+/// `Send`, so that it can move.
 pub(crate) struct Session {
     settings: Arc<Settings>,
     held: Held,
@@ -55,7 +56,7 @@ pub(crate) struct Session {
     notified: Notified,
 }
 
-/// What most WebSockets lack for most of their life.
+/// The state of an opening, a ping, a close or a hand-over that is under way.
 #[derive(Default)]
 struct Extra {
     handshake: Option<ClientHandshake>,

@@ -11,7 +11,8 @@ use super::held::{Contents, Held};
 use super::{Phase, Session};
 use crate::codec::{Context, Decoder, Deflate, Partial, Role, WindowBits};
 
-/// It ends in the version of the format, which a later release must go on reading.
+/// The first bytes of a saved session. This tag ends in the version of the format, which a later release must
+/// go on reading.
 const TAG: &[u8] = b"websocket 1\n";
 
 impl Session {

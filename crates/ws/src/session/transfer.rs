@@ -15,9 +15,9 @@ type Slot = Mutex<Option<Session>>;
 
 /// A session's part in a hand-over.
 pub(super) enum Transfer {
-    /// It is the real one, and goes here at `on_close` if a handler still waits for it.
+    /// This session is the real one, and goes here at `on_close` if a handler still waits for it.
     To(Weak<Slot>),
-    /// It stands in for the one that will be found here.
+    /// This session stands in for the one that will be found here.
     From(Arc<Slot>),
 }
 

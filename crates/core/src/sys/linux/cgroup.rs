@@ -60,7 +60,7 @@ impl Version {
                 let inherited = stat.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
                 [number("memory.limit_in_bytes"), inherited]
             }
-            // Past the second, the kernel stalls the process.
+            // Past `memory.high`, the kernel stalls the process.
             Self::V2 => [number("memory.max"), number("memory.high")],
         };
         limits.into_iter().flatten().min()

@@ -41,7 +41,7 @@ const LOCAL_FILE_SYSTEMS: [u32; 10] = [
 #[derive(Debug)]
 pub struct FileRoot {
     portable: portable::FileRoot,
-    /// Whether it was on one of [`LOCAL_FILE_SYSTEMS`] when a call that may block last opened it.
+    /// Whether the directory was on one of [`LOCAL_FILE_SYSTEMS`] when a call that may block last opened it.
     is_local: AtomicBool,
 }
 

@@ -26,14 +26,14 @@ pub(crate) enum Progress {
 /// The state of the request's body.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum RequestBody {
-    /// All of it has been read, or there is none.
+    /// The whole body has been read, or there is none.
     #[default]
     Complete,
-    /// It is streamed, and the client will not send it before `100 Continue`.
+    /// The body is streamed, and the client will not send it before `100 Continue`.
     AwaitingContinue,
-    /// It is streamed and has not ended. The route may never read it.
+    /// The body is streamed and has not ended. The route may never read it.
     Arriving,
-    /// It has not ended, but the reply is an error, so the rest is not wanted.
+    /// The body has not ended, but the reply is an error, so the rest is not wanted.
     Rejected,
 }
 

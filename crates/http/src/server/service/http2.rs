@@ -32,7 +32,7 @@ struct Shared {
     body_timeout: Duration,
     write_stall_timeout: Duration,
     watchdog: Watchdog,
-    /// It holds the hooks of the `Http`.
+    /// This exchange holds the hooks of the `Http`.
     exchange: RefCell<Exchange>,
 }
 

@@ -16,9 +16,9 @@ pub(super) struct Wait {
 #[derive(Clone, Copy)]
 enum Clock {
     Unstarted,
-    /// It has counted the time since this instant.
+    /// The clock has counted the time since this instant.
     Running(Instant),
-    /// It had counted this much when it was stopped.
+    /// The clock had counted this much when it was stopped.
     Stopped(Duration),
 }
 
@@ -59,7 +59,7 @@ impl Wait {
         since.checked_add(self.timeout)
     }
 
-    /// Whether it is so nearly due that output written `now` may not be acknowledged by then.
+    /// Whether the wait is so nearly due that output written `now` may not be acknowledged by then.
     #[inline]
     pub fn is_nearly_due(&self, now: Instant) -> bool {
         let Clock::Running(since) = self.clock else { return false };

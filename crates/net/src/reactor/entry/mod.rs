@@ -25,20 +25,20 @@ pub(crate) enum Timer {
     #[default]
     Unset,
     Set(Instant, TimerId),
-    /// It has fired, and a post is on its way to judge the peer.
+    /// The timer has fired, and a post is on its way to judge the peer.
     Judging,
 }
 
-/// It is kept small, since every idle connection costs one.
+/// One connection in its loop's table. It is kept small, since every idle connection costs one.
 pub(crate) struct Entry {
     portable: Portable,
     /// `None` while a name is looked up, and in `on_close`.
     pub socket: Option<SocketId>,
-    /// `None` while it runs, and while a preamble is read.
+    /// `None` while the handler runs, and while a preamble is read.
     handler: Option<Box<dyn Callbacks>>,
-    /// `None` while all of it is at its default, as for most connections.
+    /// `None` while every field of `Local` is at its default, as for most connections.
     local: Option<Box<Local>>,
-    /// It is in the list for the next flush.
+    /// The connection is in the list for the next flush.
     is_dirty: bool,
 }
 

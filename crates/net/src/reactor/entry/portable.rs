@@ -15,7 +15,7 @@ use crate::stats::Counters;
 use crate::transport::Transport;
 use crate::{Address, CloseReason, Framing, Limits, ProxyHeader, Throttle};
 
-/// It is `Send`.
+/// The part of a connection that travels to another loop or process. It is `Send`.
 pub(crate) struct Portable {
     pub state: Connection,
     pub transport: Transport,
@@ -48,7 +48,7 @@ struct Terms {
     proxy_header: Option<ProxyHeader>,
     /// The throttles for reading and for writing.
     throttles: [Throttles; 2],
-    /// It counts the connection against its peer until it is dropped. That comes after the throttles
+    /// This slot counts the connection against its peer until it is dropped. That comes after the throttles
     /// have given back what they had reserved.
     peer_slot: Option<Box<dyn Send>>,
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{KEY_UPDATE, Keys, RecordLayer, Secret, Stream, Suite};
 
-/// It has no `Debug`, since it holds secrets.
+/// The saved state of a record layer. It has no `Debug`, since it holds secrets.
 #[derive(Serialize, Deserialize)]
 pub(in crate::tls) struct SavedRecords {
     /// The suite's number in IANA's registry.

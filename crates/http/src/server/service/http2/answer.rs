@@ -228,7 +228,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for Answer<B> {
     }
 }
 
-/// It lives in a task of the loop, which is lent to that task even when it is dropped.
+/// An answer lives in a task of the loop, which is lent to that task even when it is dropped.
 impl<B> Drop for Answer<B> {
     fn drop(&mut self) {
         let Some(entry) = self.log_entry.take() else { return };
