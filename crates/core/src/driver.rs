@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use crate::error::explain;
+pub use crate::error::{copy_error, explain};
 pub use crate::event_loop::is_running_a_loop;
 pub use crate::handle::LoopId;
 pub use crate::health::{Counter, Health, LogLimit, SlowTurn, TURN_BUCKETS};
@@ -84,6 +84,12 @@ pub fn contain_and_time<R>(
     (cx.contain_untimed(what, work), cx.stopwatch.lap())
 }
 
+/// Times the present turn from now, since the loop has waited on purpose and no callback is to blame.
+pub fn excuse_delay(cx: &mut Context) {
+    cx.timers.update_now();
+    cx.handle.shared.health.turn_began.set(cx.stopwatch.start_turn());
+}
+
 /// Names the callback that has just run, for the warning about a slow turn.
 pub fn blame(cx: &mut Context, culprit: std::fmt::Arguments) {
     cx.stopwatch.blame(culprit);
@@ -140,8 +146,8 @@ pub fn run_posts(cx: &mut Context) -> bool {
 }
 
 /// The error that the loop's `run` is going to return, if any.
-pub fn failure(cx: &Context) -> Option<&std::io::Error> {
-    cx.failure()
+pub fn failure(cx: &Context) -> Option<std::io::Error> {
+    cx.failure().map(copy_error)
 }
 
 /// Whether the loop has been told to quit.

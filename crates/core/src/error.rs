@@ -45,3 +45,11 @@ fn the_debug_form_has_the_whole_sentence() {
     let error = explain("cannot start", explain("cannot listen", io::Error::other("no port")));
     assert!(format!("{error:?}").contains("cannot start: cannot listen: no port"));
 }
+
+/// An error with the same code or kind, and the same text, since an `io::Error` cannot be cloned.
+pub fn copy_error(error: &io::Error) -> io::Error {
+    match error.raw_os_error() {
+        Some(code) => io::Error::from_raw_os_error(code),
+        None => io::Error::new(error.kind(), error.to_string()),
+    }
+}

@@ -210,6 +210,13 @@ impl PeerFault {
         Self { kind, cause }
     }
 
+    /// The peer has ended its output `unread` bytes into a message.
+    #[must_use]
+    pub fn truncated(unread: usize) -> Self {
+        let message = format!("the peer ended its output {unread} bytes into a message");
+        Self::new(CloseKind::Truncated, io::Error::new(io::ErrorKind::UnexpectedEof, message))
+    }
+
     /// The error alone, which blames nobody.
     #[must_use]
     pub fn into_cause(self) -> io::Error {

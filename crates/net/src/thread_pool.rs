@@ -81,7 +81,7 @@ impl EventLoopThreadPool {
 }
 
 fn pass_on_end(cx: &Context, base: &LoopHandle) {
-    let failure = driver::failure(cx).map(|error| io::Error::new(error.kind(), error.to_string()));
+    let failure = driver::failure(cx);
     let failure = failure
         .or_else(|| std::thread::panicking().then(|| io::Error::other("a loop thread panicked")));
     let _ = base.queue_in_loop(|cx| match failure {

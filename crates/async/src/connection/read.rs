@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll};
 
-use handbell_net::{CloseKind, CloseReason, Framing, Input, PeerFault, Pulled, TcpConnection};
+use handbell_net::{CloseReason, Framing, Input, PeerFault, Pulled, TcpConnection};
 
 use super::AsyncConnection;
 use super::shutdown::{Reader, Transfer};
@@ -119,11 +119,7 @@ impl AsyncConnection {
 fn check_complete(conn: &mut TcpConnection) -> io::Result<()> {
     match Pulled::of(conn).stored() {
         0 => Ok(()),
-        left => {
-            let message = format!("the peer ended its output {left} bytes into a message");
-            let cause = io::Error::new(io::ErrorKind::UnexpectedEof, message);
-            Err(PeerFault::new(CloseKind::Truncated, cause).into())
-        }
+        left => Err(PeerFault::truncated(left).into()),
     }
 }
 

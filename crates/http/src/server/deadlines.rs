@@ -7,7 +7,7 @@ use handbell_net::TcpConnection;
 use crate::proto::{Refusal, Status};
 
 /// A body's deadline starts again each time that this many more bytes have arrived.
-const BODY_STEP: u64 = 16 << 10;
+pub(super) const BODY_STEP: u64 = 16 << 10;
 
 /// What the server is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq)]

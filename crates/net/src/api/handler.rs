@@ -68,9 +68,7 @@ pub trait Handler<S = ()> {
         input: &mut Input,
     ) -> io::Result<()> {
         if !input.is_empty() {
-            let message = format!("the peer ended its output {} bytes into a message", input.len());
-            let cause = io::Error::new(io::ErrorKind::UnexpectedEof, message);
-            return Err(PeerFault::new(CloseKind::Truncated, cause).into());
+            return Err(PeerFault::truncated(input.len()).into());
         }
         conn.close();
         Ok(())

@@ -63,7 +63,8 @@ impl Protocol<'_> {
     ///
     /// It judges only the peer. The time counts from when the queued output has been written, stands
     /// still for a throttle, and starts again after a pause or a backlog. Input that has arrived is
-    /// delivered first, however long the loop was blocked.
+    /// delivered first, however long the loop was blocked. It also starts again in the new process of a
+    /// restart. For an end that nothing puts off, use a [timer](crate::Conn::set_timer).
     #[inline]
     pub fn set_deadline(&mut self, timeout: impl Into<Option<Duration>>) {
         match timeout.into() {
@@ -138,7 +139,8 @@ impl Protocol<'_> {
     }
 
     /// Counts `bytes` that the handler holds in buffers of its own against the server's budget, in
-    /// place of any earlier figure. Input that it leaves unread counts already.
+    /// place of any earlier figure. Input that it leaves unread counts already. A handler that has been
+    /// restored has new buffers, and reports them in `on_open`.
     pub fn set_memory(&mut self, bytes: usize) {
         self.0.conn.0.set_protocol_memory(bytes);
     }

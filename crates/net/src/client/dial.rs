@@ -56,12 +56,9 @@ fn fail(conn: &mut ConnRef, connector: &Connector, error: io::Error) {
     conn.state_mut().end(Exit::Orderly, CloseReason::because(CloseKind::ConnectFailed, error));
 }
 
-/// A copy of an error that several dials share.
-fn copy(error: &io::Error) -> io::Error {
-    match error.raw_os_error() {
-        Some(code) => io::Error::from_raw_os_error(code),
-        None => io::Error::new(error.kind(), error.to_string()),
-    }
+/// A random time between half of `most` and all of it, so that those who wait do not all act at once.
+pub(super) fn jittered(most: Duration) -> Duration {
+    most - (most / 2).mul_f64(fastrand::f64())
 }
 
 impl Dial {
@@ -109,7 +106,7 @@ impl Dial {
                     let addresses = found.iter().copied().map(with_port).collect();
                     Self { addresses, ..dial }.proceed(conn);
                 }
-                Err(error) => dial.finish(conn, Err(copy(error))),
+                Err(error) => dial.finish(conn, Err(handbell_core::driver::copy_error(error))),
             }
         })
     }
@@ -151,7 +148,7 @@ impl Dial {
     /// the first to give up then frees one for the rest, where otherwise all would fail together.
     fn may_wait(&mut self, conn: &mut ConnRef) -> bool {
         let (now, timeout) = (conn.cx.now(), self.connector.timeout);
-        let patience = timeout - (timeout / 2).mul_f64(fastrand::f64());
+        let patience = jittered(timeout);
         self.patience_ends = self.patience_ends.or(now.checked_add(patience));
         self.patience_ends.is_none_or(|end| now < end)
     }

@@ -174,7 +174,7 @@ impl Owner for ClientState {
         let delay = doubled.unwrap_or(backoff.first).min(backoff.longest);
         self.delay.set(Some(delay));
 
-        let wait = delay - (delay / 2).mul_f64(fastrand::f64());
+        let wait = dial::jittered(delay);
         let state = self.clone();
         self.stage.set(Stage::BackingOff(cx.run_after(wait, move |cx| state.dial(cx))));
     }

@@ -63,6 +63,18 @@ impl Connection {
         self.deadlines.clear_peer(PeerDeadline::Protocol);
     }
 
+    /// The timeout of the protocol's deadline, if it has one that waits for input.
+    pub fn input_timeout(&self) -> Option<Duration> {
+        let timeout = self.deadlines.peer_timeout(PeerDeadline::Protocol);
+        timeout.filter(|_| !self.facts.contains(Facts::AWAITS_OUTPUT))
+    }
+
+    /// Whether that deadline was due at `now`.
+    pub fn is_input_overdue(&self, now: Instant) -> bool {
+        let due = self.deadlines.peer_due(PeerDeadline::Protocol);
+        self.input_timeout().is_some() && due.is_some_and(|due| due <= now)
+    }
+
     pub(super) fn restart_input_deadline(&mut self) {
         if !self.facts.contains(Facts::AWAITS_OUTPUT) {
             self.deadlines.restart_peer(PeerDeadline::Protocol);

@@ -38,7 +38,7 @@ fn insert(
     if conn.entry_mut().has_mailbox() {
         set_route(&mut conn, None);
     }
-    conn.with_follower(|follower, conn| follower.arrive(conn.cx, key));
+    conn.with_subscriptions(|subscriptions, conn| subscriptions.arrive(conn.cx, key));
     if let Some(plan) = plan {
         conn.begin_shutdown(plan);
     }
@@ -103,7 +103,7 @@ pub(crate) fn attach(
 pub(super) fn detach(cx: &mut Context, key: Key, target: &LoopHandle) -> Detached {
     let conn = &mut ConnRef { cx, key };
     conn.disarm();
-    conn.with_follower(|follower, _| follower.depart());
+    conn.with_subscriptions(|subscriptions, _| subscriptions.depart());
     set_route(conn, Some(target));
 
     let (reactor, io) = Reactor::with_io(cx);

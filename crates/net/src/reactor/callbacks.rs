@@ -105,9 +105,9 @@ pub(crate) trait Owner {
     fn closed(self: Rc<Self>, cx: &mut Context);
 }
 
-/// State of a higher folder that stays with a connection, whatever its handler or loop. It is dropped
-/// with its connection.
-pub(crate) trait Follower: Any + Send {
+/// A connection's subscriptions, which `topics` implements. They stay through a hand-over or a move, and end
+/// with the connection.
+pub(crate) trait SubscriberHooks: Any + Send {
     /// The connection is leaving its loop.
     fn depart(&mut self);
 
@@ -121,7 +121,7 @@ pub(crate) trait Follower: Any + Send {
     fn reframe(&mut self, cx: &mut Context, key: Key);
 }
 
-/// What must not overtake a follower's output.
+/// What must not overtake a subscription's output.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Before {
     /// A direct send, which may be the middle of a message that takes several.

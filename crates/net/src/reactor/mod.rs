@@ -61,7 +61,7 @@ mod turn;
 
 pub(crate) use attach::{attach, start_connecting};
 pub(crate) use call::{MAX_POSTS, run_on_close};
-pub(crate) use callbacks::{Before, Callbacks, Follower, Owner, RelayHooks};
+pub(crate) use callbacks::{Before, Callbacks, Owner, RelayHooks, SubscriberHooks};
 pub use callbacks::{ConnEvent, Saved};
 pub(crate) use entry::{Attempt, Detached, Entry, NextHandler};
 pub(crate) use group::{Group, GroupListener, Membership};

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{io, mem};
 
-use super::callbacks::{Before, Follower};
+use super::callbacks::{Before, SubscriberHooks};
 use super::entry::Portable;
 use super::group::Membership;
 use super::memory;
@@ -50,7 +50,7 @@ impl ConnRef<'_> {
             reactor = Reactor::of(self.cx);
         }
         let mut entry = reactor.table.mark_dirty(self.key).expect(PRESENT);
-        if source == Source::Direct && entry.follower().is_some() {
+        if source == Source::Direct && entry.subscriptions().is_some() {
             self.catch_up(Before::Send);
             reactor = Reactor::of(self.cx);
             entry = &mut reactor.table.entries[self.key];
@@ -162,32 +162,37 @@ impl ConnRef<'_> {
     pub fn set_format(&mut self, format: MessageFormat) {
         self.catch_up(Before::End);
         entry(self.cx, self.key).set_format(format);
-        self.with_follower(|follower, conn| follower.reframe(conn.cx, conn.key));
+        self.with_subscriptions(|subscriptions, conn| subscriptions.reframe(conn.cx, conn.key));
     }
 
-    /// See [`Follower::catch_up`].
+    /// See [`SubscriberHooks::catch_up`].
     #[inline(never)]
     pub fn catch_up(&mut self, before: Before) {
-        self.with_follower(|follower, conn| follower.catch_up(conn.cx, conn.key, before));
+        self.with_subscriptions(|subscriptions, conn| {
+            subscriptions.catch_up(conn.cx, conn.key, before)
+        });
     }
 
-    /// Lends the follower, if there is one. Meanwhile the connection has none.
-    pub(super) fn with_follower(&mut self, work: impl FnOnce(&mut dyn Follower, &mut Self)) {
-        if let Some(mut follower) = entry(self.cx, self.key).take_follower() {
-            work(&mut *follower, self);
-            *entry(self.cx, self.key).follower_slot() = Some(follower);
+    /// Lends the subscriptions, if there are any. Meanwhile the connection has none.
+    pub(super) fn with_subscriptions(
+        &mut self,
+        work: impl FnOnce(&mut dyn SubscriberHooks, &mut Self),
+    ) {
+        if let Some(mut subscriptions) = entry(self.cx, self.key).take_subscriptions() {
+            work(&mut *subscriptions, self);
+            *entry(self.cx, self.key).subscriptions_slot() = Some(subscriptions);
         }
     }
 
-    pub fn follower<F: Follower>(&self) -> Option<&F> {
-        let follower: &dyn Any = self.entry().follower()?;
-        follower.downcast_ref()
+    pub fn subscriptions<F: SubscriberHooks>(&self) -> Option<&F> {
+        let subscriptions: &dyn Any = self.entry().subscriptions()?;
+        subscriptions.downcast_ref()
     }
 
-    /// The connection's follower, which is made if need be.
-    pub fn follower_mut<F: Follower + Default>(&mut self) -> &mut F {
-        let slot = entry(self.cx, self.key).follower_slot();
-        let follower: &mut dyn Any = &mut **slot.get_or_insert_with(|| Box::new(F::default()));
-        follower.downcast_mut().expect("a connection has one follower")
+    /// The connection's subscriptions, which are made if need be.
+    pub fn subscriptions_mut<F: SubscriberHooks + Default>(&mut self) -> &mut F {
+        let slot = entry(self.cx, self.key).subscriptions_slot();
+        let subscriptions: &mut dyn Any = &mut **slot.get_or_insert_with(|| Box::new(F::default()));
+        subscriptions.downcast_mut().expect("only one type implements the trait")
     }
 }

@@ -112,7 +112,7 @@ impl ConnHandle {
             let refusal = || {
                 CloseReason::because(
                     CloseKind::Closed,
-                    io::Error::other(MessageFormat::NO_MESSAGES),
+                    io::Error::new(io::ErrorKind::InvalidInput, MessageFormat::NO_MESSAGES),
                 )
             };
             return Err(ConnClosed(self.close_reason().unwrap_or_else(refusal)));
@@ -235,7 +235,11 @@ impl From<CloseReason> for ConnClosed {
 
 impl fmt::Display for ConnClosed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the connection is gone: {}", self.0)
+        match self.0.error().filter(|error| error.kind() == io::ErrorKind::InvalidInput) {
+            // The connection may be open, and only this message is refused.
+            Some(refusal) if self.0.kind() == CloseKind::Closed => refusal.fmt(f),
+            _ => write!(f, "the connection is gone: {}", self.0),
+        }
     }
 }
 

@@ -90,10 +90,10 @@ impl Followers {
         if let Some(link) = this.link.lock().take() {
             link.end();
         }
-        if outcome.busy() > 0 {
+        let (followed, were_busy) = (this.followed.load(Relaxed), outcome.busy());
+        if were_busy > 0 {
             log::info!(
-                "{} busy connections have followed, and {busy} are shut down",
-                this.followed.load(Relaxed)
+                "{followed} of {were_busy} busy connections have followed, and any that are left are shut down"
             );
         }
         servers.iter().for_each(|server| {

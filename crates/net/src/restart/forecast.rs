@@ -70,6 +70,9 @@ impl Forecast {
         for (why, count) in self.staying() {
             log::info!("{count} stayed because {why}");
         }
+        if self.busy() > 0 {
+            log::info!("{} more are busy, and can follow", self.busy());
+        }
     }
 
     fn add(&mut self, cx: &mut Context, scope: &Scope, id: ConnId) {

@@ -114,6 +114,8 @@ pub struct SavedConnection {
     pub subscriptions: Vec<(String, SavedSubscription)>,
     /// Each key, and the time that is left.
     pub timers: Vec<(u32, Duration)>,
+    /// The timeout of the protocol's deadline, which starts again.
+    pub deadline: Option<Duration>,
     /// For reads and for writes: a number that names the throttle, its bytes for each second, and its burst.
     pub throttles: [Option<[u64; 3]>; 2],
     /// The number of the partition whose loop it must go to.

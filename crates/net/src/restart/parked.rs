@@ -65,7 +65,11 @@ impl ParkedLoops {
         let mut parked = Vec::new();
         for (index, target) in loops.iter().enumerate() {
             let (sender, jobs) = mpsc::channel::<Job>();
-            match target.queue_in_loop(|cx| jobs.into_iter().for_each(|job| job(cx))) {
+            let park = |cx: &mut Context| {
+                jobs.into_iter().for_each(|job| job(cx));
+                driver::excuse_delay(cx);
+            };
+            match target.queue_in_loop(park) {
                 Ok(()) => parked.push(sender),
                 Err(quit) if index == 0 => return Err(quit.into()),
                 Err(_) => {}

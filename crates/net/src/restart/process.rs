@@ -163,7 +163,7 @@ impl TakeOver for Joining {
 
     fn refuse(&mut self, error: &io::Error) {
         if let Some(take_over) = self.process.take().and_then(|process| process.take_over) {
-            let failure = Err(io::Error::new(error.kind(), error.to_string()));
+            let failure = Err(handbell_core::driver::copy_error(error));
             if let Ok(mut old) = mem::replace(&mut take_over.borrow_mut().old, failure) {
                 old.refuse(error);
             }
@@ -220,6 +220,7 @@ impl Process {
                     Err(error)
                 }
             };
+        driver::excuse_delay(cx);
         if let Err(error) = outcome {
             driver::fail(cx, error);
         }

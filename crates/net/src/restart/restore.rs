@@ -123,6 +123,10 @@ impl Arrived {
             detached.conn.state.set_timer(TimerKey(key), now.checked_add(left));
         }
 
+        if let Some(timeout) = saved.deadline {
+            detached.conn.state.set_protocol_deadline(crate::conn::Awaited::Input, timeout);
+        }
+
         detached.conn.state.restore_input(&mem::take(&mut saved.input));
         let wire = mem::take(&mut saved.wire);
         if !wire.is_empty() {

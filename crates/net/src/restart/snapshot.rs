@@ -201,6 +201,7 @@ impl Round {
                 .timers()
                 .map(|(key, due)| (key.0, due.saturating_duration_since(now)))
                 .collect(),
+            deadline: conn.state.input_timeout(),
             throttles,
             partition,
             old_loop: self.old_loop,

@@ -75,6 +75,9 @@ impl OldProcess {
         timeout: Duration,
     ) -> io::Result<(Self, Listener, Vec<Offered>)> {
         let mut received = link.receive()?;
+        if received.0 == Message::Wait {
+            log::info!("waiting for the busy connections of the last restart");
+        }
         while received.0 == Message::Wait {
             link.set_timeout(timeout);
             received = link.receive()?;

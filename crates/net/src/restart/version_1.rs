@@ -65,6 +65,7 @@ fn connection(saved: ConnectionV1, old_loop: u32) -> SavedConnection {
         framing: None,
         subscriptions: subscriptions.into_iter().map(|it| (FIRST_UNNAMED.into(), it)).collect(),
         timers: Vec::new(),
+        deadline: None,
         throttles: [None; 2],
         partition,
         old_loop,

@@ -154,7 +154,7 @@ impl ServerBuilder {
         }
         if let Some(error) = driver::failure(cx) {
             // A callback has failed the loop, which must then not take over from another process.
-            return Err(io::Error::new(error.kind(), error.to_string()));
+            return Err(error);
         }
         let mut offered = find_offered(cx, pool.loops())?;
         let only_v6 =

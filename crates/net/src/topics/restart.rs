@@ -22,7 +22,7 @@ pub(crate) struct Membership {
 /// The connection's subscriptions, or `None` if it has one in a set that is not among those `kept`.
 pub(crate) fn subscriptions_of(conn: &ConnRef, kept: &[&Topics]) -> Option<Vec<Membership>> {
     let mut all = Vec::new();
-    for account in conn.follower().into_iter().flat_map(|Subscriber { accounts }| accounts) {
+    for account in conn.subscriptions().into_iter().flat_map(|Subscriber { accounts }| accounts) {
         let set = kept.iter().position(|topics| account.is_with(topics))?;
         all.extend(account.topics.iter().map(|it| Membership {
             set,
@@ -50,7 +50,7 @@ pub(crate) fn restore_subscriptions(
         accounts[index].add(&mut topics.0.lock(), &topic, subscription, MessageFormat::default());
     }
     if !accounts.is_empty() {
-        *detached.conn.follower_slot() = Some(Box::new(Subscriber { accounts }));
+        *detached.conn.subscriptions_slot() = Some(Box::new(Subscriber { accounts }));
     }
 }
 

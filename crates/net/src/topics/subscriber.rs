@@ -20,7 +20,7 @@ use super::subscriptions::{Subscribed, Subscriptions};
 use super::{Skipped, Subscription, Topics};
 use crate::buffer::MessageFormat;
 use crate::conn::Sender;
-use crate::reactor::{Before, ConnRef, Follower, Source};
+use crate::reactor::{Before, ConnRef, Source, SubscriberHooks};
 use crate::{Conn, ConnId, TcpConnection};
 
 const SELECTED: &str = "only messages of the connection's topics are selected";
@@ -51,7 +51,7 @@ impl Conn<'_> {
     pub fn subscribe_with(&mut self, topics: &Topics, topic: &str, subscription: Subscription) {
         let (id, handle) = (self.id(), self.context().handle());
         let format = self.0.entry().format();
-        let Subscriber { accounts } = self.0.follower_mut();
+        let Subscriber { accounts } = self.0.subscriptions_mut();
         let mut routes = topics.0.lock();
         let index = accounts.iter().position(|it| it.is_with(topics)).unwrap_or_else(|| {
             accounts.reserve_exact(1);
@@ -68,17 +68,17 @@ impl Conn<'_> {
     /// Whether the connection has any subscription.
     #[must_use]
     pub fn is_subscribed(&self) -> bool {
-        self.0.follower().is_some_and(|Subscriber { accounts }| !accounts.is_empty())
+        self.0.subscriptions().is_some_and(|Subscriber { accounts }| !accounts.is_empty())
     }
 
     /// Ends a subscription, and returns whether there was one. What has been published until now is
     /// queued first, so no message of the topic follows this call.
     pub fn unsubscribe(&mut self, topics: &Topics, topic: &str) -> bool {
-        if self.0.follower::<Subscriber>().is_none() {
+        if self.0.subscriptions::<Subscriber>().is_none() {
             return false;
         }
         self.0.catch_up(Before::End);
-        let Subscriber { accounts } = self.0.follower_mut();
+        let Subscriber { accounts } = self.0.subscriptions_mut();
         let account = accounts.iter_mut().find(|it| it.is_with(topics));
         let removed = account.is_some_and(|account| account.remove(topic));
         accounts.retain(|account| !account.topics.is_empty());
@@ -95,7 +95,7 @@ pub(super) struct Subscriber {
     pub accounts: Vec<Account>,
 }
 
-impl Follower for Subscriber {
+impl SubscriberHooks for Subscriber {
     fn depart(&mut self) {
         self.accounts.iter_mut().for_each(Account::depart);
     }

@@ -174,6 +174,18 @@ fn timers_and_throttles_move() {
 }
 
 #[test]
+fn a_protocols_deadline_moves() {
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let old = site.start("old", App::usual);
+    let mut silent = old.client();
+    let relay = crate::relay::Relay::until(crate::relay::Kind::Accept, &site, App::usual);
+    old.run(&mut silent, |_, conn| conn.protocol().set_deadline(Duration::from_secs(2)));
+    let _new = relay.finish();
+    assert_eq!(old.wait(), [CloseKind::Moved]);
+    assert_eq!(silent.rest(), "");
+}
+
+#[test]
 fn a_payload_that_many_have_queued_is_still_shared_afterwards() {
     let site = Site::new(suite::PLAIN_BACKEND);
     let build = |app: &Arc<App>| app.usual().buffer_budget(16 * MIB);

@@ -1,6 +1,6 @@
 //! Common mistakes give a compiler message that names the cure.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
@@ -21,7 +21,7 @@ const PRELUDE: &str = "
 ";
 
 /// What the compiler says of `statement`, or `None` if it compiles.
-fn errors_with(library: &PathBuf, statement: &str) -> Option<String> {
+fn errors_with(library: &Path, statement: &str) -> Option<String> {
     let folder = tempfile::tempdir().unwrap();
     let source = folder.path().join("mistake.rs");
     fs::write(&source, format!("{PRELUDE} fn main() {{ {statement}; }}")).unwrap();

@@ -11,11 +11,11 @@ type End = fn(&mut TcpConnection) -> io::Result<()>;
 fn a_close_delivers_what_was_published_before_it(setup: Setup) {
     let ends: [End; 4] = [
         |conn| {
-            let _: () = conn.close();
+            conn.close();
             Ok(())
         },
         |conn| {
-            let _: () = conn.shutdown();
+            conn.shutdown();
             Ok(())
         },
         |conn| Ok(conn.handle().close()?),

@@ -158,7 +158,6 @@ impl Session {
         self.extra().handshake = None;
         self.release_extra_if_empty();
         conn.set_framing(framing::text(self.role));
-        conn.protocol().set_deadline(None);
         self.restart_deadline(conn);
         Ok(true)
     }
@@ -170,9 +169,7 @@ impl Session {
             Phase::Open => self.settings.heartbeat,
             Phase::Closing | Phase::Closed => Some(self.settings.close_timeout),
         };
-        if let Some(timeout) = timeout {
-            conn.protocol().set_deadline(timeout);
-        }
+        conn.protocol().set_deadline(timeout);
     }
 
     /// Records that bytes have arrived, which shows that the peer is alive.

@@ -12,8 +12,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http_body::{Body, Frame};
 
-/// A request's deadline starts again each time that this many more bytes have arrived.
-const BODY_STEP: usize = 16 << 10;
+use crate::server::deadlines::BODY_STEP;
 
 /// What the bodies of one connection share. A request's body may be on any thread.
 #[derive(Clone)]
@@ -140,7 +139,7 @@ impl<B: Body<Data = Bytes> + Unpin> Watched<B> {
         }
         if let Poll::Ready(Some(Ok(frame))) = &polled {
             self.arrived += frame.data_ref().map_or(0, Bytes::len);
-            if self.arrived >= BODY_STEP {
+            if self.arrived as u64 >= BODY_STEP {
                 (self.waited, self.arrived) = (Duration::ZERO, 0);
             }
         }

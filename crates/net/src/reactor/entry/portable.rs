@@ -8,7 +8,7 @@ use socket2::Socket;
 use crate::buffer::MessageFormat;
 use crate::conn::{Connection, Direction, Role};
 use crate::rate::{SetBy, Throttles};
-use crate::reactor::callbacks::Follower;
+use crate::reactor::callbacks::SubscriberHooks;
 use crate::reactor::group::Membership;
 use crate::remote::MailboxReceiver;
 use crate::stats::Counters;
@@ -30,7 +30,7 @@ pub(crate) struct Portable {
 #[derive(Default)]
 struct Ties {
     mailbox: Option<Box<MailboxReceiver>>,
-    follower: Option<Box<dyn Follower>>,
+    subscriptions: Option<Box<dyn SubscriberHooks>>,
     terms: Option<Box<Terms>>,
     traffic: Option<Box<Traffic>>,
 }
@@ -78,7 +78,7 @@ impl Portable {
     pub fn remove_mailbox(&mut self) {
         self.ties.take_if(|ties| {
             ties.mailbox = None;
-            matches!(**ties, Ties { follower: None, terms: None, traffic: None, .. })
+            matches!(**ties, Ties { subscriptions: None, terms: None, traffic: None, .. })
         });
     }
 
@@ -122,16 +122,16 @@ impl Portable {
     }
 
     #[inline]
-    pub fn follower(&self) -> Option<&dyn Follower> {
-        self.ties.as_ref()?.follower.as_deref()
+    pub fn subscriptions(&self) -> Option<&dyn SubscriberHooks> {
+        self.ties.as_ref()?.subscriptions.as_deref()
     }
 
-    pub fn take_follower(&mut self) -> Option<Box<dyn Follower>> {
-        self.ties.as_mut()?.follower.take()
+    pub fn take_subscriptions(&mut self) -> Option<Box<dyn SubscriberHooks>> {
+        self.ties.as_mut()?.subscriptions.take()
     }
 
-    pub fn follower_slot(&mut self) -> &mut Option<Box<dyn Follower>> {
-        &mut self.ties.get_or_insert_default().follower
+    pub fn subscriptions_slot(&mut self) -> &mut Option<Box<dyn SubscriberHooks>> {
+        &mut self.ties.get_or_insert_default().subscriptions
     }
 
     pub fn format(&self) -> MessageFormat {

@@ -13,6 +13,7 @@ use suite::rig::*;
 on_every_setup!(
     a_paused_reader_is_not_idle_while_input_waits,
     requests_that_came_in_time_beat_the_idle_deadline,
+    a_login_that_came_in_time_behind_several_reads_beats_the_protocols_deadline,
     a_connect_that_succeeded_in_time_is_kept,
     a_reply_that_came_in_time_beats_the_hold_deadline,
     a_reader_that_kept_up_has_not_stalled,
@@ -32,6 +33,32 @@ fn while_blocked<T>(server: &Server, peers: impl FnOnce() -> T) -> T {
     let result = peers();
     thread::sleep(TOO_LONG);
     result
+}
+
+fn a_login_that_came_in_time_behind_several_reads_beats_the_protocols_deadline(setup: Setup) {
+    let server = setup.serve(|on, conn| {
+        match on {
+            On::Open => conn.set_recv_buffer_size(MIB)?,
+            On::Message(input) => match input.take_all().last() {
+                Some(b'?') => conn.send("ready"),
+                Some(b'!') => {
+                    conn.protocol().set_deadline(None);
+                    conn.send("welcome");
+                }
+                _ => {}
+            },
+            On::Notify(_) => conn.protocol().set_deadline(TIMEOUT),
+            _ => {}
+        }
+        Ok(())
+    });
+    let (mut client, handle) = server.accept();
+    // This widens the window, so that the kernel can take the whole login.
+    client.send([&[0; 4 * MIB][..], b"?"].concat());
+    client.expect("ready");
+    handle.notify(()).unwrap();
+    while_blocked(&server, || client.send([&[0; 150_000][..], b"!"].concat()));
+    client.expect("welcome");
 }
 
 fn a_paused_reader_is_not_idle_while_input_waits(setup: Setup) {
