@@ -14,6 +14,7 @@ pub use crate::event_loop::is_running_a_loop;
 pub use crate::handle::LoopId;
 pub use crate::health::{Counter, Health, LogLimit, SlowTurn, TURN_BUCKETS};
 pub use crate::io::{Driver, Io, Key, SocketId, Sockets};
+pub use crate::kept::{Kept, LoopChoice, Place};
 pub use crate::queue::PostMeter;
 pub use crate::readiness::Ready;
 pub use crate::spare::SpareDescriptors;
@@ -156,7 +157,7 @@ pub fn has_quit(handle: &LoopHandle) -> bool {
 }
 
 /// The error that a post to a loop gives once that has quit.
-pub const LOOP_CLOSED: LoopClosed = LoopClosed;
+pub const LOOP_CLOSED: LoopClosed = LoopClosed::QUIT;
 
 /// Whether a job that the loop gave to a worker has yet to come back.
 pub fn has_jobs(cx: &Context) -> bool {
@@ -199,8 +200,8 @@ pub fn next_timer(cx: &Context) -> Option<Instant> {
     cx.timers.next_due()
 }
 
-/// The flag that says whether a restart carries `state` to the next process.
-pub fn kept<S: 'static>(state: &LoopState<S>) -> &std::sync::atomic::AtomicBool {
+/// The part that `state` has in restarts.
+pub fn kept<S: 'static>(state: &LoopState<S>) -> &Kept {
     state.kept()
 }
 

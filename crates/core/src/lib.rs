@@ -14,6 +14,7 @@ mod event_loop;
 mod handle;
 mod health;
 mod io;
+mod kept;
 mod queue;
 mod readiness;
 mod run_guard;

@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use crate::kept::Kept;
 use crate::{Context, LoopClosed, LoopHandle};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,8 +33,7 @@ struct Definition<S> {
     waiting: Mutex<Option<Vec<Waiting<S>>>>,
     /// Whether the waiting posts have been made. This saves each later post the lock of `waiting`.
     has_started: AtomicBool,
-    /// A restart carries the state to the next process.
-    is_kept: AtomicBool,
+    kept: Kept,
     /// The names that belong to another loop than their hash gives, with that loop's index.
     pinned: Mutex<HashMap<String, usize>>,
 }
@@ -92,7 +92,7 @@ impl<S: 'static> LoopState<S> {
             make: Box::new(make),
             waiting,
             has_started: false.into(),
-            is_kept: false.into(),
+            kept: Kept::default(),
             pinned: Mutex::default(),
         }))
     }
@@ -126,8 +126,8 @@ impl<S: 'static> LoopState<S> {
         bound == loops
     }
 
-    pub(crate) fn kept(&self) -> &AtomicBool {
-        &self.0.is_kept
+    pub(crate) fn kept(&self) -> &Kept {
+        &self.0.kept
     }
 
     pub(crate) fn pin(&self, name: &str, home: &LoopHandle) {
@@ -169,12 +169,15 @@ impl<S: 'static> LoopState<S> {
     /// If the state has no loops yet.
     #[must_use]
     pub fn loop_for(&self, name: &str) -> &LoopHandle {
-        if let Some(&index) = self.0.pinned.lock().get(name) {
-            return &self.loops()[index];
-        }
-        let mut hasher = DefaultHasher::new();
-        name.hash(&mut hasher);
-        &self.loops()[hasher.finish() as usize % self.loops().len()]
+        let by_hash = || {
+            let mut hasher = DefaultHasher::new();
+            name.hash(&mut hasher);
+            hasher.finish() as usize % self.loops().len()
+        };
+        let pinned = self.0.pinned.lock().get(name).copied();
+        let target = &self.loops()[pinned.unwrap_or_else(by_hash)];
+        self.0.kept.note_choice(name, target);
+        target
     }
 
     /// Lends this loop's value to `work`.
@@ -213,6 +216,10 @@ impl<S: 'static> LoopState<S> {
 
     /// Queues `work` to run with the value on `target`.
     ///
+    /// # Errors
+    /// If `target` has quit, or a restart has taken this state to another process. While a restart sends the
+    /// state, a call from outside any loop waits for the outcome.
+    ///
     /// # Panics
     /// If `target` is not one of [`loops`](Self::loops).
     pub fn queue_in_loop(
@@ -221,19 +228,20 @@ impl<S: 'static> LoopState<S> {
         work: impl FnOnce(&mut S, &mut Context) + Send + 'static,
     ) -> Result<(), LoopClosed> {
         self.assert_lives_on(target);
-        self.post(target, work)
+        self.0.kept.post(|| self.post(target, work))
     }
 
     /// Queues a clone of `work` on each loop, the caller's included. Every loop runs one thread's
     /// broadcasts in the order in which they were made, including any from before the server started.
     ///
     /// # Errors
-    /// If any of the loops has quit. The others still run `work`.
+    /// If any of the loops has quit. The others still run `work`. After a restart, it fails as
+    /// [`queue_in_loop`](Self::queue_in_loop) does.
     pub fn broadcast(
         &self,
         work: impl FnOnce(&mut S, &mut Context) + Clone + Send + 'static,
     ) -> Result<(), LoopClosed> {
-        self.when_bound(|state| state.post_to_all(work)).unwrap_or(Ok(()))
+        self.0.kept.post(|| self.when_bound(|state| state.post_to_all(work)).unwrap_or(Ok(())))
     }
 
     /// Runs `question` with the value of each loop, and gives the answers to `then`, in the order of
@@ -243,14 +251,29 @@ impl<S: 'static> LoopState<S> {
     /// ```
     /// use handbell::{LoopState, TcpConnection};
     ///
-    /// fn count_players(conn: &mut TcpConnection, players: &LoopState<Vec<String>>) {
+    /// fn count_players(conn: &mut TcpConnection, players: &LoopState<Vec<String>>) -> std::io::Result<()> {
     ///     let reply = conn.hold();
     ///     players.ask(|players, _| players.len(), move |counts| {
     ///         let _ = reply.send(format!("{} players\n", counts.iter().sum::<usize>()));
-    ///     });
+    ///     })?;
+    ///     Ok(())
     /// }
     /// ```
+    ///
+    /// # Errors
+    /// If a restart has taken this state to another process. Neither closure then runs.
     pub fn ask<R: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut S, &mut Context) -> R + Clone + Send + 'static,
+        then: impl FnOnce(Vec<R>) + Send + 'static,
+    ) -> Result<(), LoopClosed> {
+        self.0.kept.post(|| {
+            self.post_question(question, then);
+            Ok(())
+        })
+    }
+
+    fn post_question<R: Send + 'static>(
         &self,
         question: impl FnOnce(&mut S, &mut Context) -> R + Clone + Send + 'static,
         then: impl FnOnce(Vec<R>) + Send + 'static,

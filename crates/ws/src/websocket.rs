@@ -259,9 +259,11 @@ impl<H: WsHandler> Handler for WebSocket<H> {
     }
 
     fn try_save(&self, conn: &mut Conn, (): &()) -> Saved {
-        let answer =
-            self.handler.try_save(conn, &()).wrapped(conn, |state| self.session.save(state));
-        self.session.why_it_stays().map_or(answer, Saved::Never)
+        let own = self.handler.try_save(conn, &());
+        self.session.with_real(|session| {
+            let answer = own.wrapped(conn, |state| session.save(state));
+            session.why_it_stays().map_or(answer, Saved::Never)
+        })
     }
 
     fn kind(&self) -> &'static str {

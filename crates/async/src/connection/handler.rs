@@ -148,7 +148,7 @@ impl<F: FnOnce(&mut TcpConnection, Rc<Link>)> Handler for LinkHandler<F> {
     }
 
     fn try_save(&self, _: &mut handbell_net::Conn, (): &()) -> handbell_net::Saved {
-        handbell_net::Saved::Never("a suspended async fn cannot be saved")
+        handbell_net::Saved::Never("a suspended async fn cannot be saved, and HTTP/2 runs in one")
     }
 
     fn kind(&self) -> &'static str {

@@ -11,7 +11,7 @@ use crate::sys::Waker;
 use gate::{Gate, Wake};
 pub use meter::PostMeter;
 
-/// The loop has quit, so it takes no more work.
+/// The loop has quit, or a restart has taken a [`LoopState`](crate::LoopState) away, so it takes no more work.
 ///
 /// ```
 /// let handle = handbell::EventLoop::new()?.handle();
@@ -19,11 +19,20 @@ pub use meter::PostMeter;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LoopClosed;
+pub struct LoopClosed {
+    has_state_moved: bool,
+}
+
+impl LoopClosed {
+    pub(crate) const QUIT: Self = Self { has_state_moved: false };
+    pub(crate) const STATE_MOVED: Self = Self { has_state_moved: true };
+}
 
 impl fmt::Display for LoopClosed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.has_state_moved {
+            return f.write_str("a restart has taken the loop's state to another process");
+        }
         f.write_str("cannot post to the event loop: it has quit")
     }
 }
@@ -74,8 +83,8 @@ pub(crate) fn new<F>(waker: Waker) -> (Sender<F>, Receiver<F>) {
 impl<F> Sender<F> {
     pub fn post(&self, functor: F) -> Result<(), LoopClosed> {
         let post = Post { functor, _receipt: PostMeter::receipt() };
-        let wake = self.gate.admit().ok_or(LoopClosed)?;
-        self.channel.send(post).map_err(|_| LoopClosed)?;
+        let wake = self.gate.admit().ok_or(LoopClosed::QUIT)?;
+        self.channel.send(post).map_err(|_| LoopClosed::QUIT)?;
         self.wake_if(wake);
         Ok(())
     }

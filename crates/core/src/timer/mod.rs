@@ -238,7 +238,7 @@ impl LoopHandle {
     }
 
     fn request(&self, request: Request) -> Result<(), LoopClosed> {
-        self.shared.timers.requests.send(request).map_err(|_| LoopClosed)?;
+        self.shared.timers.requests.send(request).map_err(|_| LoopClosed::QUIT)?;
         self.queue_in_loop(Context::apply_timer_requests)
     }
 }

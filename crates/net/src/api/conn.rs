@@ -5,8 +5,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use handbell_core::{Context, LoopState, driver};
 
 use super::TcpConnection;
@@ -110,7 +108,7 @@ impl Conn<'_> {
         state: &LoopState<S>,
         work: impl FnOnce(&mut Conn, &mut S) -> R,
     ) -> R {
-        Reactor::of(self.0.cx).has_lent_kept_state |= driver::kept(state).load(Relaxed);
+        Reactor::of(self.0.cx).has_lent_kept_state |= driver::kept(state).is_kept();
         TcpConnection::of_handler(self.0.cx, self.0.key)
             .with_state(state, |conn, state| work(conn, state))
     }

@@ -174,7 +174,7 @@ pub trait Handler<S = ()> {
     }
 
     /// Implement this in place of [`save`](Self::save) to see the connection and the loop's state, or to
-    /// answer [`Later`](Saved::Later). It can be called at any time between callbacks, and more than once.
+    /// answer [`Later`](Saved::Later). It can be called before `on_open`, at any time between callbacks, and more than once.
     fn try_save(&self, conn: &mut Conn, state: &S) -> Saved {
         self.save().into()
     }

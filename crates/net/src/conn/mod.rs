@@ -391,7 +391,8 @@ impl Connection {
         let input_is_over = self.inbound.end() == InputEnd::Delivered && !self.awaits_pull();
         let orderly = !self.facts.contains(Facts::RESETS_AT_END);
         let just_ended = self.outbound.take_end();
-        let undeliverable = !self.is_open() || self.inbound.pauses().intersects(Pause::OF_HANDLER);
+        let undeliverable = !self.is_open()
+            || self.inbound.pauses().intersects(Pause::OF_HANDLER | Pause::STATE_MOVED);
         match self.outbound.stage() {
             Stage::Ended if input_is_over && orderly => {
                 self.end(Exit::Orderly, CloseReason::new(CloseKind::PeerClosed));

@@ -68,4 +68,9 @@ impl Connection {
         self.facts |= Facts::RESTORED | Facts::HAS_RECEIVED;
         self.facts.set(Facts::HANDED_OVER, was_handed_over);
     }
+
+    /// Has the handler's `on_open` see a new connection, since the old process never ran it.
+    pub fn forget_restored(&mut self) {
+        self.facts -= Facts::RESTORED;
+    }
 }

@@ -83,6 +83,11 @@ impl From<Option<Vec<u8>>> for Saved {
 
 /// A handler, as the reactor sees it.
 pub(crate) trait Callbacks {
+    /// A stand-in of the library's own gives itself, so that the code which made it can find it again.
+    #[cfg(feature = "restart")]
+    fn as_stand_in(&self) -> Option<&dyn Any> {
+        None
+    }
     fn handler_kind(&self) -> &'static str;
 
     fn on_message(&mut self, cx: &mut Context, key: Key, input: &mut Input) -> io::Result<()>;

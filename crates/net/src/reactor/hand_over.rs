@@ -24,6 +24,14 @@ impl ConnRef<'_> {
         } else if driver::has_quit(target) {
             return Err(target_has_quit());
         } else {
+            let make = match driver::LoopChoice::take(target) {
+                None => make,
+                Some(choice) => Box::new(move |cx: &mut Context| {
+                    let handler = make(cx);
+                    Reactor::of(cx).arrival = Some(choice);
+                    handler
+                }),
+            };
             self.hand_over(NextHandler::Elsewhere(target.clone(), make));
             return Ok(());
         };

@@ -35,7 +35,11 @@ impl ConnRef<'_> {
 
 /// Runs `on_open`, and then gives the handler the values that have waited for that.
 pub(super) fn run_on_open(cx: &mut Context, key: Key) {
-    let earlier = Reactor::of(cx).notices.latest();
+    let reactor = Reactor::of(cx);
+    let (earlier, choice) = (reactor.notices.latest(), reactor.arrival.take());
+    if let Some(before_open) = reactor.before_open.clone() {
+        before_open(&mut ConnRef { cx, key }, choice);
+    }
     call::run_event(cx, key, ConnEvent::Open);
     if let Some(earlier) = earlier {
         deliver(cx, key, earlier);

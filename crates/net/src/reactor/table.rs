@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use handbell_core::driver::{self, Io, Key, LogLimit, LoopId};
+use handbell_core::driver::{self, Io, Key, LogLimit, LoopChoice, LoopId};
 use handbell_core::{Context, LoopHandle};
 use slotmap::SlotMap;
 use socket2::Socket;
@@ -74,6 +74,10 @@ pub(crate) struct Reactor {
     pub notices: Notices,
     /// Since this was last cleared, a handler that was being saved has used loop state that is kept.
     pub has_lent_kept_state: bool,
+    /// After a restart, this sees each handler before its `on_open`.
+    pub before_open: Option<BeforeOpen>,
+    /// The name by which the connection that is arriving has chosen this loop, after a restart.
+    pub(super) arrival: Option<LoopChoice>,
     /// What the innermost handler has saved, if a protocol has wrapped that in its own state.
     pub wrapped_state: Option<Vec<u8>>,
     /// The hooks and the state of the loop's relays, once it has had one.
@@ -103,6 +107,8 @@ impl Reactor {
             work: WorkQueue::default(),
             notices: Notices::default(),
             has_lent_kept_state: false,
+            before_open: None,
+            arrival: None,
             wrapped_state: None,
             relays: None,
             is_inspected: false,
@@ -312,3 +318,5 @@ impl Group {
         }
     }
 }
+
+type BeforeOpen = std::rc::Rc<dyn Fn(&mut ConnRef, Option<LoopChoice>)>;

@@ -4,13 +4,13 @@
 //! A loop sends its own followers, and waits for the outcome. So nothing is read, written or encrypted
 //! on them between their snapshot and their commit.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{io, mem, thread};
+use std::{io, thread};
 
 use handbell_core::Context;
-use handbell_core::driver::Key;
 use parking_lot::Mutex;
 
 use super::forecast::Forecast;
@@ -18,11 +18,12 @@ use super::link::Link;
 use super::parked::{ParkedLoops, Pending};
 use super::parts::Settings;
 use super::snapshot::Round;
+use super::unopened;
 use super::verdict::{Obstacle, Scope, Side};
-use crate::conn::{Pause, Phase, ShutdownPlan};
-use crate::reactor::{Callbacks, ConnRef, Reactor};
+use crate::conn::{Pause, ShutdownPlan};
+use crate::reactor::{ConnRef, Reactor};
 use crate::server::shutdown::GRACE;
-use crate::{ConnEvent, ConnId, Input, Saved, TcpServer};
+use crate::{ConnId, TcpServer};
 
 /// The end of the deadline that is kept for closing the connections which are still busy.
 const TIME_TO_CLOSE: Duration = Duration::from_secs(2);
@@ -82,10 +83,10 @@ impl Followers {
         drop(first);
 
         let give_up = began.checked_add(Self::time_to_follow(&settings));
-        let mut busy = this.sweep(give_up);
-        while busy > 0 && give_up.is_none_or(|it| Instant::now() < it) {
+        // One sweep can miss a connection that is between two loops.
+        let is_any_busy = || this.sweep(give_up) > 0 || this.sweep(give_up) > 0;
+        while is_any_busy() && give_up.is_none_or(|it| Instant::now() < it) {
             thread::sleep(SWEEP);
-            busy = this.sweep(give_up);
         }
         if let Some(link) = this.link.lock().take() {
             link.end();
@@ -114,7 +115,7 @@ impl Followers {
                 (None, None) => {
                     outcome.add_busy();
                     conn.state_mut().resume(Pause::RESTART);
-                    withhold_open(&mut conn);
+                    unopened::withhold_after_handshake(&mut conn);
                     continue;
                 }
                 (Some(why), _) => outcome.add_staying(why.into()),
@@ -122,6 +123,15 @@ impl Followers {
             }
             self.shut_down(conn, verdict.uses_kept_state);
         }
+        let this = Arc::downgrade(self);
+        Reactor::of(cx).before_open = Some(Rc::new(move |conn, choice| {
+            if let Some(this) = this.upgrade()
+                && let id = conn.id()
+                && this.scope.is_candidate(conn.cx, id)
+            {
+                unopened::withhold_from_moved_state(conn, choice, &this.scope.settings);
+            }
+        }));
         let this = Arc::downgrade(self);
         cx.before_sleep(move |cx| {
             if let Some(this) = this.upgrade() {
@@ -210,64 +220,4 @@ fn exchange(cx: &mut Context, round: &mut Round, ready: Vec<Vec<Side>>) -> io::R
     round.await_ready()?;
     round.suspend_handles(cx);
     round.commit(Duration::ZERO)
-}
-
-/// If the connection is in its handshake, has it follow without ever being opened here.
-fn withhold_open(conn: &mut ConnRef) {
-    let entry = conn.entry_mut();
-    if entry.state.phase() < Phase::Open
-        && let Some(handler) = entry.take_handler()
-    {
-        entry.put_handler(Box::new(Unopened { handler, is_opened: false }));
-    }
-}
-
-/// Stands in front of a handler, which gets `on_open` only if its connection turns out to stay.
-struct Unopened {
-    handler: Box<dyn Callbacks>,
-    is_opened: bool,
-}
-
-impl Unopened {
-    fn open(&mut self, cx: &mut Context, key: Key) -> io::Result<()> {
-        if mem::replace(&mut self.is_opened, true) {
-            Ok(())
-        } else {
-            self.handler.on_event(cx, key, ConnEvent::Open)
-        }
-    }
-}
-
-impl Callbacks for Unopened {
-    fn handler_kind(&self) -> &'static str {
-        self.handler.handler_kind()
-    }
-
-    fn on_message(&mut self, cx: &mut Context, key: Key, input: &mut Input) -> io::Result<()> {
-        self.open(cx, key)?;
-        self.handler.on_message(cx, key, input)
-    }
-
-    fn on_event(&mut self, cx: &mut Context, key: Key, event: ConnEvent) -> io::Result<()> {
-        let state = &mut crate::reactor::entry(cx, key).state;
-        match event {
-            ConnEvent::Open if state.is_shutting_down() => return self.open(cx, key),
-            ConnEvent::Open => {
-                state.pause(Pause::RESTART);
-                return Ok(());
-            }
-            ConnEvent::Closing(_) if !self.is_opened => return Ok(()),
-            ConnEvent::Close(_) => {}
-            _ => self.open(cx, key)?,
-        }
-        self.handler.on_event(cx, key, event)
-    }
-
-    fn on_write_complete(&mut self, cx: &mut Context, key: Key) -> io::Result<()> {
-        self.on_event(cx, key, ConnEvent::WriteComplete)
-    }
-
-    fn save(&self, cx: &mut Context, key: Key) -> Option<(&'static str, Saved)> {
-        self.is_opened.then(|| self.handler.save(cx, key))?
-    }
 }

@@ -163,6 +163,13 @@ pub enum SavedHandler {
         was_handed_over: bool,
         state: Bytes,
     },
+    /// A handler that uses kept loop state, and was made after the commit. It has yet to get `on_open`.
+    Entering {
+        kind: String,
+        state: Bytes,
+        /// The name of that loop state's part, and the name whose loop the connection was moving to.
+        home: Option<(String, String)>,
+    },
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

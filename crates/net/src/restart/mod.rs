@@ -25,6 +25,7 @@ mod staging;
 mod successor;
 #[cfg(feature = "systemd")]
 mod systemd;
+mod unopened;
 mod verdict;
 mod version_1;
 
@@ -33,13 +34,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{fmt, io};
 
+use handbell_core::driver::{self, Place};
 use handbell_core::{Context, LoopState};
 
 use crate::{Framing, Handler, ServerBuilder, Topics};
 pub use forecast::Forecast;
 pub use parts::Partition;
 use parts::{Settings, State};
-use shared::Place;
 pub use shared::{Shared, StateMoved};
 
 type RestoreState = Box<dyn FnOnce(&[u8], &mut Context) -> io::Result<()>>;
@@ -149,8 +150,8 @@ impl Restart {
     /// WebSocket's or any other that is reached by a hand-over or a move. `make` gives a blank one, which
     /// then gets [`restore`](Handler::restore). It is called once now, to learn its [kind](Handler::kind).
     ///
-    /// A connection whose kind the new process lacks is offered to its listener's handler. If that cannot
-    /// restore it, the connection stays with the old process.
+    /// A type is still found if only its crate or module has changed. A connection whose kind the new process
+    /// lacks stays with the old one. If this is never called, the listener's handler is offered every kind.
     pub fn handler<H: Handler + 'static>(
         mut self,
         make: impl Fn() -> H + Send + Sync + 'static,
@@ -216,6 +217,9 @@ impl Restart {
     /// `restore` gets the name and the bytes, once for each loop that saved that name, and an error from it
     /// makes the restart fail. Then the partition's connections all get `on_open`, before any gets input.
     ///
+    /// A handler that a connection is given after the take-over, as when a login ends, is saved before its
+    /// `on_open`, which then runs only in the new process. The state's posts fail from the take-over on.
+    ///
     /// A connection that uses the state and stays behind gets no more input or timers, so it cannot change
     /// the old copy. If the old process does not keep this state yet, connections that shared a loop
     /// still do, and `loop_for` gives that loop for the partitions which their `on_open` makes.
@@ -263,7 +267,7 @@ impl Restart {
         state: &LoopState<S>,
         callback: impl Fn(&mut S, &mut Context, &str, Option<&[u8]>) + Send + Sync + 'static,
     ) -> Self {
-        let (id, state) = (parts::id_of(state), state.clone());
+        let (id, state) = (driver::kept(state).id(), state.clone());
         let tell = move |cx: &mut Context, name: &str, saved: Option<&[u8]>| {
             state.with(cx, |state, cx| callback(state, cx, name, saved))
         };

@@ -2,14 +2,12 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use handbell_core::{Context, LoopHandle, LoopState, driver};
-
-use super::shared::Place;
 use crate::server::service::ServerHandler;
 use crate::{ConnId, Framing, Topics};
+use handbell_core::driver::{self, Kept, Place};
+use handbell_core::{Context, LoopHandle, LoopState};
 
 /// The name of the first part of its type, if it has none of its own.
 pub(super) const FIRST_UNNAMED: &str = "#0";
@@ -105,12 +103,7 @@ pub(super) trait Partitioned: Send + Sync {
     /// Makes this the loop for each of the partitions that it has.
     fn pin(&self, cx: &mut Context);
 
-    fn id(&self) -> usize;
-}
-
-/// Tells a `LoopState` from the others, for as long as it lives.
-pub(super) fn id_of<S: 'static>(state: &LoopState<S>) -> usize {
-    std::ptr::from_ref(driver::kept(state)).addr()
+    fn kept(&self) -> &Kept;
 }
 
 impl<S: 'static, Save, Restore> Partitioned for (LoopState<S>, Save, Restore)
@@ -119,7 +112,7 @@ where
     Restore: Fn(&mut S, &str, &[u8]) -> io::Result<()> + Send + Sync,
 {
     fn bind(&self, loops: &[LoopHandle]) -> bool {
-        driver::kept(&self.0).store(true, Relaxed);
+        self.kept().keep();
         driver::bind(&self.0, loops)
     }
 
@@ -147,8 +140,8 @@ where
         }
     }
 
-    fn id(&self) -> usize {
-        id_of(&self.0)
+    fn kept(&self) -> &Kept {
+        driver::kept(&self.0)
     }
 }
 
@@ -163,7 +156,7 @@ pub(super) struct Settings {
     pub topics: Parts<Topics>,
     pub states: Parts<State>,
     pub loop_states: Parts<Arc<dyn Partitioned>>,
-    /// Each callback, with the [id](id_of) of its loop state.
+    /// Each callback, with the [id](Kept::id) of its loop state.
     pub on_absent: Vec<(usize, OnAbsent)>,
     pub framings: Vec<Framing>,
     /// Each factory, with the kind of the handlers that it makes.
@@ -199,4 +192,44 @@ impl Settings {
     pub fn topics(&self) -> Vec<&Topics> {
         self.topics.iter().collect()
     }
+
+    pub fn set_place_of_loop_states(&self, place: Place) {
+        self.loop_states.iter().for_each(|state| state.kept().set_place(place));
+    }
+
+    /// The factory for `kind`, or else the only one whose kind differs from it just in crates and modules.
+    pub fn handler_for(&self, kind: &str) -> Option<&MakeHandler> {
+        let exact = self.handlers.iter().find(|(own, _)| *own == kind);
+        let only_similar = || {
+            let mut similar =
+                self.handlers.iter().filter(|(own, _)| without_paths(own).eq(without_paths(kind)));
+            similar.next().filter(|_| similar.next().is_none())
+        };
+        exact.or_else(only_similar).map(|(_, make)| make)
+    }
+}
+
+/// The names in a type, each without its crate and modules.
+fn without_paths(kind: &str) -> impl Iterator<Item = &str> {
+    kind.split_inclusive(|c: char| !c.is_alphanumeric() && !"_:".contains(c))
+        .filter_map(|path| path.rsplit("::").next())
+}
+
+#[test]
+fn a_kind_is_found_after_its_crate_is_renamed_unless_that_is_ambiguous() {
+    let settings = |kinds: &[&'static str]| {
+        let make = || Arc::new(|| -> Box<dyn ServerHandler> { unreachable!() }) as MakeHandler;
+        Settings {
+            handlers: kinds.iter().map(|&kind| (kind, make())).collect(),
+            ..Settings::default()
+        }
+    };
+    let renamed = settings(&["new::Player", "WebSocket<new::web::Player>"]);
+    assert!(Arc::ptr_eq(
+        renamed.handler_for("WebSocket<old::Player>").unwrap(),
+        &renamed.handlers[1].1
+    ));
+    assert!(Arc::ptr_eq(renamed.handler_for("old::Player").unwrap(), &renamed.handlers[0].1));
+    assert!(renamed.handler_for("old::Lobby").is_none());
+    assert!(settings(&["a::Player", "b::Player"]).handler_for("old::Player").is_none());
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{io, process, thread};
 
+use handbell_core::driver::Place;
 use handbell_core::{Context, LoopHandle};
 use parking_lot::Mutex;
 
@@ -16,7 +17,6 @@ use super::format::{Message, OfferedListener, Origin, Version};
 use super::link::{Link, unexpected};
 use super::parked::{ParkedLoops, Pending};
 use super::parts::Settings;
-use super::shared::Place;
 use super::snapshot::Round;
 use super::verdict::{Scope, Wanted};
 use crate::conn::Pause;
@@ -54,6 +54,7 @@ struct Frozen {
 impl Drop for Frozen {
     fn drop(&mut self) {
         self.settings.states.iter().for_each(|state| (state.settle)(self.place));
+        self.settings.set_place_of_loop_states(self.place);
     }
 }
 
@@ -198,6 +199,7 @@ impl Predecessor {
             settings: settings.clone(),
             place: Place::Here,
         };
+        settings.set_place_of_loop_states(Place::Saving);
         let parked = self.park(link, scope)?;
         // The publishers go on until the state is saved, since one of them may hold a lock on it.
         for (index, state) in settings.states.iter().enumerate() {
@@ -208,6 +210,7 @@ impl Predecessor {
             link.send(&Message::State(settings.states.name(index), saved.into()), &[])?;
         }
         frozen.topics.iter().for_each(Freeze::block_publishers);
+        settings.set_place_of_loop_states(Place::InTransit);
         #[cfg(feature = "tls")]
         if let Some(keys) = crate::tls::save_ticket_keys() {
             link.send(&Message::TicketKeys(super::format::Secret(keys)), &[])?;

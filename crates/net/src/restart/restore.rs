@@ -214,6 +214,13 @@ impl Arrived {
         let handler = match mem::replace(&mut self.saved.handler, SavedHandler::None) {
             SavedHandler::None => Box::new(NoHandler),
             SavedHandler::Unopened => self.first_handler(),
+            SavedHandler::Entering { kind, state, .. } => {
+                let Some(handler) = self.restore_kind(settings, Some(&kind), true, &state)? else {
+                    return Ok(Err(format!("the new process has no Restart::handler for {kind}")));
+                };
+                self.detached.conn.state.forget_restored();
+                handler
+            }
             SavedHandler::Saved { kind, was_handed_over, state } => {
                 match self.restore_kind(settings, kind.as_deref(), was_handed_over, &state)? {
                     Some(handler) => handler,
@@ -273,9 +280,8 @@ impl Arrived {
         was_handed_over: bool,
         state: &[u8],
     ) -> io::Result<Option<Box<dyn ServerHandler>>> {
-        let listed = settings.handlers.iter().find(|(own, _)| Some(*own) == kind);
-        let (mut handler, is_first) = match listed {
-            Some((_, make)) if was_handed_over || self.saved.origin == Origin::Dialled => {
+        let (mut handler, is_first) = match kind.and_then(|kind| settings.handler_for(kind)) {
+            Some(make) if was_handed_over || self.saved.origin == Origin::Dialled => {
                 (make(), false)
             }
             _ if self.saved.origin == Origin::Dialled => return Ok(None),
@@ -287,8 +293,8 @@ impl Arrived {
             return handler.restore(state).map(|()| Some(handler));
         }
 
-        // An empty state cannot tell the listener's handler that it was some other one.
-        let refusal = if kind.is_none() || !state.is_empty() {
+        // A program that lists no kinds has its listener's handler tell them apart, which an empty state cannot.
+        let refusal = if kind.is_none() || (settings.handlers.is_empty() && !state.is_empty()) {
             handler.restore(state).err()
         } else {
             Some(invalid("it is another kind"))

@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::{error::Error, fmt, io};
 
+use handbell_core::driver::Place;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// A value behind a lock, such as a table of scores, that [`Restart::shared`](crate::Restart::shared)
@@ -23,14 +24,6 @@ pub struct Shared<T>(Arc<(Mutex<Guarded<T>>, Condvar)>);
 struct Guarded<T> {
     value: T,
     place: Place,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Place {
-    Here,
-    /// The value has been saved, and the restart has yet to succeed or fail.
-    InTransit,
-    Moved,
 }
 
 impl<T> Shared<T> {

@@ -11,7 +11,8 @@ use handbell_core::Context;
 
 use super::convert;
 use super::format::{
-    Commit, LateChange, Message, Origin, SavedConnection, SavedPartition, SavedPiece, Secret,
+    Commit, LateChange, Message, Origin, SavedConnection, SavedHandler, SavedPartition, SavedPiece,
+    Secret,
 };
 use super::link::{Link, unexpected};
 use super::parts::Partition;
@@ -172,10 +173,11 @@ impl Round {
             (conn.proxy_header(), conn.state.shared_limits(), self.members.get(&id).copied());
         let mut topics: Vec<_> = subscriptions.iter().map(|it| it.set).collect();
         topics.dedup();
-        let state = if let super::format::SavedHandler::Saved { state, .. } = &handler {
-            Some(state.clone())
-        } else {
-            None
+        let state = match &handler {
+            SavedHandler::Saved { state, .. } | SavedHandler::Entering { state, .. } => {
+                Some(state.clone())
+            }
+            SavedHandler::None | SavedHandler::Unopened => None,
         };
         let saved = SavedConnection {
             service: service.number,

@@ -12,7 +12,7 @@ use handbell_core::driver::{self, explain};
 use handbell_core::{Context, LoopHandle, LoopState};
 use parking_lot::{Condvar, Mutex, RwLock};
 
-use super::format::{Commit, LateChange, SavedConnection, SavedPartition, invalid};
+use super::format::{Commit, LateChange, SavedConnection, SavedHandler, SavedPartition, invalid};
 use super::parked::Pending;
 use super::parts::Settings;
 use super::restore::{self, Arrived, Outcome, Staged, Tables};
@@ -193,6 +193,11 @@ impl Staging {
                 .ok_or_else(|| invalid("a connection came before its partition"))?;
             return Ok(placed.home.clone());
         }
+        if let SavedHandler::Entering { home: Some((part, name)), .. } = &saved.handler
+            && let Some(part) = self.settings.loop_states.find(part)
+        {
+            return Ok(self.settings.loop_states.get(part).loop_for(name).clone());
+        }
         let index = if self.unsaved.is_empty() {
             catch_unwind(AssertUnwindSafe(|| arrived.choose_loop())).unwrap_or(0)
         } else {
@@ -270,7 +275,7 @@ impl Round {
             else {
                 continue;
             };
-            let state = self.settings.loop_states.get(placed.part).id();
+            let state = self.settings.loop_states.get(placed.part).kept().id();
             for (_, tell) in self.settings.on_absent.iter().filter(|(id, _)| *id == state) {
                 driver::contain(cx, "a restart", |cx| tell(cx, &placed.name, saved.as_deref()));
             }

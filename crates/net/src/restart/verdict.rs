@@ -194,10 +194,15 @@ impl Scope {
                 return Err(Obstacle::lasting("it was closing"));
             }
             _ if !is_open => SavedHandler::None,
-            _ if state.has_last_bytes() || state.is_broken() || state.is_close_requested() => {
+            _ if state.is_broken() => {
+                return Err(Obstacle::passing(
+                    "its peer has gone, and has left input to be served",
+                ));
+            }
+            _ if state.has_last_bytes() || state.is_close_requested() => {
                 return Err(Obstacle::lasting("it was closing"));
             }
-            None => SavedHandler::Unopened,
+            None => super::unopened::entering(&conn).unwrap_or(SavedHandler::Unopened),
             Some((kind, Saved::Now(saved))) => SavedHandler::Saved {
                 kind: Some(kind.into()),
                 was_handed_over: state.was_handed_over(),
@@ -231,7 +236,7 @@ impl Scope {
 }
 
 /// `None` if the handler has yet to be opened.
-fn ask_handler(conn: &mut ConnRef) -> Option<(&'static str, Saved)> {
+pub(super) fn ask_handler(conn: &mut ConnRef) -> Option<(&'static str, Saved)> {
     let key = conn.key;
     let handler = crate::reactor::entry(conn.cx, key).take_handler()?;
     let answer = driver::contain(conn.cx, "a handler", |cx| handler.save(cx, key));

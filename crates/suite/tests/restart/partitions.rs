@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use handbell::http::Http;
 use handbell::prelude::*;
 use handbell::ws::{Message, WsConfig, WsConnection, WsHandler};
-use handbell::{Backend, EventLoopThread, Partition, Restart};
+use handbell::{Backend, EventLoopThread, Partition, Restart, Saved};
 use tungstenite::WebSocket;
 
 use crate::support::*;
@@ -204,4 +204,102 @@ fn a_room_learns_who_has_not_come_and_the_old_copy_takes_no_more_input() {
     assert_eq!(ask(&mut moving), "1 members, message 104");
     busy.send("count".into()).unwrap();
     assert!(busy.read().unwrap().is_close());
+}
+
+/// Waits to be told its room, as a login would, and then moves there.
+struct Door(LoopState<Rooms>);
+
+impl WsHandler for Door {
+    fn on_open(&mut self, ws: &mut WsConnection, _: &mut ()) -> io::Result<()> {
+        ws.send("open");
+        Ok(())
+    }
+
+    fn on_message(
+        &mut self,
+        ws: &mut WsConnection,
+        _: &mut (),
+        message: Message,
+    ) -> io::Result<()> {
+        let room = String::from_utf8_lossy(message.as_bytes()).into_owned();
+        let (home, rooms) = (self.0.loop_for(&room), self.0.clone());
+        ws.move_to(home, move |_| Player { rooms: rooms.clone(), room }.with_state(&rooms))
+    }
+
+    fn try_save(&self, _: &mut Conn, _: &()) -> Saved {
+        Saved::Later
+    }
+}
+
+fn start_with_doors(
+    site: &Site,
+    threads: usize,
+) -> (EventLoopThread, SocketAddr, LoopState<Rooms>) {
+    let (path, rooms) = (site.path(), LoopState::per_loop(|_| Rooms::new()));
+    let (state, restored) = (rooms.clone(), rooms.clone());
+    let (thread, server) = suite::rig::start_server(site.backend, move |_| {
+        let restart =
+            Restart::new(path).timeout(suite::PATIENCE).shutdown_deadline(suite::PATIENCE);
+        let blank =
+            move || Player { rooms: restored.clone(), room: String::new() }.with_state(&restored);
+        let restart = USUAL(restart, &state).handler(move || WsConfig::new().restored(blank()));
+        Ok(TcpServer::builder().threads(threads).state(&state).restart(restart).listen(
+            ANY_PORT,
+            move |_| {
+                let rooms = state.clone();
+                Http::new(move |request, reply| {
+                    handbell::ws::accept(request, reply, Door(rooms.clone()))
+                })
+            },
+        ))
+    })
+    .unwrap();
+    (thread, server.local_addr().as_inet().unwrap(), rooms)
+}
+
+#[test]
+fn a_login_that_ends_after_the_take_over_enters_the_room_of_the_new_process() {
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let (_old, address, _) = start_with_doors(&site, 3);
+    let at_the_door = || {
+        let (mut player, _) = tungstenite::client("ws://here/", suite::connect(address)).unwrap();
+        assert_eq!(player.read().unwrap(), "open".into());
+        player
+    };
+    let enter = |player: &mut WebSocket<TcpStream>, room: &str| {
+        player.write(room.into()).unwrap();
+        ask(player)
+    };
+    let names = ["red", "green", "blue", "gold", "grey"];
+    let mut rooms = names.map(|_| [at_the_door(), at_the_door()]);
+    for (name, [early, _]) in names.into_iter().zip(&mut rooms) {
+        assert_eq!(enter(early, name), "1 members, message 1");
+    }
+
+    let _new = start_with_doors(&site, 2);
+    for (name, [early, late]) in names.into_iter().zip(&mut rooms) {
+        assert_eq!(enter(late, name), "2 members, message 2");
+        assert_eq!(ask(early), "2 members, message 3");
+    }
+}
+
+#[test]
+fn every_post_that_the_old_state_accepts_reaches_the_new_one() {
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let (_old, _, old) = start_with_doors(&site, 2);
+    let poster = old.clone();
+    let accepted = std::thread::spawn(move || {
+        let add = |number: &u32| {
+            std::thread::sleep(std::time::Duration::from_micros(200));
+            let name = number.to_string();
+            let home = poster.loop_for(&name);
+            poster.queue_in_loop(home, |rooms, _| _ = rooms.insert(name, Room::default())).is_ok()
+        };
+        (0..100_000).take_while(add).count()
+    });
+    let (_new, _, new) = start_with_doors(&site, 3);
+    let (accepted, (answer, answered)) = (accepted.join().unwrap(), std::sync::mpsc::channel());
+    new.ask(|rooms, _| rooms.len(), move |counts| answer.send(counts).unwrap()).unwrap();
+    assert_eq!(suite::rig::next(&answered).iter().sum::<usize>(), accepted);
+    assert_says(&old.ask(|_, _| (), |_| panic!()).unwrap_err().to_string(), "another process");
 }

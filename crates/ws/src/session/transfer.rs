@@ -51,6 +51,16 @@ impl Session {
         }
     }
 
+    /// Shows `look` the real session, which is another one if this one has yet to [arrive](Self::arrive).
+    pub fn with_real<R>(&self, look: impl FnOnce(&Self) -> R) -> R {
+        let Some(Transfer::From(slot)) =
+            self.extra.as_ref().and_then(|extra| extra.transfer.as_ref())
+        else {
+            return look(self);
+        };
+        look(slot.lock().expect("nothing panics under the lock").as_ref().unwrap_or(self))
+    }
+
     /// Puts the real session in the place of one that stands in for it.
     pub fn arrive(&mut self) {
         let Some(extra) = &mut self.extra else { return };

@@ -32,7 +32,8 @@ impl Handler<(Backend, u32)> for Visitor {
     ) -> io::Result<()> {
         let reply = conn.hold();
         input.take_all();
-        self.0.ask(|state, _| *state, move |answers| reply.send(format!("{answers:?}")).unwrap());
+        self.0
+            .ask(|state, _| *state, move |answers| reply.send(format!("{answers:?}")).unwrap())?;
         conn.close();
         Ok(())
     }
