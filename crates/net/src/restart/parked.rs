@@ -112,7 +112,7 @@ impl ParkedLoops {
     }
 
     /// Waits until every loop has run `job`, and returns whether it gave `true` on any.
-    fn run_on_each(
+    pub fn run_on_each(
         &self,
         deadline: Option<Instant>,
         job: impl FnOnce(&mut Context) -> bool + Clone + Send + 'static,

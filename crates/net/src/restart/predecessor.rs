@@ -19,7 +19,7 @@ use super::parked::{ParkedLoops, Pending};
 use super::parts::Settings;
 use super::snapshot::Round;
 use super::verdict::{Scope, Wanted};
-use crate::conn::Pause;
+use crate::conn::{Pause, READ_SIZE};
 use crate::server::listener::{AcceptedBy, Listener};
 use crate::server::start::Listening;
 use crate::topics::Freeze;
@@ -174,11 +174,13 @@ impl Predecessor {
     }
 
     /// Stops every loop that may have connections of the servers, and finishes their posts.
-    fn park(&self, link: &Link, scope: &Scope) -> io::Result<ParkedLoops> {
+    fn park(&self, link: &Link, scope: &Arc<Scope>) -> io::Result<ParkedLoops> {
         loop {
             let mut loops = vec![self.home.clone()];
             loops.extend(scope.loops().into_iter().filter(|other| *other != self.home));
             let parked = ParkedLoops::new(&loops)?;
+            let served = scope.clone();
+            parked.run_on_each(link.deadline(), move |cx| serve_last_input(cx, &served))?;
             parked.finish_posts(TIME_FOR_POSTS, link.deadline())?;
             // Meanwhile a connection may have moved to a loop that the servers had never used.
             if scope.loops().iter().all(|it| loops.contains(it)) {
@@ -294,6 +296,21 @@ fn pause_those_ready(cx: &mut Context, scope: &Scope) -> bool {
         }
     }
     has_busy
+}
+
+/// Delivers what peers sent before they reset their connections. Those cannot move, and after the commit
+/// their input could no longer change the state. Returns whether there were any.
+fn serve_last_input(cx: &mut Context, scope: &Scope) -> bool {
+    let mut broken = scope.candidates(cx);
+    broken.retain(|id| id.find(cx).is_some_and(|conn| conn.state().is_broken()));
+    for id in &broken {
+        let mut conn = id.find(cx).expect("no turn has passed");
+        conn.state_mut().resume(Pause::RESTART);
+        for _ in 0..conn.kernel_queues().unread.div_ceil(READ_SIZE) {
+            crate::reactor::receive_now(cx, id.key);
+        }
+    }
+    !broken.is_empty()
 }
 
 /// Undoes the pauses of [`finish_work`].

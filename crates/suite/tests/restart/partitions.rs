@@ -63,6 +63,18 @@ impl WsHandler<Rooms> for Player {
         Ok(())
     }
 
+    fn on_close(
+        &mut self,
+        ws: &mut WsConnection,
+        rooms: &mut Rooms,
+        _: &handbell::ws::CloseStatus,
+        _: &CloseReason,
+    ) {
+        if let Some(room) = rooms.get_mut(&self.room) {
+            room.members.remove(&ws.id());
+        }
+    }
+
     fn save(&self) -> Option<Vec<u8>> {
         Some(self.room.clone().into())
     }
@@ -302,4 +314,50 @@ fn every_post_that_the_old_state_accepts_reaches_the_new_one() {
     new.ask(|rooms, _| rooms.len(), move |counts| answer.send(counts).unwrap()).unwrap();
     assert_eq!(suite::rig::next(&answered).iter().sum::<usize>(), accepted);
     assert_says(&old.ask(|_, _| (), |_| panic!()).unwrap_err().to_string(), "another process");
+}
+
+#[test]
+fn the_last_message_of_a_player_who_vanishes_during_a_deploy_still_counts() {
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let (_old, address, rooms) = start_with_doors(&site, 0);
+    let [mut staying, leaving] = [(); 2].map(|()| {
+        let (mut player, _) = tungstenite::client("ws://here/", suite::connect(address)).unwrap();
+        assert_eq!(player.read().unwrap(), "open".into());
+        player.write("red".into()).unwrap();
+        ask(&mut player);
+        player
+    });
+    let leaving = std::sync::Arc::new(std::sync::Mutex::new(Some(leaving)));
+    let vanish = move || {
+        let mut player = leaving.lock().unwrap().take()?;
+        player.send("count".into()).unwrap();
+        socket2::SockRef::from(player.get_ref())
+            .set_linger(Some(std::time::Duration::ZERO))
+            .unwrap();
+        player.get_ref().local_addr().ok()
+    };
+    // As soon as the restart has paused the players, one leaves, and a write to it fails.
+    let vanish_early = vanish.clone();
+    suite::rig::ask(&rooms.loops()[0], move |cx| {
+        cx.before_sleep(move |cx| {
+            let all: Vec<_> = cx
+                .connections()
+                .into_iter()
+                .map(|id| (id, cx.connection(id).unwrap().info()))
+                .collect();
+            let gone =
+                all.iter().any(|(_, info)| info.not_read.is_some()).then(&vanish_early).flatten();
+            if let Some(&(id, _)) = all.iter().find(|(_, info)| info.peer.as_inet() == gone) {
+                cx.connection(id).unwrap().send_message("are you there?");
+            }
+        });
+    });
+    let _new = start_with_doors(&site, 0);
+    vanish();
+    let (mut asked, mut answer) = (0, String::new());
+    suite::wait_until("the player has left", || {
+        (asked, answer) = (asked + 1, ask(&mut staying));
+        answer.starts_with("1 members")
+    });
+    assert_eq!(answer, format!("1 members, message {}", 3 + asked));
 }
