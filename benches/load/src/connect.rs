@@ -58,12 +58,12 @@ pub fn used_connections(target: &Target, count: usize) -> Result<Vec<Box<dyn Dup
 pub fn split_connections(address: SocketAddr, count: usize) -> Result<Vec<TcpStream>> {
     let frame = [&60_u32.to_be_bytes()[..], &[b'.'; 60]].concat();
     let mut streams = (0..count).map(|_| open(address)).collect::<Result<Vec<_>>>()?;
-for stream in &mut streams {
-// The echo of a whole frame shows that the server has read the half behind it.
-stream.write_all(&[&frame, &frame[..32]].concat())?;
-expect(stream, &frame)?;
-}
-for stream in &mut streams {
+    for stream in &mut streams {
+        // The echo of a whole frame shows that the server has read the half behind it.
+        stream.write_all(&[&frame, &frame[..32]].concat())?;
+        expect(stream, &frame)?;
+    }
+    for stream in &mut streams {
         stream.write_all(&frame[32..])?;
         expect(stream, &frame)?;
     }
