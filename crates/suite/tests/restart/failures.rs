@@ -398,6 +398,7 @@ fn a_client_that_is_dropped_hears_of_it_although_a_stopped_successor_has_its_soc
     failure(relay.cut());
 
     old.run(&mut client, |_, conn| conn.abort());
-    let error = io::Read::read(&mut client.stream, &mut [0]).unwrap_err();
-    assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
+    let end = io::Read::read(&mut client.stream, &mut [0]).map_err(|error| error.kind());
+    // Only Linux can reset a socket that another process has open.
+    assert_eq!(end, if cfg!(portable) { Ok(0) } else { Err(io::ErrorKind::ConnectionReset) });
 }
