@@ -209,3 +209,19 @@ fn end(cx: &mut Context, key: Key, reason: &CloseReason) {
         ConnRef { cx, key: other }.state_mut().close_with_reset(reason);
     }
 }
+
+/// Whether the other side of the connection's relay has passed the end of its input on to this one.
+#[cfg(feature = "restart")]
+pub(crate) fn has_been_passed_end(conn: &mut ConnRef) -> bool {
+    other_side(conn).is_some_and(|other| Relays::of(conn.cx).sides[other.key].has_passed_end)
+}
+
+/// Records that in the new process. This side could otherwise close before the other has read its end again,
+/// which would look like a broken transfer.
+#[cfg(feature = "restart")]
+pub(crate) fn note_passed_end(cx: &mut Context, id: ConnId) {
+    let relays = Relays::of(cx);
+    if let Some(other) = relays.other(id.key) {
+        relays.sides[other].has_passed_end = true;
+    }
+}

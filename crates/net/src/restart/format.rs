@@ -149,6 +149,8 @@ pub enum OutputEnd {
     HalfClose,
     /// The connection closes behind what is queued.
     Close,
+    /// As `HalfClose`, because the input of the other side of its relay has ended.
+    RelayedEnd,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -334,7 +334,7 @@ fn queue_bytes(detached: &mut Detached, bytes: &[u8]) {
 
 /// Puts the connections on this loop, and runs `on_open` for each. No input is delivered yet.
 pub(super) fn start_all(cx: &mut Context, staged: Vec<Staged>, changes: &HashMap<u32, LateChange>) {
-    let mut first_sides = HashMap::new();
+    let (mut first_sides, mut passed_ends) = (HashMap::new(), Vec::new());
     for Staged { number, mut detached, handler, output_end, relay } in staged {
         match changes.get(&number) {
             Some(LateChange::Stays) => {
@@ -358,6 +358,7 @@ pub(super) fn start_all(cx: &mut Context, staged: Vec<Staged>, changes: &HashMap
 
         let Some(other) = relay else { continue };
         first_sides.insert(number, id);
+        passed_ends.extend((output_end == OutputEnd::RelayedEnd).then_some(id));
         if let Some(&other) = first_sides.get(&other)
             && cx.connection(id).is_some_and(|mut conn| conn.relay(other).is_err())
         {
@@ -365,5 +366,8 @@ pub(super) fn start_all(cx: &mut Context, staged: Vec<Staged>, changes: &HashMap
                 .into_iter()
                 .for_each(|side| cx.connection(side).expect("no turn has passed").abort());
         }
+    }
+    for id in passed_ends {
+        crate::relay::note_passed_end(cx, id);
     }
 }

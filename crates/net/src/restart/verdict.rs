@@ -223,8 +223,9 @@ impl Scope {
                 return Err(Obstacle { kind: Some(kind), ..Obstacle::lasting(cause) });
             }
         };
-        let output_end = match (is_open, state.has_ended_output()) {
+        let output_end = match (is_open, conn.state().has_ended_output()) {
             (false, _) => OutputEnd::Close,
+            (true, true) if relay::has_been_passed_end(&mut conn) => OutputEnd::RelayedEnd,
             (true, true) => OutputEnd::HalfClose,
             (true, false) => OutputEnd::Open,
         };

@@ -34,6 +34,8 @@ use suite::{MIB, Usage};
 /// How many seeds an ordinary run takes.
 const SEEDS: u64 = 120;
 
+/// Seeds that have found faults. In the first, a relay that is half-closed finishes just as it is restarted.
+const FINDINGS: [u64; 1] = [17_044_344_631_053_411_757];
 /// How much more may be resident after any seed than after the first few.
 const MOST_GROWTH: usize = 96 * MIB;
 
@@ -52,7 +54,7 @@ fn setting(name: &str) -> Option<u64> {
 
 fn seeds() -> Box<dyn Iterator<Item = u64>> {
     match (setting("SCENARIO_SEED"), setting("SCENARIO_SECONDS")) {
-        (None, None) => Box::new(0..SEEDS),
+        (None, None) => Box::new((0..SEEDS).chain(FINDINGS)),
         (Some(seed), None) => Box::new([seed].into_iter()),
         (seed, Some(seconds)) => {
             let end = Instant::now() + Duration::from_secs(seconds);
