@@ -34,8 +34,9 @@ use suite::{MIB, Usage};
 /// How many seeds an ordinary run takes.
 const SEEDS: u64 = 120;
 
-/// Seeds that have found faults. In the first, a relay that is half-closed finishes just as it is restarted.
-const FINDINGS: [u64; 1] = [17_044_344_631_053_411_757];
+/// Seeds with rare cases: a half-closed relay that finishes just as it is restarted, and a connection that
+/// pauses after it has followed.
+const FINDINGS: [u64; 2] = [17_044_344_631_053_411_757, 10_546_528_522_388_218_239];
 /// How much more may be resident after any seed than after the first few.
 const MOST_GROWTH: usize = 96 * MIB;
 

@@ -336,6 +336,11 @@ impl Conn {
         drop(journal);
         (0..holds).for_each(|_| self.step(&ConnStep::Reply(vec![100])));
         self.step(&ConnStep::Handler(When::Notify, vec![Act::Resume]));
+        // A connection that has followed since the restart has a new handle, and may have paused again.
+        let latest = self.journal.lock().handle.clone().unwrap();
+        if latest != self.handle {
+            _ = latest.notify(Order { acts: vec![Act::Resume], after_records: 0 });
+        }
         self.step(&ConnStep::PeerStalls(false));
         // This completes any partial message, so that a shutdown need not wait out its grace.
         self.step(&ConnStep::PeerSends(1));
