@@ -309,7 +309,8 @@ impl Handler for Actor {
         let order = value.downcast::<Order>().unwrap();
         let mut journal = self.journal.lock();
         if can_send(conn, &journal) {
-            journal.owed.insert(HANDLE_LANE, order.after_records);
+            let owed = journal.owed.entry(HANDLE_LANE).or_default();
+            *owed = order.after_records.max(*owed);
         }
         drop(journal);
         self.callback(conn, When::Notify)?;
