@@ -69,6 +69,13 @@ impl Connection {
         self.facts.set(Facts::HANDED_OVER, was_handed_over);
     }
 
+    /// Ends the output of a new connection that the old process had half-closed. If no plain bytes are left, the
+    /// peer may have seen the end, so not even a hold can send. Returns whether the transport must now finish.
+    pub fn restore_end(&mut self) -> bool {
+        self.end_output();
+        !self.outbound.is_unfinished() && self.seal()
+    }
+
     /// Has the handler's `on_open` see a new connection, since the old process never ran it.
     pub fn forget_restored(&mut self) {
         self.facts -= Facts::RESTORED;

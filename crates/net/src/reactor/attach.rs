@@ -23,11 +23,10 @@ fn insert(
     Detached { mut conn, socket }: Detached,
     handler: Option<Box<dyn Callbacks>>,
 ) -> ConnRef<'_> {
-    let now = cx.now();
-    let (reactor, io) = Reactor::with_io(cx);
-    if reactor.is_inspected {
-        conn.start_counting(now);
+    if Reactor::of(cx).is_inspected {
+        conn.start_counting(cx.clock());
     }
+    let (reactor, io) = Reactor::with_io(cx);
     reactor.counters.open.add(1);
     reactor.counters.change_queued(0, conn.state.backlog());
     let plan = conn.membership.as_ref().and_then(|membership| membership.group().shutdown_plan());

@@ -38,11 +38,17 @@ pub(super) fn spawn() -> io::Result<EventLoopThread> {
 pub(super) fn start(thread: &EventLoopThread, predecessor: Arc<Predecessor>) -> io::Result<()> {
     let socket = predecessor.socket.clone();
     let busy = Arc::new(AtomicBool::new(false));
-    let mut log_limit = LogLimit::default();
+    let (mut log_limit, mut has_waited) = (LogLimit::default(), false);
     let answer = move |socket: &Arc<Listener>, event: Event, cx: &mut Context| {
         if !socket.is_owned() {
             // The socket has gone to a successor, which answers from now on.
             return cx.remove_channel(event.channel());
+        }
+        // A successor may have committed already, and its own successor then should get no refusal from us.
+        has_waited = !has_waited && busy.load(SeqCst);
+        if has_waited {
+            let _ = cx.set_interest(event.channel(), Interest::None);
+            return resume_later(cx, event.channel());
         }
         if let Err(error) = answer(socket, &predecessor, &busy)
             && error.kind() != io::ErrorKind::WouldBlock

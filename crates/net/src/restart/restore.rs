@@ -341,12 +341,22 @@ pub(super) fn start_all(cx: &mut Context, staged: Vec<Staged>, changes: &HashMap
                 driver::contain(cx, "a handler", |_| drop(handler));
                 continue;
             }
-            Some(LateChange::MoreOutput(output)) => queue_bytes(&mut detached, output),
-            None => {}
+            Some(LateChange::MoreOutput(output)) if output_end == OutputEnd::Open => {
+                queue_bytes(&mut detached, output)
+            }
+            // What is sent after the end of the output is dropped, as it would have been in the old process.
+            Some(LateChange::MoreOutput(_)) | None => {}
         }
         // This comes first, so that nothing which `on_open` sends can follow the end.
-        if output_end != OutputEnd::Open {
-            detached.conn.state.end_output();
+        let conn = &mut detached.conn;
+        match output_end {
+            OutputEnd::Open => {}
+            OutputEnd::Close => conn.state.end_output(),
+            OutputEnd::HalfClose | OutputEnd::RelayedEnd => {
+                if conn.state.restore_end() && !conn.transport.is_plain() {
+                    conn.state.encode(&mut Pool::default(), |output| conn.transport.finish(output));
+                }
+            }
         }
         let id = attach(cx, detached, Some(handler), None);
         let mut conn = id.find(cx).expect("no turn has passed");

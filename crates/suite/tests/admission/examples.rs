@@ -63,9 +63,15 @@ fn http_names_the_peer_and_counts_refusals() {
     let second = std::io::read_to_string(connect_with(address, &v1(CLIENT))).unwrap();
     assert!(second.starts_with("HTTP/1.1 503"), "{second}");
     expect_refusal(connect_with(address, b"GET"));
-    // The accepting loop counts a refusal before it takes the next connection.
-    let metrics = get(connect_with(address, &v1(OTHER_CLIENT)), "/metrics");
-    assert_eq!(connections(&metrics, "refused"), 2);
+    // Another loop can answer this before the refusal has been counted.
+    let (mut peers, mut refused) =
+        ((1_u32..).map(|number| std::net::Ipv4Addr::from(10 << 24 | number)), 0);
+    suite::wait_until("both refusals are counted", || {
+        let header = v1(&format!("{}:5", peers.next().unwrap()));
+        refused = connections(&get(connect_with(address, &header), "/metrics"), "refused");
+        refused >= 2
+    });
+    assert_eq!(refused, 2);
 }
 
 #[test]

@@ -206,3 +206,21 @@ fn a_post_that_posts_itself_for_ever_does_not_hold_up_a_restart() {
     let _new = site.start("new", App::usual);
     assert_served_by("new", &mut clients);
 }
+
+#[test]
+fn a_send_during_the_restart_does_not_follow_the_end_of_the_output() {
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let old = site.start("old", App::usual);
+    let mut client = old.client();
+    let handle = old.run(&mut client, |_, conn| {
+        conn.shutdown();
+        conn.handle()
+    });
+    assert_eq!(std::io::Read::read(&mut client.stream, &mut [0]).unwrap(), 0);
+    let relay = Relay::until(Kind::End, &site, App::usual);
+    let _ = handle.send("too late\n");
+    let new = relay.finish();
+    assert_eq!(old.wait(), [CloseKind::Moved]);
+    // A write behind the FIN would have failed, and reset the connection.
+    assert!(new.run(&mut client, |_, conn| conn.is_open() && conn.queued_bytes() == 0));
+}

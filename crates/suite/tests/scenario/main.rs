@@ -34,9 +34,10 @@ use suite::{MIB, Usage};
 /// How many seeds an ordinary run takes.
 const SEEDS: u64 = 120;
 
-/// Seeds with rare cases: a half-closed relay that finishes just as it is restarted, and a connection that
-/// pauses after it has followed.
-const FINDINGS: [u64; 2] = [17_044_344_631_053_411_757, 10_546_528_522_388_218_239];
+/// Seeds with rare cases in a restart: a half-closed relay that finishes, a connection that pauses after it
+/// has followed, and a send to a half-closed TLS connection.
+const FINDINGS: [u64; 3] =
+    [17_044_344_631_053_411_757, 10_546_528_522_388_218_239, 2_795_609_363_448_894_401];
 /// How much more may be resident after any seed than after the first few.
 const MOST_GROWTH: usize = 96 * MIB;
 
