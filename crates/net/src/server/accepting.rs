@@ -90,8 +90,10 @@ enum Stop {
 impl Accepting {
     fn run(&mut self, cx: &mut Context, listener: &Listener, channel: ChannelId) {
         if !listener.is_owned() {
-            // A successor has taken the socket, with its backlog.
-            return cx.remove_channel(channel);
+            // A successor has taken the socket, with its backlog. This loop may have had the only wake-up for
+            // a client that waits there.
+            cx.remove_channel(channel);
+            return driver::wake_other_acceptors(&listener.socket);
         }
         let closing = self.service.server.0.listeners.are_closing();
         let most = match (closing, cx.now() < self.next_batch) {
