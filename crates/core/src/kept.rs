@@ -89,14 +89,16 @@ impl Kept {
         if !self.is_kept() {
             return post();
         }
-        let began = Instant::now();
+        let mut began = None;
         loop {
             let place = self.place.read_recursive();
             match *place {
                 Place::Here => return post(),
                 Place::Moved => return Err(LoopClosed::STATE_MOVED),
                 _ if is_running_a_loop() => return post(),
-                Place::Saving if began.elapsed() > PATIENCE => return Err(LoopClosed::STATE_MOVED),
+                Place::Saving if began.get_or_insert_with(Instant::now).elapsed() > PATIENCE => {
+                    return Err(LoopClosed::STATE_MOVED);
+                }
                 Place::Saving | Place::InTransit => drop(place),
             }
             thread::sleep(Duration::from_millis(1));

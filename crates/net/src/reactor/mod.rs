@@ -67,6 +67,8 @@ pub(crate) use entry::{Attempt, Detached, Entry, NextHandler};
 pub(crate) use group::{Group, GroupListener, Membership};
 pub(crate) use preamble::read_preamble;
 pub(crate) use receive::receive_now;
+#[cfg(feature = "restart")]
+pub(crate) use receive::receive_waiting;
 pub(crate) use send::Source;
 pub use table::ConnId;
 pub(crate) use table::{ConnRef, PRESENT, Reactor, Table, entry, mark_dirty};

@@ -9,10 +9,10 @@ use handbell_core::driver::{self, Batch, Key, Ready, SocketId, Token};
 use super::call::Call;
 use super::callbacks::{Callbacks, ConnEvent};
 use super::entry::{Attempt, Entry, Portable};
-use super::table::{Reactor, entry, mark_dirty};
+use super::table::{ConnRef, Reactor, entry, mark_dirty};
 use super::{memory, open, preamble, throttle};
 use crate::buffer::Unread;
-use crate::conn::{Direction, Exit, Pause, Phase};
+use crate::conn::{Connection, Direction, Exit, Pause, Phase, READ_SIZE};
 use crate::stats::Counters;
 use crate::{CloseKind, CloseReason, Input};
 
@@ -136,6 +136,18 @@ pub(crate) fn receive_now(cx: &mut Context, key: Key) {
     throttle::spend(entry, Direction::Read, *outcome.as_ref().unwrap_or(&0));
     take_outcome(entry, &reactor.counters, outcome, slots.spare()).run(cx, key);
     Reactor::of(cx).arena.put_back(slots);
+}
+
+/// Reads all that the kernel holds now, which can take several receives, for as long as `is_wanted` holds.
+pub(crate) fn receive_waiting(cx: &mut Context, key: Key, is_wanted: impl Fn(&Connection) -> bool) {
+    if !is_wanted(&entry(cx, key).state) {
+        return;
+    }
+    for _ in 0..(ConnRef { cx, key }).kernel_queues().unread.div_ceil(READ_SIZE) {
+        if is_wanted(&entry(cx, key).state) {
+            receive_now(cx, key);
+        }
+    }
 }
 
 /// What is to be done with the bytes of one receive. That needs the whole `Context`.

@@ -14,7 +14,7 @@ use super::callbacks::ConnEvent;
 use super::entry::{Attempt, Timer};
 use super::table::{ConnRef, Reactor, entry, mark_dirty};
 use super::{open, receive};
-use crate::conn::{Expiry, Phase, READ_SIZE};
+use crate::conn::{Expiry, Phase};
 
 /// The most keyed timers that one connection runs in one turn.
 const KEYED_PER_TURN: usize = 256;
@@ -67,7 +67,8 @@ fn judge(cx: &mut Context, key: Key, now: Instant) {
     let Some(judged) = mark_dirty(cx, key) else { return };
     judged.set_timer(Timer::Unset);
     look_at_socket(cx, key);
-    read_what_has_arrived(cx, key, now);
+    // The message that meets a protocol's deadline can lie behind more input than one read takes.
+    receive::receive_waiting(cx, key, |state| state.is_input_overdue(now));
     // What a side of a relay has to send comes from the other side's socket.
     if entry(cx, key).state.is_relayed()
         && let Some(other) = (Reactor::of(cx).relay_hooks().other_side)(cx, key)
@@ -80,18 +81,6 @@ fn judge(cx: &mut Context, key: Key, now: Instant) {
             Expiry::Connect => open::end_attempt(cx, key, Attempt::TimedOut),
             Expiry::Protocol => run_event(cx, key, ConnEvent::Deadline),
             Expiry::Idle => run_event(cx, key, ConnEvent::Idle),
-        }
-    }
-}
-
-/// The message that meets a protocol's deadline can lie behind more input than one read takes.
-fn read_what_has_arrived(cx: &mut Context, key: Key, now: Instant) {
-    if !entry(cx, key).state.is_input_overdue(now) {
-        return;
-    }
-    for _ in 0..(ConnRef { cx, key }).kernel_queues().unread.div_ceil(READ_SIZE) {
-        if entry(cx, key).state.is_input_overdue(now) {
-            receive::receive_now(cx, key);
         }
     }
 }

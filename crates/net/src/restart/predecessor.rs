@@ -19,7 +19,7 @@ use super::parked::{ParkedLoops, Pending};
 use super::parts::Settings;
 use super::snapshot::Round;
 use super::verdict::{Scope, Wanted};
-use crate::conn::{Pause, READ_SIZE};
+use crate::conn::Pause;
 use crate::server::listener::{AcceptedBy, Listener};
 use crate::server::start::Listening;
 use crate::topics::Freeze;
@@ -304,11 +304,8 @@ fn serve_last_input(cx: &mut Context, scope: &Scope) -> bool {
     let mut broken = scope.candidates(cx);
     broken.retain(|id| id.find(cx).is_some_and(|conn| conn.state().is_broken()));
     for id in &broken {
-        let mut conn = id.find(cx).expect("no turn has passed");
-        conn.state_mut().resume(Pause::RESTART);
-        for _ in 0..conn.kernel_queues().unread.div_ceil(READ_SIZE) {
-            crate::reactor::receive_now(cx, id.key);
-        }
+        id.find(cx).expect("no turn has passed").state_mut().resume(Pause::RESTART);
+        crate::reactor::receive_waiting(cx, id.key, |_| true);
     }
     !broken.is_empty()
 }

@@ -129,7 +129,7 @@ impl Accepting {
         channel: ChannelId,
         why: &dyn Display,
     ) {
-        if listener.turn.lock().allows(cx.now()) {
+        if listener.accept_lock.lock().allows(cx.now()) {
             log::warn!("cannot accept on {} for now: {why}", listener.address);
         }
         pause(cx, channel);
@@ -138,7 +138,7 @@ impl Accepting {
 
     fn accept_up_to(&mut self, most: usize, cx: &mut Context, listener: &Listener) -> Stop {
         for _ in 0..most {
-            let turn = listener.turn.lock();
+            let in_order = listener.accept_lock.lock();
             let mut membership = None;
             if self.service.rules.when_full == WhenFull::Wait {
                 membership = self.admit().or_else(|| self.admit_or_await_vacancy());
@@ -162,7 +162,7 @@ impl Accepting {
                             listener.accepted_by,
                         );
                         // The other loops can accept while this one wakes a loop or runs `on_open`.
-                        drop(turn);
+                        drop(in_order);
                         if let Some(assigned) = assigned {
                             self.service.hand_to_loop(cx, assigned, &self.group);
                         }

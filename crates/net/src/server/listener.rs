@@ -34,7 +34,7 @@ pub(crate) struct Listener {
     pub has_older_backlog: bool,
     /// A loop holds this while it accepts and assigns a connection, so that connections are admitted and
     /// assigned in the order in which they came. It guards the warning that the socket cannot accept.
-    pub turn: Mutex<LogLimit>,
+    pub accept_lock: Mutex<LogLimit>,
     /// In a restart, both processes have the socket for a time. Only one of them owns it, and only
     /// that one accepts from it or removes its file.
     owned: AtomicBool,
@@ -47,8 +47,16 @@ impl Listener {
         file: Option<SocketFile>,
     ) -> io::Result<Self> {
         let address = Address::from_kernel(&socket.local_addr()?);
-        let (turn, owned) = (Mutex::default(), AtomicBool::new(true));
-        Ok(Self { socket, address, accepted_by, file, has_older_backlog: false, turn, owned })
+        let (accept_lock, owned) = (Mutex::default(), AtomicBool::new(true));
+        Ok(Self {
+            socket,
+            address,
+            accepted_by,
+            file,
+            has_older_backlog: false,
+            accept_lock,
+            owned,
+        })
     }
 
     /// Gives a socket that is listening already the options that its connections are to inherit.
