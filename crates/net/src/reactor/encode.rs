@@ -80,8 +80,7 @@ impl Encoder {
 
 #[inline]
 pub(super) fn seal_if_ready(entry: &mut Entry, outputs: &mut Pool<Output>) {
-    let Portable { state, transport, .. } = &mut **entry;
-    if state.is_ready_to_seal() && state.seal() && !transport.is_plain() {
-        state.encode(outputs, |output| transport.finish(output));
+    if entry.state.is_ready_to_seal() && entry.state.seal() {
+        entry.finish_transport(outputs);
     }
 }

@@ -60,6 +60,9 @@ enum PartType {
 /// one's listeners, and every connection whose handler can [`save`](Handler::save) itself. The old
 /// server then shuts down. If anything fails, this one's `run` fails and the old one goes on.
 ///
+/// The connections that move together all get `on_open` before any of them gets input, whatever their
+/// loops, and before [`on_started`](ServerBuilder::on_started) runs. A loop waits up to 1 s for the others.
+///
 /// ```no_run
 /// use handbell::prelude::*;
 ///
@@ -215,7 +218,7 @@ impl Restart {
     /// `save` runs on each loop of the old process, while all the callbacks are paused. In the new
     /// process, each [`Partition`] goes to the loop that [`LoopState::loop_for`] gives for its name. There
     /// `restore` gets the name and the bytes, once for each loop that saved that name, and an error from it
-    /// makes the restart fail. Then the partition's connections all get `on_open`, before any gets input.
+    /// makes the restart fail. Then the partition's connections get `on_open`.
     ///
     /// A handler that a connection is given after the take-over, as when a login ends, is saved before its
     /// `on_open`, which then runs only in the new process. The state's posts fail from the take-over on.

@@ -353,9 +353,9 @@ pub(super) fn start_all(cx: &mut Context, staged: Vec<Staged>, changes: &HashMap
             OutputEnd::Open => {}
             OutputEnd::Close => conn.state.end_output(),
             OutputEnd::HalfClose | OutputEnd::RelayedEnd => {
-                if conn.state.restore_end() && !conn.transport.is_plain() {
-                    conn.state.encode(&mut Pool::default(), |output| conn.transport.finish(output));
-                }
+                if conn.state.restore_end() {
+    conn.finish_transport(&mut Pool::default());
+}
             }
         }
         let id = attach(cx, detached, Some(handler), None);

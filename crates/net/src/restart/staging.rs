@@ -20,8 +20,8 @@ use crate::Payload;
 use crate::server::bind::ServiceId;
 use crate::server::service::Service;
 
-/// How long a loop waits for the others to say which partitions they have.
-const LONGEST_PINNING: Duration = Duration::from_secs(1);
+/// How long a loop waits for the others to open their connections.
+const LONGEST_OPENING: Duration = Duration::from_secs(1);
 
 /// The connections that the new process cannot take, each with its reason.
 type Declined = Vec<(u32, String)>;
@@ -215,7 +215,8 @@ impl Staging {
         Ok(declined)
     }
 
-    /// Starts the connections of this round, and returns how many there are.
+    /// Starts the connections of this round, and returns how many there are. Only the first round runs on a
+    /// loop, which is `here`.
     pub fn commit(&mut self, here: Option<&mut Context>, commit: Commit) -> usize {
         let stayed =
             commit.changes.iter().filter(|(_, change)| *change == LateChange::Stays).count();
@@ -226,7 +227,7 @@ impl Staging {
             absent: commit.absent,
             partitions: mem::take(&mut self.partitions),
             unsaved: mem::take(&mut self.unsaved),
-            pinning: (Mutex::new(self.staged.loops().len()), Condvar::new()),
+            opening: Countdown::new(if here.is_some() { self.staged.loops().len() } else { 0 }),
         };
         // No loop may start before all have been told to. Otherwise its first broadcast could reach
         // another loop ahead of that loop's own connections.
@@ -237,8 +238,9 @@ impl Staging {
             let _ = target.queue_in_loop(move |cx| round.read().start(cx));
         }
         drop(all_told);
-        if let Some(cx) = here.filter(|cx| self.staged.loops().contains(&cx.handle())) {
-            round.read().start(cx);
+        match here {
+            Some(cx) if self.staged.loops().contains(&cx.handle()) => round.read().start(cx),
+            _ => round.read().opening.wait(),
         }
         self.tables.payloads.clear();
         (mem::take(&mut self.count) as usize).saturating_sub(stayed)
@@ -260,8 +262,8 @@ struct Round {
     absent: Vec<(u32, Option<Bytes>)>,
     partitions: Vec<Placed>,
     unsaved: Vec<usize>,
-    /// How many loops have yet to pin the partitions of those states.
-    pinning: (Mutex<usize>, Condvar),
+    /// The loops that have yet to open their connections. Later rounds wait for none.
+    opening: Countdown,
 }
 
 impl Round {
@@ -281,15 +283,32 @@ impl Round {
             }
         }
 
-        if !self.unsaved.is_empty() {
-            for &part in &self.unsaved {
-                driver::contain(cx, "a restart", |cx| self.settings.loop_states.get(part).pin(cx));
-            }
-            // No client may ask for the loop of a name until every loop has claimed its own.
-            let (mut left, changed) = (self.pinning.0.lock(), &self.pinning.1);
-            *left -= 1;
-            changed.notify_all();
-            changed.wait_while_for(&mut left, |left| *left > 0, LONGEST_PINNING);
+        for &part in &self.unsaved {
+            driver::contain(cx, "a restart", |cx| self.settings.loop_states.get(part).pin(cx));
         }
+        // A client's input could look for a connection or a partition of any other loop.
+        self.opening.count_down();
+        self.opening.wait();
+    }
+}
+
+struct Countdown {
+    left: Mutex<usize>,
+    changed: Condvar,
+}
+
+impl Countdown {
+    fn new(count: usize) -> Self {
+        Self { left: Mutex::new(count), changed: Condvar::new() }
+    }
+
+    fn count_down(&self) {
+        let mut left = self.left.lock();
+        *left = left.saturating_sub(1);
+        self.changed.notify_all();
+    }
+
+    fn wait(&self) {
+        self.changed.wait_while_for(&mut self.left.lock(), |left| *left > 0, LONGEST_OPENING);
     }
 }

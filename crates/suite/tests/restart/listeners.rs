@@ -30,6 +30,19 @@ fn clients_that_connect_during_a_restart_wait_in_the_backlog(backend: Backend) {
     assert_eq!(old.wait(), []);
 }
 
+/// Under epoll a new client wakes only one loop, which may be an old one that is about to let go.
+#[test]
+fn a_client_that_connects_right_after_a_take_over_is_served() {
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let mut old = site.start("old", App::usual);
+    for _ in 0..50 {
+        let new = site.start("new", App::usual);
+        new.client();
+        old.wait();
+        old = new;
+    }
+}
+
 fn what_comes_from_a_process_without_keepalive_gets_it(backend: Backend) {
     let (site, listener) = (Site::new(backend), TcpListener::bind(ANY_PORT).unwrap());
     let (address, copy) = (listener.local_addr().unwrap(), listener.try_clone().unwrap());

@@ -1,11 +1,14 @@
 //! What a restart keeps besides connections, and how it finds each connection's kind of handler.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
 
 use handbell::prelude::*;
 use handbell::restart::Shared;
 use handbell::topics::Topics;
-use handbell::{Restart, ServerBuilder};
+use handbell::{ConnEvent, Layer, Next, Restart, ServerBuilder};
 
 use crate::relay::{Kind, Relay};
 use crate::support::*;
@@ -131,4 +134,48 @@ fn a_handler_comes_back_as_what_it_had_become_or_stays_behind_alone() {
     let _lacking = site.start("lacking", App::usual);
     assert_eq!(shouting.rest(), "");
     assert_eq!(plain.server(), "lacking");
+}
+
+/// Delays the first `on_open`, and reports how many have run whenever input comes.
+struct SlowToOpen {
+    app: Arc<App>,
+    is_first: Arc<AtomicBool>,
+    report: mpsc::Sender<usize>,
+}
+
+impl Layer for SlowToOpen {
+    fn on_event(&mut self, _: &mut TcpConnection, event: &ConnEvent) -> io::Result<()> {
+        if matches!(event, ConnEvent::Open) && self.is_first.swap(false, SeqCst) {
+            thread::sleep(Duration::from_millis(50));
+        }
+        Ok(())
+    }
+
+    fn on_message(&mut self, conn: &mut TcpConnection, input: &mut Input, next: Next) -> io::Result<()> {
+        self.report.send(self.app.restored.load(SeqCst)).unwrap();
+        next.on_message(conn, input)
+    }
+}
+
+#[test]
+fn every_loop_opens_its_connections_before_any_input_and_before_on_started() {
+    let site = Site::new(suite::PLAIN_BACKEND);
+    let old = site.start("old", App::usual);
+    let mut clients = old.clients(4);
+    let (report, reports) = mpsc::channel();
+    let relay = Relay::until(Kind::Ready, &site, move |app| {
+        let (started, early) = (app.clone(), report.clone());
+        let (app, is_first) = (app.clone(), Arc::new(AtomicBool::new(true)));
+        TcpServer::builder()
+            .threads(2)
+            .restart(app.restart())
+            .on_started(move |_, _| early.send(started.restored.load(SeqCst)).unwrap())
+            .listen(ANY_PORT, move |_| {
+                let (is_first, report) = (is_first.clone(), report.clone());
+                app.session().layer(SlowToOpen { app: app.clone(), is_first, report })
+            })
+    });
+    clients.iter_mut().for_each(|client| client.send("early\n"));
+    let _new = relay.finish();
+    assert_eq!([(); 5].map(|()| suite::rig::next(&reports)), [4; 5]);
 }

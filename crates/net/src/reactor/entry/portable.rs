@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
-use crate::buffer::MessageFormat;
+use crate::buffer::{MessageFormat, Output, Pool};
 use crate::conn::{Connection, Direction, Role};
 use crate::rate::{SetBy, Throttles};
 use crate::reactor::callbacks::SubscriberHooks;
@@ -57,6 +57,13 @@ impl Portable {
     #[inline]
     pub fn has_ties(&self) -> bool {
         self.ties.is_some()
+    }
+
+    /// Queues the bytes with which the transport ends its stream, such as TLS's close_notify.
+    pub fn finish_transport(&mut self, outputs: &mut Pool<Output>) {
+        if !self.transport.is_plain() {
+            self.state.encode(outputs, |output| self.transport.finish(output));
+        }
     }
 
     #[inline]

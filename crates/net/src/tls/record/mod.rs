@@ -98,8 +98,9 @@ pub(super) struct RecordLayer {
     stream: Stream,
 }
 
-/// All of a record layer but its keys.
+/// All of a record layer but its keys. These fields, in this order, are part of restart format 2.
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "restart", derive(serde::Serialize, serde::Deserialize))]
 struct Stream {
     /// The start of a record whose rest has yet to arrive.
     partial_record: Vec<u8>,
