@@ -72,8 +72,10 @@ impl Feed {
 
 /// Sends server-sent events to one client, from any thread. It comes from [`Reply::events`].
 ///
-/// It is cheap to clone, and dropping it does nothing. The stream ends in order when the client
-/// leaves or the server shuts down. A client that falls behind by more than
+/// It is cheap to clone, and dropping it does not end the stream. A restart moves a stream only if it
+/// subscribes to kept topics and every `EventStream` for it has been dropped.
+///
+/// The stream ends in order when the client leaves or the server shuts down. A client that falls behind by more than
 /// [`max_output`](handbell_net::Limits::max_output) is reset.
 #[derive(Clone, Debug)]
 pub struct EventStream {

@@ -29,7 +29,8 @@ const FULL: &str = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConten
 /// the requests that have begun to arrive are still answered.
 ///
 /// In a restart, a connection moves at once, or else when it has finished its reply. It gets
-/// a new route there, so whatever the old route had captured for that connection is lost.
+/// a new route there, so whatever the old route had captured for that connection is lost. For event streams,
+/// see [`EventStream`](crate::EventStream).
 ///
 /// A [`Layer`](handbell_net::Layer) around it may use any `TimerKey`, and `pause_read`, since `Http`
 /// uses neither.

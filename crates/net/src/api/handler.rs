@@ -193,13 +193,12 @@ pub trait Handler<S = ()> {
 
     /// Takes what [`save`](Self::save) gave in the old process, which may have been an older
     /// version of your program. This handler has just been made, by the server's factory or by
-    /// `Restart::handler`. If the restart
-    /// succeeds, `on_open` follows, and [`is_restored`](Conn::is_restored) is true. If it
-    /// fails, the handler is dropped without any callback.
+    /// `Restart::handler`. If its connection moves, `on_open` follows, and
+    /// [`is_restored`](Conn::is_restored) is true. Otherwise the handler is dropped without any callback.
     ///
     /// # Errors
-    /// An error makes the whole restart fail, and the old process goes on. The default accepts only
-    /// an empty state.
+    /// An error makes the whole restart fail, and the old process goes on. After the take-over, an error
+    /// keeps any further busy connections from following. The default accepts only an empty state.
     fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
         if !saved.is_empty() {
             let message = "the handler has saved state, and cannot restore any";

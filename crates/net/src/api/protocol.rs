@@ -14,7 +14,7 @@ use crate::{CloseReason, Saved};
 /// What a handler needs in order to give its peers the promises that `Http` gives. It comes from
 /// [`TcpConnection::protocol`]. The deadline and the pause here are apart from the timers and
 /// `pause_read`, so a protocol and the code that it calls cannot undo each other's. All of it ends
-/// with the handler.
+/// with the handler, except reserved output that has a framing.
 ///
 /// ```
 /// use std::time::Duration;

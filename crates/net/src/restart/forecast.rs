@@ -31,7 +31,8 @@ impl Forecast {
         self.moving
     }
 
-    /// How many connections are busy, and would move when they have finished.
+    /// How many connections are busy, and would move when they have finished. A subscriber or a user of
+    /// kept loop state has only 250 ms for that.
     #[must_use]
     pub fn busy(&self) -> usize {
         self.busy

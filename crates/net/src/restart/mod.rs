@@ -154,7 +154,8 @@ impl Restart {
     /// then gets [`restore`](Handler::restore). It is called once now, to learn its [kind](Handler::kind).
     ///
     /// A type is still found if only its crate or module has changed. A connection whose kind the new process
-    /// lacks stays with the old one. If this is never called, the listener's handler is offered every kind.
+    /// lacks stays with the old one. If this is never called, the listener's handler is offered every saved
+    /// state that is not empty.
     pub fn handler<H: Handler + 'static>(
         mut self,
         make: impl Fn() -> H + Send + Sync + 'static,

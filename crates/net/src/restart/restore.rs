@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{io, mem};
 
-use handbell_core::driver::{self, KeepAlive, explain};
+use handbell_core::driver::{self, explain};
 use handbell_core::{Context, LoopHandle};
 use socket2::Socket;
 
@@ -82,10 +82,6 @@ impl Arrived {
         let group = group.ok_or_else(|| io::Error::other("the new process was told to stop"))?;
         let socket = Socket::from(descriptors.next().expect("the format has checked the count"));
         let peer = convert::restore_address(&saved.peer)?;
-        if peer.as_inet().is_some() && saved.origin == Origin::PlainListener {
-            // This fails only if the connection has, which its first read reports.
-            let _ = KeepAlive::ensure(&socket);
-        }
         // These clients were let in already, so no limit or filter turns them away.
         let (role, membership) = match saved.origin {
             Origin::Dialled => (Role::Dialled, Some(group.admit_dialled(group.event_loop(0)))),

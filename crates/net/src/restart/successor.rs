@@ -1,7 +1,7 @@
 //! The new process's side of a restart.
 //!
-//! Until it has committed, it only ever closes the connections that it has been sent: it reads and
-//! writes none of them, removes no file, and runs no handler's callback.
+//! Until it has committed, it reads and writes none of the connections that it has been sent, removes
+//! no file, and runs no handler's callback.
 
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -187,7 +187,7 @@ impl OldProcess {
         let mut migration = Migration::default();
         loop {
             let (message, descriptors) = self.link.receive()?;
-            match (migration.apply(message), &mut first) {
+            match (migration.apply(message, &descriptors), &mut first) {
                 (Message::State(name, state), Some(first)) => {
                     self.restore_state(first, staging, &name, state)?
                 }
@@ -214,7 +214,7 @@ impl OldProcess {
         }
 
         let (message, token) = self.link.receive()?;
-        let Message::Commit(commit @ Commit { follow_for, .. }) = migration.apply(message) else {
+        let Message::Commit(commit @ Commit { follow_for, .. }) = migration.apply(message, &token) else {
             return Err(unexpected());
         };
         if let Some(first) = &mut first

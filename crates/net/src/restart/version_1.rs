@@ -1,5 +1,10 @@
 //! Reads the messages of format 1 as those of today's format.
 
+use std::os::fd::OwnedFd;
+
+use handbell_core::driver::KeepAlive;
+use socket2::SockRef;
+
 use super::format::{
     Commit, ConnectionV1, Message, Origin, OutputEnd, SavedConnection, SavedHandler, SavedPiece,
 };
@@ -15,7 +20,7 @@ pub(super) struct Migration {
 }
 
 impl Migration {
-    pub fn apply(&mut self, message: Message) -> Message {
+    pub fn apply(&mut self, message: Message, descriptors: &[OwnedFd]) -> Message {
         match message {
             Message::StateV1(state) => Message::State(FIRST_UNNAMED.into(), state),
             Message::PartitionsV1(partitions) => {
@@ -23,6 +28,11 @@ impl Migration {
             }
             Message::CommitV1(changes) => Message::Commit(Commit { changes, ..Commit::default() }),
             Message::ConnectionsV1(batch) => {
+                // A process of format 1 had no keep-alive by default. This fails for a Unix socket, which
+                // needs none, and for a broken connection, which its first read reports.
+                for socket in descriptors {
+                    let _ = KeepAlive::ensure(&SockRef::from(socket));
+                }
                 let bytes: usize = batch
                     .iter()
                     .map(|it| it.input.len() + it.output.len() + it.handler.len())

@@ -16,7 +16,7 @@ on_every_backend!(
     clients_that_connect_during_a_restart_wait_in_the_backlog,
     reuse_port_sockets_move_to_more_loops_and_to_fewer,
     a_listener_from_a_descriptor_moves,
-    what_comes_from_a_process_without_keepalive_gets_it,
+    a_connection_keeps_its_keepalive_and_a_listener_that_has_none_gets_it,
 );
 
 fn clients_that_connect_during_a_restart_wait_in_the_backlog(backend: Backend) {
@@ -43,7 +43,7 @@ fn a_client_that_connects_right_after_a_take_over_is_served() {
     }
 }
 
-fn what_comes_from_a_process_without_keepalive_gets_it(backend: Backend) {
+fn a_connection_keeps_its_keepalive_and_a_listener_that_has_none_gets_it(backend: Backend) {
     let (site, listener) = (Site::new(backend), TcpListener::bind(ANY_PORT).unwrap());
     let (address, copy) = (listener.local_addr().unwrap(), listener.try_clone().unwrap());
     let old = site.start("old", move |app| app.listening([Acceptor::from_fd(copy)]));
@@ -56,8 +56,8 @@ fn what_comes_from_a_process_without_keepalive_gets_it(backend: Backend) {
     let limit = |client: &mut Client| {
         new.run(client, |_, conn| keepalive_limit(conn.socket().unwrap())).map(|it| it.as_secs())
     };
-    assert_eq!([&mut moved, &mut new.client()].map(limit), [Some(240); 2]);
-    assert_eq!(limit(&mut own), Some(9000));
+    let limits = [&mut moved, &mut own, &mut new.client()].map(limit);
+    assert_eq!(limits, [None, Some(9000), Some(240)]);
 }
 
 fn reuse_port_sockets_move_to_more_loops_and_to_fewer(backend: Backend) {

@@ -140,12 +140,13 @@ fn replay(recording: &[u8]) {
     let (starting, mut link, restart_socket) =
         relay::await_successor(&site, relay::on_thread(&site, server(&inherited, None)));
 
+    let peers = TcpListener::bind(ANY_PORT).unwrap();
     let mut sockets: Vec<OwnedFd> =
         vec![restart_socket.into(), tcp.into(), inherited.into(), proxied.into(), lacking.into()];
     let [mut first, mut second, third, mut fourth, mut fifth] = [41, 1, 1, 1, 1].map(|lines| {
-        let (client, server) = UnixStream::pair().unwrap();
-        sockets.push(server.into());
-        Client::new(patient(client), lines)
+        let client = suite::connect(peers.local_addr().unwrap());
+        sockets.push(peers.accept().unwrap().0.into());
+        Client::new(client, lines)
     });
     let (token, mut other_end) = UnixStream::pair().unwrap();
     other_end.write_all(&[1]).unwrap();
@@ -183,6 +184,9 @@ fn replay(recording: &[u8]) {
     let line = first.line();
     assert_eq!(line, format!("new 42 {}", new.run(&mut first, peer)));
     assert_eq!(new.run(&mut first, |_, conn| conn.limits()), Limits::new());
+    // A process of format 1 had no keep-alive by default. In a later one, its absence is a choice.
+    let keepalive = new.run(&mut first, |_, conn| suite::keepalive_limit(conn.socket().unwrap()));
+    assert_eq!(keepalive, (greeting != GREETING).then_some(Duration::from_secs(240)));
 
     second.assert_receives(b"unsent\nlate\n");
     assert_eq!(second.server(), "new");

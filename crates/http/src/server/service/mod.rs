@@ -99,9 +99,10 @@ impl<T: TowerService> Http<WithService<T>> {
     /// there is none, one is started. Each request has the client's [`Address`](handbell_net::Address) as an
     /// extension, and axum's `ConnectInfo<SocketAddr>`.
     ///
-    /// All of `Http`'s settings apply to HTTP/1.1, and all but `max_headers`, `head_timeout` and
-    /// `half_close_timeout` to HTTP/2. Bodies are streamed, up to [`max_body`](Self::max_body). A gRPC call has
-    /// no such limit and no deadline for its body, since tonic bounds each message.
+    /// `Http`'s limits and deadlines apply, apart from `max_headers`, `head_timeout` and `half_close_timeout`
+    /// under HTTP/2. Bodies are always streamed, up to [`max_body`](Self::max_body). Under HTTP/2, a body that
+    /// stalls resets the connection. A gRPC call there has no such limit or deadline, since tonic bounds each
+    /// message.
     ///
     /// In a restart, an HTTP/1.1 connection moves between requests. An HTTP/2 one gets GOAWAY and finishes
     /// its requests, and one that the service has upgraded is closed.
