@@ -3,11 +3,12 @@
 use std::process::ExitCode;
 
 use clap::Parser;
+use handbell::Framing;
 use handbell::http::Http;
 use handbell::prelude::*;
 use handbell::task::{self, AsyncConnection};
 use handbell::ws::{Compression, Message, WsConfig, WsConnection, WsHandler};
-use shared::{Framing, MAX_FRAME, MAX_LINE, ServerFlags, TlsFlags};
+use shared::{FramingKind, ServerFlags, TlsFlags};
 
 struct Echo;
 
@@ -38,18 +39,9 @@ impl Handler for EchoMessages {
         _: &mut (),
         input: &mut Input,
     ) -> io::Result<()> {
-        match self.0 {
-            Framing::Length => {
-                while let Some(frame) = input.take_frame(MAX_FRAME)? {
-                    conn.send_frame(frame);
-                }
-            }
-            Framing::Line => {
-                while let Some(line) = input.take_line(MAX_LINE)? {
-                    conn.send(line);
-                    conn.send("\n");
-                }
-            }
+        conn.set_framing(self.0);
+        while let Some(frame) = input.take_message(self.0)? {
+            conn.send_message(frame.body);
         }
         Ok(())
     }
@@ -77,24 +69,16 @@ impl WsHandler for EchoWebSocket {
     }
 }
 
-/// Echoes bytes, lines or frames from an `async fn`. Each loop ends at the end of input, or at a shutdown.
+/// Echoes bytes or messages from an `async fn`. Each loop ends at the end of input, or at a shutdown.
 async fn echo(conn: AsyncConnection, framing: Option<Framing>) -> io::Result<()> {
-    match framing {
-        None => {
-            while let Some(bytes) = conn.read_bytes().await? {
-                conn.send(bytes).await?;
-            }
+    if let Some(framing) = framing {
+        conn.with(|conn| conn.set_framing(framing))?;
+        while let Some(message) = conn.read_message(framing).await? {
+            conn.send_message(message).await?;
         }
-        Some(Framing::Length) => {
-            while let Some(frame) = conn.read_frame(MAX_FRAME).await? {
-                conn.send_frame(frame).await?;
-            }
-        }
-        Some(Framing::Line) => {
-            while let Some(mut line) = conn.read_line(MAX_LINE).await? {
-                line.push(b'\n');
-                conn.send(line).await?;
-            }
+    } else {
+        while let Some(bytes) = conn.read_bytes().await? {
+            conn.send(bytes).await?;
         }
     }
     Ok(())
@@ -110,7 +94,7 @@ struct Flags {
     tls: TlsFlags,
     /// Echo only whole messages, rather than bytes as they come
     #[arg(long, value_name = "KIND", ignore_case = true)]
-    framing: Option<Framing>,
+    framing: Option<FramingKind>,
     /// Echo WebSocket messages, on any path
     #[arg(long, conflicts_with_all = ["framing", "is_async"])]
     websocket: bool,
@@ -129,7 +113,7 @@ fn main() -> ExitCode {
             server.restart().map(|it| it.handler(move || restoring.restored(EchoWebSocket)));
 
         let builder = server.configure(TcpServer::builder(), restart);
-        let builder = match flags.framing {
+        let builder = match flags.framing.map(FramingKind::framing) {
             None if flags.websocket => builder.listen(acceptor, move |_| {
                 let config = config.clone();
                 Http::new(move |request, reply| config.accept(request, reply, EchoWebSocket))

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use clap::Parser;
 use handbell::TcpServer;
@@ -56,13 +55,12 @@ struct Flags {
 fn main() -> ExitCode {
     shared::main(|Flags { server, tls, root }| {
         let files = root.map(StaticFiles::new).transpose()?.map(|files| files.mount("/files"));
-        let (server, files) =
-            (server.with_tls(tls, &["http/1.1", "http/1.0"])?, files.map(Arc::new));
+        let server = server.with_tls(tls, &["http/1.1", "http/1.0"])?;
         server
             .configure(TcpServer::builder(), server.restart())
             .listen(server.acceptor("127.0.0.1:8080")?, move |incoming| {
                 let (server, files) = (incoming.server().clone(), files.clone());
-                Http::new(move |request, reply| route(request, reply, &server, files.as_deref()))
+                Http::new(move |request, reply| route(request, reply, &server, files.as_ref()))
             })
             .run()
     })

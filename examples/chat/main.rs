@@ -1,40 +1,29 @@
 //! A chat room. Try it with `nc 127.0.0.1 2008` in two terminals.
+//!
+//! The chat itself is `member`, `room` and `roster`. Each of the other modules serves one flag.
 
 mod frames;
-mod health;
-mod lines;
-mod link;
 mod member;
-mod position;
 mod redis;
 mod room;
 mod roster;
-mod saved;
 #[cfg(test)]
 mod tests;
 mod web;
-mod websocket;
 
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
+use handbell::Endpoint;
 use handbell::prelude::*;
-use handbell::topics::Topics;
-use handbell::{Endpoint, ServerBuilder, WhenFull};
-use shared::{Framing, ServerFlags, TlsFlags, random_guest_number};
+use shared::{Farewell, FramingKind, ServerFlags, TlsFlags, random_guest_number};
 
 use crate::frames::FrameMember;
-use crate::lines::LineMember;
-use crate::link::{Link, SharedLink};
+use crate::member::Member;
 use crate::redis::Redis;
-use crate::room::{Audience, Room};
-use crate::roster::Roster;
-use crate::saved::ServerState;
-
-/// A member is dropped once this much waits for them.
-const MAX_WAITING: usize = 4 << 20;
-const BUFFER_BUDGET: usize = 128 << 20;
+use crate::room::Room;
+use crate::web::Site;
 
 /// A chat room for nc, telnet and browsers. Listens on 127.0.0.1:2008 by default
 #[derive(Parser)]
@@ -46,7 +35,7 @@ struct Flags {
     tls: TlsFlags,
     /// How messages are told apart
     #[arg(long, value_name = "KIND", default_value = "line", ignore_case = true)]
-    framing: Framing,
+    framing: FramingKind,
     /// Form one room with the other chat servers that use this Redis: HOST:PORT, unix:PATH,
     /// redis://[USER:PASSWORD@]HOST[:PORT], or rediss:// for TLS
     #[arg(long, value_name = "ADDR", value_parser = Redis::parse)]
@@ -59,54 +48,31 @@ struct Flags {
 
 fn main() -> ExitCode {
     shared::main(|Flags { server, tls, framing, redis, web }| {
-        let audience = match (framing, &web) {
-            (Framing::Line, None) => Audience::Lines,
-            (Framing::Line, Some(_)) => Audience::LinesAndWeb,
-            (Framing::Length, None) => Audience::Frames,
-            (Framing::Length, Some(_)) => {
-                let cause = "--web speaks lines, so it cannot go with --framing length";
-                return Err(io::Error::other(cause));
-            }
-        };
+        if web.is_some() && framing == FramingKind::Length {
+            return Err(io::Error::other(
+                "--web speaks lines, so it cannot go with --framing length",
+            ));
+        }
         let mut server = server.with_tls(tls, &[])?;
-        let acceptor = server.acceptor("127.0.0.1:2008")?;
-        let roster = Arc::new(Roster::new(random_guest_number()));
-        let link = redis.map(|redis| SharedLink::new(redis, framing)).transpose()?;
-        let topics = Topics::new();
-        let rooms = LoopState::per_loop_with_key({
-            let (topics, link) = (topics.clone(), link.clone());
-            move |cx, rooms| Room {
-                topics: topics.clone(),
-                audience,
-                link: link.as_ref().map(|link| Link::start(cx, link, rooms)),
-            }
-        });
-        let site = Arc::new(web::Site::new(&rooms, &roster, server.idle_timeout));
-        let state = ServerState { rooms: rooms.clone(), roster: roster.clone(), link };
-        let restart = server.restart().map(|restart| {
-            let site = site.clone();
-            state.keep_in(restart).topics(&topics).handler(move || site.restored_member())
-        });
+        let room = Arc::new(Room::new(framing, redis, random_guest_number())?);
+        let site = Site::new(&room, server.idle_timeout);
+        let restart = server.restart().map(|restart| site.keep_in(room.keep_in(restart)));
 
-        let mut builder = TcpServer::builder().state(&rooms);
+        let mut builder = TcpServer::builder();
+        if let Some(link) = &room.link {
+            builder = link.start_with(builder);
+        }
         if let Some(endpoint) = web {
             builder = builder.listen(server.page_acceptor(endpoint), move |_| site.handler());
         }
-        let started = rooms.clone();
-        let builder = server
-            .configure(builder, restart)
-            .limits(server.limits().max_output(MAX_WAITING))
-            .buffer_budget(BUFFER_BUDGET.min(ServerBuilder::default_buffer_budget()))
-            .on_started(move |_, _| Link::begin_relaying(&started));
+        let (builder, acceptor) =
+            (server.configure(builder, restart), server.acceptor("127.0.0.1:2008")?);
         let builder = match framing {
-            Framing::Line => builder
-                .max_connections(
-                    server.max_connections(),
-                    WhenFull::Refuse("* the room is full\n".into()),
-                )
-                .listen(acceptor, move |_| LineMember::new(&rooms, &roster).with_state(&rooms)),
-            Framing::Length => {
-                builder.listen(acceptor, move |_| FrameMember(rooms.clone()).with_state(&rooms))
+            FramingKind::Line => server
+                .limit_chat(builder, "* the room is full\n")
+                .listen(acceptor, move |_| Member::new(&room).layer(Farewell)),
+            FramingKind::Length => {
+                server.limit_chat(builder, "").listen(acceptor, move |_| FrameMember(room.clone()))
             }
         };
         builder.run()

@@ -1,133 +1,148 @@
-//! What a member with a name can say and do, whichever protocol carries the lines.
-//!
-//! The member's handler subscribes to the room and cuts its input into lines. Replies to the member,
-//! like the room's messages, are one or more whole lines that each end in a line feed.
+//! A member with a name. What they can say and do takes a `Conn`, so it serves nc and browsers alike.
 //!
 //! `page.js` reads the notices about names, and the replies to `/say`. Only the server can start
 //! a line with `* `, because a member's line starts with a name, and a name holds no asterisk or
 //! space.
 
-use std::io::Write;
 use std::mem;
 use std::sync::Arc;
 
+use handbell::Framing;
 use handbell::prelude::*;
-use shared::printable;
+use shared::{MAX_LINE, printable};
 
-use crate::link::Link;
-use crate::room::Room;
-use crate::roster::Roster;
+use crate::redis::Link;
+use crate::room::{ROOM, Room};
 
 const COMMANDS: &str = "the commands are /nick NAME, /say TEXT, /who and /quit";
 
-/// The last lines of members whom the server sends away.
-pub const IDLE: &str = "* idle for too long: bye\n";
-pub const SHUTTING_DOWN: &str = "* the server is shutting down\n";
-
-/// What the handler is to do after a line.
-#[derive(PartialEq)]
-#[must_use]
-pub enum Next {
-    Stay,
-    Close,
-}
-
 pub struct Member {
-    rooms: LoopState<Room>,
-    roster: Arc<Roster>,
-    /// Empty until the member has joined, and after they have left.
+    room: Arc<Room>,
+    /// The name is empty until the member has joined, and after they have left.
     name: String,
-    /// What the others have yet to hear.
-    news: Vec<u8>,
 }
 
 impl Member {
-    pub fn new(rooms: &LoopState<Room>, roster: &Arc<Roster>) -> Self {
-        Self { rooms: rooms.clone(), roster: roster.clone(), name: String::new(), news: Vec::new() }
+    pub fn new(room: &Arc<Room>) -> Self {
+        Self { room: room.clone(), name: String::new() }
     }
 
     /// Gives the member a name and a greeting, unless they had both before a restart.
-    pub fn join(&mut self, id: ConnId, room: &Room, replies: &mut impl Write) -> io::Result<()> {
-        if !self.name.is_empty() {
-            return Ok(());
+    pub fn join(&mut self, conn: &mut Conn) {
+        conn.subscribe(&self.room.topics, ROOM);
+        if self.name.is_empty() {
+            self.name = self.room.roster.join();
+            self.tell_others(conn, format!("* {} joined", self.name));
+            conn.send_message(format!("* welcome, {}: {COMMANDS}", self.name));
+            if let Some(warning) = self.room.link.as_ref().and_then(Link::warning) {
+                conn.send_message(warning);
+            }
         }
-        self.name = self.roster.join();
-        writeln!(self.news, "* {} joined", self.name)?;
-        self.announce(id, room);
-        let warning = room.link.as_ref().and_then(Link::warning).unwrap_or_default();
-        write!(replies, "* welcome, {}: {COMMANDS}\n{warning}", self.name)
     }
 
-    /// Acts on one line. The others hear of it at the next [`announce`](Self::announce).
-    pub fn hear(&mut self, line: &[u8], replies: &mut impl Write) -> io::Result<Next> {
+    pub fn hear(&mut self, conn: &mut Conn, line: &[u8]) {
         let text = printable(line);
         let (word, rest) = text.trim().split_once(' ').unwrap_or((text.trim(), ""));
         match word.to_ascii_lowercase().as_str() {
             "" => {}
-            "/nick" => match self.roster.rename(&self.name, rest.trim()) {
+            "/nick" => match self.room.roster.rename(&self.name, rest.trim()) {
                 Ok(()) => {
                     let old = mem::replace(&mut self.name, rest.trim().into());
-                    writeln!(self.news, "* {old} is now {}", self.name)?;
-                    writeln!(replies, "* you are now {}", self.name)?;
+                    self.tell_others(conn, format!("* {old} is now {}", self.name));
+                    conn.send_message(format!("* you are now {}", self.name));
                 }
-                Err(why) => writeln!(replies, "* {why}")?,
+                Err(why) => conn.send_message(format!("* {why}")),
             },
-            "/say" if rest.is_empty() => writeln!(replies, "* not sent: the line is blank")?,
+            "/say" if rest.is_empty() => conn.send_message("* not sent: the line is blank"),
             "/say" => {
-                writeln!(self.news, "{}: {rest}", self.name)?;
-                writeln!(replies, "* sent {}: {rest}", self.name)?;
+                self.tell_others(conn, format!("{}: {rest}", self.name));
+                conn.send_message(format!("* sent {}: {rest}", self.name));
             }
             "/who" => {
-                for names in self.roster.list().chunks(25) {
-                    writeln!(replies, "* here: {}", names.join(", "))?;
+                for names in self.room.roster.list().chunks(25) {
+                    conn.send_message(format!("* here: {}", names.join(", ")));
                 }
             }
-            "/quit" => return writeln!(replies, "* bye").map(|()| Next::Close),
-            _ if text.starts_with('/') => writeln!(
-                replies,
+            "/quit" => {
+                self.leave(conn);
+                conn.send_message("* bye");
+                conn.close();
+            }
+            _ if text.starts_with('/') => conn.send_message(format!(
                 "* no such command: {COMMANDS}. To send your line as it is, type /say {text}"
-            )?,
-            _ => writeln!(self.news, "{}: {text}", self.name)?,
+            )),
+            _ => self.tell_others(conn, format!("{}: {text}", self.name)),
         }
-        Ok(Next::Stay)
-    }
-
-    /// Tells the others, in one message, all that the member has said and done since the last call.
-    pub fn announce(&mut self, id: ConnId, room: &Room) {
-        room.announce(&self.rooms, mem::take(&mut self.news), Some(id));
     }
 
     /// Frees the name and tells the others. A second call does nothing.
-    pub fn leave(&mut self, room: &Room) {
+    pub fn leave(&mut self, conn: &Conn) {
         let name = mem::take(&mut self.name);
         if !name.is_empty() {
-            self.roster.leave(&name);
-            room.announce(&self.rooms, format!("* {name} left\n").into(), None);
+            self.room.roster.leave(&name);
+            self.tell_others(conn, format!("* {name} left"));
         }
     }
 
-    /// For the handler's `on_close`. A member who has moved to another process is still in the room.
-    pub fn closed(&mut self, room: &Room, reason: &CloseReason) {
-        if reason.kind() != CloseKind::Moved {
-            self.leave(room);
-        }
-    }
-
-    pub fn save(&self) -> Vec<u8> {
-        self.name.clone().into()
-    }
-
-    pub fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
-        let name = str::from_utf8(saved).map_err(io::Error::other)?;
-        self.roster.restore(name);
-        self.name = name.into();
-        Ok(())
+    fn tell_others(&self, conn: &Conn, line: String) {
+        self.room.announce(line.as_bytes(), Some(conn.id()));
     }
 }
 
 /// A restored member gets no `on_close` if the connection stays with the old process after all.
 impl Drop for Member {
     fn drop(&mut self) {
-        self.roster.leave(&self.name);
+        self.room.roster.leave(&self.name);
+    }
+}
+
+/// A member who speaks lines of text, as nc does.
+impl Handler for Member {
+    fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
+        conn.set_framing(Framing::LINES);
+        self.join(conn);
+        Ok(())
+    }
+
+    fn on_message(
+        &mut self,
+        conn: &mut TcpConnection,
+        _: &mut (),
+        input: &mut Input,
+    ) -> io::Result<()> {
+        while !conn.protocol().should_stop()
+            && let Some(line) = input.take_line(MAX_LINE).inspect_err(|_| self.leave(conn))?
+        {
+            self.hear(conn, line);
+        }
+        Ok(())
+    }
+
+    /// The last line need not end in a line break.
+    fn on_eof(
+        &mut self,
+        conn: &mut TcpConnection,
+        _: &mut (),
+        input: &mut Input,
+    ) -> io::Result<()> {
+        self.hear(conn, input.take_all());
+        conn.close();
+        Ok(())
+    }
+
+    fn on_close(&mut self, conn: &mut TcpConnection, _: &mut (), reason: &CloseReason) {
+        if reason.kind() != CloseKind::Moved {
+            self.leave(conn);
+        }
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(self.name.clone().into())
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
+        self.name = str::from_utf8(saved).map_err(io::Error::other)?.into();
+        self.room.roster.restore(&self.name);
+        Ok(())
     }
 }

@@ -1,68 +1,72 @@
-//! The room: a topic for each kind of member, which they subscribe to whatever their loop.
+//! The room: one topic, to which every member subscribes, whatever their loop and their protocol.
 
+use std::sync::Arc;
+
+use handbell::Restart;
 use handbell::prelude::*;
 use handbell::topics::Topics;
+use shared::FramingKind;
 
-use crate::link::Link;
+use crate::redis::{Link, REMOVED, Redis};
+use crate::roster::Roster;
 
-/// The topic of TCP members, on which one message may hold many lines or frames.
+/// A message of this topic is a line without its line feed, or a whole frame with its length.
 pub const ROOM: &str = "room";
-/// The topic of WebSocket members, on which a message is one line without its line feed.
-pub const WEB_ROOM: &str = "web room";
 
-/// The kinds of member that the server takes.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Audience {
-    Frames,
-    #[default]
-    Lines,
-    LinesAndWeb,
-}
-
-#[derive(Default)]
 pub struct Room {
+    framing: FramingKind,
     pub topics: Topics,
-    pub audience: Audience,
+    pub roster: Roster,
     /// The way to other servers, if there are any.
     pub link: Option<Link>,
 }
 
 impl Room {
-    /// Sends `news` to the members of every loop and server.
-    pub fn announce(&self, rooms: &LoopState<Self>, news: Vec<u8>, except: Option<ConnId>) {
-        if news.is_empty() {
-            return;
-        }
-        self.publish(&news, except);
-        if self.link.is_some() {
-            Link::forward(rooms, news);
-        }
+    pub fn new(framing: FramingKind, redis: Option<Redis>, last_guest: u64) -> io::Result<Self> {
+        let topics = Topics::new();
+        let link = redis.map(|redis| Link::new(redis, framing, &topics)).transpose()?;
+        Ok(Self { framing, topics, roster: Roster::new(last_guest), link })
     }
 
-    /// Sends a line of the server's own to its members, unless their protocol has no such lines.
-    pub fn notify(&self, notice: &str) {
-        if self.audience != Audience::Frames {
-            self.publish(notice.as_bytes(), None);
-        }
-    }
-
-    /// Sends `news` to the members of this server.
-    pub fn publish(&self, news: &[u8], except: Option<ConnId>) {
-        let publish = |topic: &str, message: &[u8]| {
-            // This fails only once a restart has taken the members to another process.
-            let _ = match except {
-                Some(speaker) => self.topics.publish_except(topic, message, speaker),
-                None => self.topics.publish(topic, message),
-            };
+    /// Sends `message` to the members of every loop and server.
+    pub fn announce(&self, message: &[u8], except: Option<ConnId>) {
+        // This fails only once a restart has taken the members to another process.
+        let _ = match except {
+            Some(speaker) => self.topics.publish_except(ROOM, message, speaker),
+            None => self.topics.publish(ROOM, message),
         };
-        publish(ROOM, news);
-        if self.audience == Audience::LinesAndWeb {
-            lines(news).for_each(|line| publish(WEB_ROOM, line));
+        if let Some(link) = &self.link {
+            link.forward(message);
         }
     }
-}
 
-/// The lines of the room's news, or of the replies to a member, without their line feeds.
-pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty())
+    pub fn keep_in(self: &Arc<Self>, mut restart: Restart) -> Restart {
+        if let Some(link) = &self.link {
+            link.postpone(&mut restart);
+        }
+        let (old, new) = (self.clone(), self.clone());
+        restart
+            .topics(&self.topics)
+            .state(move |_| old.save(), move |saved, cx| new.restore(saved, cx))
+    }
+
+    /// The saved state is a list of big-endian `u64`s: the number of the latest guest, and then the link's.
+    fn save(&self) -> Vec<u8> {
+        let link = self.link.iter().flat_map(Link::save);
+        [self.roster.last_guest()].into_iter().chain(link).flat_map(u64::to_be_bytes).collect()
+    }
+
+    pub fn restore(&self, saved: &[u8], cx: &mut Context) -> io::Result<()> {
+        let numbers: Vec<_> = saved.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect();
+        let (&last_guest, saved_link) = numbers.split_first().ok_or(io::ErrorKind::InvalidData)?;
+        self.roster.set_last_guest(last_guest);
+        if let Some(link) = &self.link {
+            link.restore(saved_link);
+        } else if !saved_link.is_empty() && self.framing == FramingKind::Line {
+            // This runs after the take-over, when the server has all the members.
+            let topics = self.topics.clone();
+            cx.defer(move |_| _ = topics.publish(ROOM, REMOVED));
+        }
+        Ok(())
+    }
 }

@@ -1,8 +1,8 @@
 //! Who has which name. The loops must agree on that, so it has a lock, which no message takes.
 
+use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard};
 
 use shared::{check_name, fold_name};
 
@@ -27,10 +27,6 @@ impl Roster {
         self.guests.store(number, Ordering::Relaxed);
     }
 
-    fn names(&self) -> MutexGuard<'_, BTreeSet<(String, String)>> {
-        self.names.lock().expect("nothing panics under the lock")
-    }
-
     /// Returns the new member's name.
     pub fn join(&self) -> String {
         loop {
@@ -44,7 +40,7 @@ impl Roster {
     /// The error is for the member to read.
     pub fn rename(&self, old: &str, new: &str) -> Result<(), String> {
         check_name(new)?;
-        let (mut names, folded) = (self.names(), fold_name(new));
+        let (mut names, folded) = (self.names.lock(), fold_name(new));
         let from_here = names.range((folded.clone(), String::new())..);
         if from_here.take_while(|(it, _)| *it == folded).any(|(_, holder)| holder != old) {
             return Err(format!("the name {new} is taken"));
@@ -56,15 +52,15 @@ impl Roster {
 
     /// Adds a member from another process, who keeps their name even if its rules were looser.
     pub fn restore(&self, name: &str) {
-        self.names().insert(entry(name));
+        self.names.lock().insert(entry(name));
     }
 
     pub fn leave(&self, name: &str) {
-        self.names().remove(&entry(name));
+        self.names.lock().remove(&entry(name));
     }
 
     pub fn list(&self) -> Vec<String> {
-        self.names().iter().map(|(_, name)| name.clone()).collect()
+        self.names.lock().iter().map(|(_, name)| name.clone()).collect()
     }
 }
 

@@ -5,27 +5,21 @@ use std::time::Duration;
 
 use handbell::prelude::*;
 use handbell::testing::{TestClient, TestLoop};
-use shared::Framing;
+use shared::{Farewell, FramingKind, MAX_WAITING};
 
-use crate::MAX_WAITING;
 use crate::frames::FrameMember;
-use crate::health::Health;
-use crate::lines::LineMember;
-use crate::link::SharedLink;
 use crate::member::Member;
-use crate::redis::Redis;
 use crate::room::Room;
-use crate::roster::Roster;
-use crate::saved::ServerState;
+
+fn empty_room(framing: FramingKind) -> Arc<Room> {
+    Arc::new(Room::new(framing, None, 0).unwrap())
+}
 
 /// A room whose members, `guest1` and so on, have read their greetings.
 fn room<const N: usize>() -> (TestLoop, [TestClient; N]) {
-    let test = TestLoop::new();
-    let rooms = LoopState::new(&test.loops(), |_, _| Room::default());
-    let roster = Arc::new(Roster::new(0));
+    let (test, room) = (TestLoop::new(), empty_room(FramingKind::Line));
     let limits = Limits::new().max_output(MAX_WAITING).idle_timeout(Duration::from_secs(600));
-    let join =
-        |_| test.connect_with(limits.clone(), LineMember::new(&rooms, &roster).with_state(&rooms));
+    let join = |_| test.connect_with(limits.clone(), Member::new(&room).layer(Farewell));
     let members: [TestClient; N] = std::array::from_fn(join);
     for member in &members {
         assert!(member.take_text().lines().all(|line| line.starts_with("* ")));
@@ -101,39 +95,16 @@ fn a_name_is_taken_however_it_is_encoded() {
 
 #[test]
 fn names_that_an_older_server_allowed_survive_a_restart() {
-    let rooms = LoopState::new(&TestLoop::new().loops(), |_, _| Room::default());
-    let roster = Arc::new(Roster::new(0));
+    let room = empty_room(FramingKind::Line);
     let [_blank, composed, _decomposed] =
         ["\u{3164}", "\u{ac00}", "\u{1100}\u{1161}"].map(|name| {
-            let mut member = Member::new(&rooms, &roster);
+            let mut member = Member::new(&room);
             member.restore(name.as_bytes()).unwrap();
             member
         });
     drop(composed);
-    assert_eq!(roster.list(), ["\u{3164}", "\u{1100}\u{1161}"]);
-    assert!(roster.rename("", "\u{ac00}").is_err());
-}
-
-#[test]
-fn members_of_an_older_server_are_told_the_links_health_once_they_have_arrived() {
-    for (health, notice) in [(Health::Up, "is up\n"), (Health::Down, "is down: ")] {
-        let test = TestLoop::new();
-        let rooms = LoopState::new(&test.loops(), |_, _| Room::default());
-        let roster = Arc::new(Roster::new(0));
-        let member = test.connect(LineMember::new(&rooms, &roster).with_state(&rooms));
-        assert!(member.take_text().starts_with("* welcome"));
-        let link = SharedLink::new(Redis::parse("127.0.0.1:1").unwrap(), Framing::Line).unwrap();
-        let state =
-            ServerState { rooms: rooms.clone(), roster: roster.clone(), link: Some(link.clone()) };
-        test.with(|cx| {
-            state.restore([7, 9].map(u64::to_be_bytes).as_flattened(), cx).unwrap();
-            rooms.with(cx, |room, _| link.health().set(health, room));
-            assert!(link.health().told() == Health::Unknown);
-        });
-        let heard = member.take_text();
-        assert!(heard.contains(notice) && heard.lines().count() == 1, "{heard}");
-        assert_eq!(roster.join(), "guest8");
-    }
+    assert_eq!(room.roster.list(), ["\u{3164}", "\u{1100}\u{1161}"]);
+    assert!(room.roster.rename("", "\u{ac00}").is_err());
 }
 
 #[test]
@@ -183,10 +154,8 @@ fn a_silent_member_leaves_at_the_idle_deadline() {
 
 #[test]
 fn frames_go_to_everyone_until_a_bad_length() {
-    let test = TestLoop::new();
-    let rooms = LoopState::new(&test.loops(), |_, _| Room::default());
-    let [sender, other] =
-        [(); 2].map(|()| test.connect(FrameMember(rooms.clone()).with_state(&rooms)));
+    let (test, room) = (TestLoop::new(), empty_room(FramingKind::Length));
+    let [sender, other] = [(); 2].map(|()| test.connect(FrameMember(room.clone())));
     sender.send(b"\0\0\0\0\0\0\0\x02\x1b");
     sender.send(b"\n");
     assert_eq!(sender.take_bytes(), b"\0\0\0\0\0\0\0\x02\x1b\n");

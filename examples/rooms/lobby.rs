@@ -3,26 +3,11 @@
 use std::io::Write;
 
 use handbell::prelude::*;
-use shared::{check_name, fold_name};
+use shared::{MAX_LINE, check_name, fold_name, printable};
 
-use crate::member::{Member, Rooms};
-use crate::{dismiss, next_line};
+use crate::member::{Rooms, member};
 
-pub struct Lobby {
-    rooms: LoopState<Rooms>,
-}
-
-impl Lobby {
-    pub fn new(rooms: &LoopState<Rooms>) -> Self {
-        Self { rooms: rooms.clone() }
-    }
-
-    /// Moves the connection to the room's loop. The input that is still unread goes with it.
-    fn join(&self, conn: &mut TcpConnection, room: String) -> io::Result<()> {
-        let (home, rooms) = (self.rooms.loop_for(&room), self.rooms.clone());
-        conn.move_to(home, move |_| Member::new(room).with_state(&rooms))
-    }
-}
+pub struct Lobby(pub LoopState<Rooms>);
 
 impl Handler for Lobby {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
@@ -38,26 +23,22 @@ impl Handler for Lobby {
         _: &mut (),
         input: &mut Input,
     ) -> io::Result<()> {
-        while let Some(line) = next_line(conn, input)? {
+        while !conn.protocol().should_stop()
+            && let Some(line) = input.take_line(MAX_LINE)?.map(printable)
+        {
             let (word, name) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
-            match (word.to_ascii_lowercase().as_str(), name.trim()) {
+            match (word.to_ascii_lowercase().as_str(), check_name(name.trim())) {
                 ("", _) => {}
-                ("join", name) => match check_name(name) {
-                    Ok(()) => return self.join(conn, fold_name(name)),
-                    Err(rule) => writeln!(conn, "* {rule}")?,
-                },
+                // The input that is still unread goes to the room's loop with the connection.
+                ("join", Ok(())) => {
+                    let (room, rooms) = (fold_name(name.trim()), self.0.clone());
+                    conn.move_to(self.0.loop_for(&room), move |_| member(&rooms, room))?;
+                }
+                ("join", Err(rule)) => writeln!(conn, "* {rule}")?,
                 _ => conn.send("* send JOIN NAME first\n"),
             }
         }
         Ok(())
-    }
-
-    fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        dismiss(conn, "idle for too long: bye")
-    }
-
-    fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
-        dismiss(conn, "the server is shutting down")
     }
 
     fn save(&self) -> Option<Vec<u8>> {

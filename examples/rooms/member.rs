@@ -5,9 +5,7 @@ use std::io::Write;
 
 use handbell::Partition;
 use handbell::prelude::*;
-use shared::{printable, random_guest_number};
-
-use crate::{dismiss, next_line};
+use shared::{Farewell, MAX_LINE, printable, random_guest_number};
 
 /// The rooms of one loop, by name.
 pub type Rooms = HashMap<String, Room>;
@@ -18,9 +16,18 @@ pub struct Room {
     guests: u64,
 }
 
-impl Default for Room {
-    fn default() -> Self {
-        Self { members: BTreeSet::new(), guests: random_guest_number() }
+impl Room {
+    fn new(guests: u64) -> Self {
+        Self { members: BTreeSet::new(), guests }
+    }
+
+    fn tell(&self, cx: &mut Context, news: String, except: Option<ConnId>) {
+        let news = Payload::from(news);
+        for &id in self.members.iter().filter(|&&id| Some(id) != except) {
+            if let Some(mut other) = cx.connection(id) {
+                other.send_shared(&news);
+            }
+        }
     }
 }
 
@@ -35,53 +42,50 @@ pub fn save_rooms(rooms: &Rooms) -> Vec<Partition> {
 /// The members add themselves as they are opened.
 pub fn restore_room(rooms: &mut Rooms, name: &str, saved: &[u8]) -> io::Result<()> {
     let guests = u64::from_be_bytes(saved.try_into().map_err(io::Error::other)?);
-    rooms.insert(name.into(), Room { members: BTreeSet::new(), guests });
+    rooms.insert(name.into(), Room::new(guests));
     Ok(())
 }
 
 /// Tells a room of a member whom the restart has left behind.
 pub fn note_absent(rooms: &mut Rooms, cx: &mut Context, room: &str, saved: Option<&[u8]>) {
     let mut member = Member::default();
-    if saved.is_some_and(|saved| member.restore(saved).is_ok()) {
-        for &id in rooms.get(room).into_iter().flat_map(|room| &room.members) {
-            if let Some(mut other) = cx.connection(id) {
-                other.send(format!("* {} left\n", member.name));
-            }
-        }
+    if let (Some(room), Some(Ok(()))) = (rooms.get(room), saved.map(|saved| member.restore(saved)))
+    {
+        room.tell(cx, format!("* {} left\n", member.name), None);
     }
 }
 
+/// The handler of a member of `room`.
+pub fn member(rooms: &LoopState<Rooms>, room: String) -> impl Handler + use<> {
+    Member { room, name: String::new() }.with_state(rooms).layer(Farewell)
+}
+
 #[derive(Default)]
-pub struct Member {
+struct Member {
     room: String,
     /// Empty until the member has joined.
     name: String,
 }
 
 impl Member {
-    pub fn new(room: String) -> Self {
-        Self { room, name: String::new() }
-    }
-
-    /// The line that the others get when this member says `text`. Blank text gives none.
-    fn speech(&self, text: &str) -> String {
+    /// The line that the others get when this member says `line`. A blank one gives none.
+    fn speech(&self, line: &[u8]) -> String {
+        let text = printable(line);
         if text.trim().is_empty() { String::new() } else { format!("{}: {text}\n", self.name) }
     }
 
-    fn tell_others(&self, conn: &mut TcpConnection, rooms: &Rooms, news: String) {
-        let Some(room) = rooms.get(&self.room).filter(|_| !news.is_empty()) else { return };
-        let (own, news) = (conn.id(), Payload::from(news));
-        for &id in room.members.iter().filter(|&&id| id != own) {
-            if let Some(mut other) = conn.context().connection(id) {
-                other.send_shared(&news);
-            }
+    fn tell_others(&self, conn: &mut Conn, rooms: &Rooms, news: String) {
+        if let Some(room) = rooms.get(&self.room).filter(|_| !news.is_empty()) {
+            let own = conn.id();
+            room.tell(conn.context(), news, Some(own));
         }
     }
 }
 
 impl Handler<Rooms> for Member {
     fn on_open(&mut self, conn: &mut TcpConnection, rooms: &mut Rooms) -> io::Result<()> {
-        let room = rooms.entry(self.room.clone()).or_default();
+        let room =
+            rooms.entry(self.room.clone()).or_insert_with(|| Room::new(random_guest_number()));
         room.members.insert(conn.id());
         if !self.name.is_empty() {
             return Ok(());
@@ -98,12 +102,12 @@ impl Handler<Rooms> for Member {
         rooms: &mut Rooms,
         input: &mut Input,
     ) -> io::Result<()> {
+        // The lines of one read go out together, also if a line that is too long follows them.
         let mut news = String::new();
-        while let Some(line) = next_line(conn, input)? {
-            news += &self.speech(&line);
-        }
+        let outcome = std::iter::from_fn(|| input.take_line(MAX_LINE).transpose())
+            .try_for_each(|line| line.map(|line| news += &self.speech(line)));
         self.tell_others(conn, rooms, news);
-        Ok(())
+        outcome
     }
 
     /// The last line need not end in a line break.
@@ -113,17 +117,9 @@ impl Handler<Rooms> for Member {
         rooms: &mut Rooms,
         input: &mut Input,
     ) -> io::Result<()> {
-        self.tell_others(conn, rooms, self.speech(&printable(input.take_all())));
+        self.tell_others(conn, rooms, self.speech(input.take_all()));
         conn.close();
         Ok(())
-    }
-
-    fn on_idle(&mut self, conn: &mut TcpConnection, _: &mut Rooms) -> io::Result<()> {
-        dismiss(conn, "idle for too long: bye")
-    }
-
-    fn on_shutdown(&mut self, conn: &mut TcpConnection, _: &mut Rooms) -> io::Result<()> {
-        dismiss(conn, "the server is shutting down")
     }
 
     fn save(&self) -> Option<Vec<u8>> {

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use handbell::prelude::*;
-use handbell::testing::{TestClient, TestLoop};
-use shared::MAX_LINE;
-
-use crate::MAX_WAITING;
 use crate::lobby::Lobby;
 use crate::member::{Rooms, restore_room};
+use handbell::prelude::*;
+use handbell::testing::{TestClient, TestLoop};
+use shared::{Farewell, MAX_LINE, MAX_WAITING};
 
 struct Server {
     test: TestLoop,
@@ -23,8 +21,8 @@ impl Server {
 
     /// A client in the lobby, which has read its greeting.
     fn connect(&self) -> TestClient {
-        let client =
-            self.test.connect_with(Limits::new().max_output(MAX_WAITING), Lobby::new(&self.rooms));
+        let lobby = Lobby(self.rooms.clone()).layer(Farewell);
+        let client = self.test.connect_with(Limits::new().max_output(MAX_WAITING), lobby);
         assert!(client.take_text().starts_with("* welcome"));
         client
     }

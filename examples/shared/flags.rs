@@ -9,7 +9,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, ValueEnum};
 use handbell::peers::IpNetwork;
 use handbell::tls::ServerTls;
-use handbell::{Backend, Endpoint};
+use handbell::{Backend, Endpoint, Framing};
 
 /// The longest chat line, in bytes.
 pub const MAX_LINE: usize = 4096;
@@ -18,11 +18,21 @@ pub const MAX_FRAME: usize = 65_536;
 
 /// How messages are told apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Framing {
+pub enum FramingKind {
     /// Lines of text, for nc and telnet
     Line,
     /// A 4-byte big-endian length and then the body, as in muduo
     Length,
+}
+
+impl FramingKind {
+    /// The framing, with its limit on the length of a message.
+    pub const fn framing(self) -> Framing {
+        match self {
+            Self::Line => Framing::LINES.max(MAX_LINE),
+            Self::Length => Framing::length(4).max(MAX_FRAME),
+        }
+    }
 }
 
 /// The flags of every server.

@@ -1,14 +1,16 @@
 //! What the examples share, so that each reads as its handler and little else.
 
 mod flags;
+mod room;
 mod server;
 mod text;
 
 use std::io;
 use std::process::ExitCode;
 
-pub use flags::{Framing, MAX_FRAME, MAX_LINE, ServerFlags, TlsFlags, endpoint};
+pub use flags::{FramingKind, MAX_FRAME, MAX_LINE, ServerFlags, TlsFlags, endpoint};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+pub use room::{Farewell, IDLE, MAX_WAITING, SHUTTING_DOWN};
 pub use text::{check_name, fold_name, printable, random_guest_number};
 
 /// Warnings, and the outcome of a restart.

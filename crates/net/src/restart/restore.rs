@@ -350,8 +350,8 @@ pub(super) fn start_all(cx: &mut Context, staged: Vec<Staged>, changes: &HashMap
             OutputEnd::Close => conn.state.end_output(),
             OutputEnd::HalfClose | OutputEnd::RelayedEnd => {
                 if conn.state.restore_end() {
-    conn.finish_transport(&mut Pool::default());
-}
+                    conn.finish_transport(&mut Pool::default());
+                }
             }
         }
         let id = attach(cx, detached, Some(handler), None);

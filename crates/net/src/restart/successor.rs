@@ -214,7 +214,8 @@ impl OldProcess {
         }
 
         let (message, token) = self.link.receive()?;
-        let Message::Commit(commit @ Commit { follow_for, .. }) = migration.apply(message, &token) else {
+        let Message::Commit(commit @ Commit { follow_for, .. }) = migration.apply(message, &token)
+        else {
             return Err(unexpected());
         };
         if let Some(first) = &mut first

@@ -151,7 +151,12 @@ impl Layer for SlowToOpen {
         Ok(())
     }
 
-    fn on_message(&mut self, conn: &mut TcpConnection, input: &mut Input, next: Next) -> io::Result<()> {
+    fn on_message(
+        &mut self,
+        conn: &mut TcpConnection,
+        input: &mut Input,
+        next: Next,
+    ) -> io::Result<()> {
         self.report.send(self.app.restored.load(SeqCst)).unwrap();
         next.on_message(conn, input)
     }

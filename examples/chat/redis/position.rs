@@ -92,6 +92,11 @@ impl Position {
         false
     }
 
+    /// Whether the server has its members, and has taken the backlog.
+    pub fn has_begun(&self) -> bool {
+        self.backlog.is_none()
+    }
+
     /// Returns the messages that have waited for the members, and that they have yet to get.
     pub fn take_backlog(&mut self) -> impl Iterator<Item = Vec<u8>> + use<> {
         self.backlog.take().unwrap_or_default().into_iter().skip(self.relayed_before as usize)
