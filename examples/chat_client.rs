@@ -30,12 +30,12 @@ struct Session {
     has_sent: bool,
     /// The name that the user has chosen, to ask for again after a reconnection.
     name: Option<String>,
-    /// The first failure, which makes the exit status 1.
+    /// A failure, which makes the exit status 1.
     error: Option<io::Error>,
 }
 
 impl Session {
-    fn listen(&self, cx: &mut Context, wanted: bool) -> io::Result<()> {
+    fn watch_keyboard(&self, cx: &mut Context, wanted: bool) -> io::Result<()> {
         let interest = if wanted && !self.is_finished { Interest::Read } else { Interest::None };
         self.keyboard.map_or(Ok(()), |keyboard| cx.set_interest(keyboard, interest))
     }
@@ -76,7 +76,7 @@ impl Session {
             conn.shutdown();
         }
         let has_room = !conn.is_output_full();
-        self.listen(conn.context(), has_room)
+        self.watch_keyboard(conn.context(), has_room)
     }
 }
 
@@ -103,7 +103,7 @@ impl Handler<Session> for Screen {
         if let Some(name) = &session.name {
             conn.send_message(format!("/nick {name}"));
         }
-        session.listen(conn.context(), true)
+        session.watch_keyboard(conn.context(), true)
     }
 
     fn on_write_complete(
@@ -111,7 +111,7 @@ impl Handler<Session> for Screen {
         conn: &mut TcpConnection,
         session: &mut Session,
     ) -> io::Result<()> {
-        session.listen(conn.context(), true)
+        session.watch_keyboard(conn.context(), true)
     }
 
     fn on_message(
@@ -134,7 +134,7 @@ impl Handler<Session> for Screen {
 
     fn on_close(&mut self, conn: &mut TcpConnection, session: &mut Session, reason: &CloseReason) {
         let cx = conn.context();
-        let _ = session.listen(cx, false);
+        let _ = session.watch_keyboard(cx, false);
         if reason.kind() == CloseKind::Protocol {
             session
                 .end(cx, reason.error().map(explain("the server seems to use another --framing")));
@@ -145,9 +145,10 @@ impl Handler<Session> for Screen {
             if std::mem::take(&mut session.has_sent) {
                 eprintln!("* the last lines that were sent may not have arrived");
                 // A script must not take its input for delivered.
-                let cause = format!("{reason}, so some lines may not have arrived");
-                session.error =
-                    (!reason.is_clean()).then(|| io::Error::other(cause)).or(session.error.take());
+                if !reason.is_clean() {
+                    let cause = format!("{reason}, so some lines may not have arrived");
+                    session.error = Some(io::Error::other(cause));
+                }
             }
         }
     }
@@ -184,7 +185,7 @@ fn main() -> ExitCode {
             for_keyboard.with(cx, |session, cx| {
                 let read = match client.connection(cx).filter(|conn| conn.is_open()) {
                     Some(mut conn) => session.read_keyboard(stdin, &mut conn, framing),
-                    None => session.listen(cx, false),
+                    None => session.watch_keyboard(cx, false),
                 };
                 read.unwrap_or_else(|error| session.end(cx, Some(error)));
             });

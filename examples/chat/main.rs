@@ -56,7 +56,7 @@ fn main() -> ExitCode {
         let mut server = server.with_tls(tls, &[])?;
         let room = Arc::new(Room::new(framing, redis, random_guest_number())?);
         let site = Site::new(&room, server.idle_timeout);
-        let restart = server.restart().map(|restart| site.keep_in(room.keep_in(restart)));
+        let restart = server.restart().map(|it| room.keep_in(it)).map(|it| site.keep_in(it));
 
         let mut builder = TcpServer::builder();
         if let Some(link) = &room.link {

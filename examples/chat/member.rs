@@ -27,7 +27,8 @@ impl Member {
         Self { room: room.clone(), name: String::new() }
     }
 
-    /// Gives the member a name and a greeting, unless they had both before a restart.
+    /// Gives the member a name and a greeting, unless they had both before a restart. Everyone subscribes,
+    /// since release 0.2 had another topic for browsers.
     pub fn join(&mut self, conn: &mut Conn) {
         conn.subscribe(&self.room.topics, ROOM);
         if self.name.is_empty() {
@@ -96,7 +97,7 @@ impl Drop for Member {
     }
 }
 
-/// A member who speaks lines of text, as nc does.
+/// A member who speaks lines of text, as nc does. The layer `Farewell` tells them why they are closed.
 impl Handler for Member {
     fn on_open(&mut self, conn: &mut TcpConnection, _: &mut ()) -> io::Result<()> {
         conn.set_framing(Framing::LINES);
@@ -110,9 +111,11 @@ impl Handler for Member {
         _: &mut (),
         input: &mut Input,
     ) -> io::Result<()> {
-        while !conn.protocol().should_stop()
-            && let Some(line) = input.take_line(MAX_LINE).inspect_err(|_| self.leave(conn))?
-        {
+        while !conn.protocol().should_stop() {
+            // After a line that is too long, the name is free at once, however long the close takes.
+            let Some(line) = input.take_line(MAX_LINE).inspect_err(|_| self.leave(conn))? else {
+                break;
+            };
             self.hear(conn, line);
         }
         Ok(())

@@ -104,8 +104,12 @@ impl Handler<Rooms> for Member {
     ) -> io::Result<()> {
         // The lines of one read go out together, also if a line that is too long follows them.
         let mut news = String::new();
-        let outcome = std::iter::from_fn(|| input.take_line(MAX_LINE).transpose())
-            .try_for_each(|line| line.map(|line| news += &self.speech(line)));
+        let outcome = loop {
+            match input.take_line(MAX_LINE) {
+                Ok(Some(line)) => news += &self.speech(line),
+                end => break end.map(drop),
+            }
+        };
         self.tell_others(conn, rooms, news);
         outcome
     }

@@ -1,5 +1,6 @@
 //! Runs handlers, which nothing else does.
 
+use std::cell::RefCell;
 use std::io;
 
 use handbell_core::Context;
@@ -14,6 +15,20 @@ use crate::{CloseKind, CloseReason};
 
 /// A connection is not read while this many of its posts have yet to run.
 pub(crate) const MAX_POSTS: usize = 64;
+
+type Urgent = Box<dyn FnOnce(&mut Context)>;
+
+thread_local! {
+    /// A publisher has no `Context`, so it leaves its urgent work here.
+    static URGENT: RefCell<Vec<Urgent>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Runs `work` as soon as the running callback has returned, ahead of the turn's other callbacks. That
+/// callback must have taken a [`PostMeter::receipt`], and `work` must run no callback.
+pub(crate) fn after_this_callback(work: impl FnOnce(&mut Context) + 'static) {
+    // This fails only while the thread ends.
+    let _ = URGENT.try_with(|urgent| urgent.borrow_mut().push(Box::new(work)));
+}
 
 /// A handler that is out of its entry, so that a callback can be lent the whole `Context`.
 pub(super) struct Call {
@@ -91,6 +106,9 @@ fn after_unusual_call(
     meter: Option<PostMeter>,
     outcome: Option<io::Result<()>>,
 ) {
+    for work in URGENT.try_with(RefCell::take).unwrap_or_default() {
+        work(cx);
+    }
     let conn = &mut ConnRef { cx, key };
     if let Some(mut meter) = meter {
         if meter.outstanding() >= MAX_POSTS {

@@ -60,7 +60,7 @@ mod settle;
 mod turn;
 
 pub(crate) use attach::{attach, start_connecting};
-pub(crate) use call::{MAX_POSTS, run_on_close};
+pub(crate) use call::{MAX_POSTS, after_this_callback, run_on_close};
 pub(crate) use callbacks::{Before, Callbacks, Owner, RelayHooks, SubscriberHooks};
 pub use callbacks::{ConnEvent, Saved};
 pub(crate) use entry::{Attempt, Detached, Entry, NextHandler};

@@ -309,6 +309,13 @@ impl Countdown {
     }
 
     fn wait(&self) {
-        self.changed.wait_while_for(&mut self.left.lock(), |left| *left > 0, LONGEST_OPENING);
+        let mut left = self.left.lock();
+        if self.changed.wait_while_for(&mut left, |left| *left > 0, LONGEST_OPENING).timed_out() {
+            log::warn!(
+                "a loop took over {LONGEST_OPENING:?} to open its connections, so the others go on"
+            );
+            *left = 0;
+            self.changed.notify_all();
+        }
     }
 }

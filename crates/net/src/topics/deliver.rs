@@ -16,6 +16,10 @@ use crate::{CloseKind, CloseReason, ConnId, Framing, Payload};
 /// A heavier message gets a queue entry of its own, which costs less than a copy on every loop.
 const WORTH_JOINING: usize = 16 << 10;
 
+/// Messages are joined up to about this many bytes. A sender needs a copy of each run that holds its own
+/// messages, and shares the others.
+const FULL_RUN: usize = 32 << 10;
+
 /// The notices that are due once the lock on the members is released.
 type Notices = Vec<(ConnId, Skipped)>;
 
@@ -27,17 +31,23 @@ pub(super) fn deliver(cx: &mut Context, inbox: &Inbox) {
     }
 }
 
-/// Queues the messages for their members. This runs no callback.
-pub(super) fn queue_messages(cx: &mut Context, inbox: &Inbox) -> Notices {
+/// As [`deliver`], but the members get their notices later, so no callback runs.
+pub(super) fn deliver_quietly(cx: &mut Context, inbox: &Inbox) {
+    for (id, notice) in queue_messages(cx, inbox) {
+        if let Some(mut conn) = id.find(cx) {
+            conn.notify(Box::new(notice));
+        }
+    }
+}
+
+fn queue_messages(cx: &mut Context, inbox: &Inbox) -> Notices {
     let (mut pending, mut notices) = (inbox.take(), Notices::new());
     let members = inbox.members.lock();
     if is_worth_grouping(&pending.messages) {
         group_by_topic(&mut pending.messages, &members);
     }
-    let can_join = |first: &Message, second: &Message| {
-        is_same_topic(first, second) && first.weight().max(second.weight()) <= WORTH_JOINING
-    };
-    for run in pending.messages.chunk_by(can_join) {
+    let mut rest = pending.messages.as_slice();
+    while let Some(run) = take_run(&mut rest) {
         for audience in members.of(&run[0].topic) {
             send_run(cx, run, audience, &mut notices);
         }
@@ -51,6 +61,18 @@ pub(super) fn queue_messages(cx: &mut Context, inbox: &Inbox) -> Notices {
         }
     }
     notices
+}
+
+/// Takes the first message, and those behind it that are worth joining to it.
+fn take_run<'a>(messages: &mut &'a [Message]) -> Option<&'a [Message]> {
+    let first = messages.first()?;
+    let mut bytes = 0;
+    let joins = |message: &&Message| {
+        bytes += message.len();
+        is_same_topic(first, message) && message.weight() <= WORTH_JOINING && bytes <= FULL_RUN
+    };
+    let count = messages.iter().take_while(joins).count();
+    messages.split_off(..count.max(1))
 }
 
 fn everyone<'a>(members: &'a Members, topic: &str) -> impl Iterator<Item = &'a Member> + use<'a> {

@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::members::Members;
 use super::message::{Message, Published, Sequence, TopicName, shrink_if_sparse};
 use super::subscriptions::Subscriptions;
-use crate::reactor::MAX_POSTS;
+use crate::reactor::{MAX_POSTS, after_this_callback};
 
 /// Publishers are held back once this much waits in an inbox, unless the limit is very low.
 const HIGH_WATER: usize = 1 << 20;
@@ -20,6 +20,8 @@ const HIGH_WATER: usize = 1 << 20;
 pub(super) struct Home {
     pub handle: LoopHandle,
     pub deliver: fn(&mut Context, &Inbox),
+    /// This empties the inbox too, and runs no callback.
+    pub deliver_quietly: fn(&mut Context, &Inbox),
 }
 
 #[repr(align(64))]
@@ -58,6 +60,8 @@ pub(super) struct Pending {
     congestion: Option<Congestion>,
     /// Holds back the connections that publish, until this is dropped.
     receipts: Vec<PostMeter>,
+    /// The loop will take these as soon as its running callback has returned.
+    is_urgent: bool,
 }
 
 /// Where each topic's messages are. Only a search builds it, so most inboxes never have one.
@@ -112,11 +116,31 @@ impl Inbox {
         pending.add(Message { sequence, published });
         if pending.weight > HIGH_WATER.min(flow.limit / 4) {
             pending.hold_back_publisher(flow);
+            self.hurry(pending);
         }
-        if let Some(Home { handle, deliver }) = self.home.as_ref().filter(|_| was_empty) {
+        if let Some(Home { handle, deliver, .. }) = self.home.as_ref().filter(|_| was_empty) {
             let (inbox, deliver) = (self.clone(), *deliver);
             // A loop that has quit closes its members, and the inbox goes with the last of them.
             let _ = handle.queue_in_loop(move |cx| deliver(cx, &inbox));
+        }
+    }
+
+    /// If a callback of this inbox's own loop is the publisher, has the loop deliver right after it. Otherwise
+    /// the other callbacks of the same turn, which nothing holds back yet, could overfill the inbox.
+    fn hurry(self: &Arc<Self>, pending: &mut Pending) {
+        if !pending.is_urgent
+            && let Some(home) = self.home.as_ref().filter(|home| home.handle.is_in_loop_thread())
+            && PostMeter::receipt().is_some()
+        {
+            pending.is_urgent = true;
+            let (inbox, handle, deliver) =
+                (self.clone(), home.handle.clone(), home.deliver_quietly);
+            after_this_callback(move |cx| {
+                // A thread can have several loops.
+                if cx.handle() == handle {
+                    deliver(cx, &inbox);
+                }
+            });
         }
     }
 

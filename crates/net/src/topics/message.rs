@@ -79,9 +79,13 @@ impl Published {
         Arc::new(Self { topic, except, publisher, body, encodings: Mutex::default() })
     }
 
+    pub fn len(&self) -> usize {
+        self.body.len()
+    }
+
     /// What it counts for against an inbox's limit.
     pub fn weight(&self) -> usize {
-        self.body.len() + OVERHEAD
+        self.len() + OVERHEAD
     }
 
     /// The bytes that a member with `framing` is sent. This may run users' code.

@@ -2,7 +2,7 @@
 
 use handbell_core::Context;
 
-use super::deliver::queue_messages;
+use super::deliver::deliver_quietly;
 use super::hub::Phase;
 use super::inbox::{Congestion, Inbox};
 use super::subscriber::{Account, Subscriber};
@@ -63,10 +63,8 @@ impl Topics {
             .lock()
             .loops()
             .find(|inbox| inbox.home.as_ref().is_some_and(|home| home.handle == here));
-        for (id, notice) in inbox.map(|inbox| queue_messages(cx, &inbox)).unwrap_or_default() {
-            if let Some(mut conn) = id.find(cx) {
-                conn.notify(Box::new(notice));
-            }
+        if let Some(inbox) = inbox {
+            deliver_quietly(cx, &inbox);
         }
     }
 }

@@ -11,7 +11,7 @@ use std::{mem, thread};
 use handbell_core::driver::{self, Key};
 use handbell_core::{Context, LoopHandle};
 
-use super::deliver::{deliver, fail_after_panic, miss, must_skip};
+use super::deliver::{deliver, deliver_quietly, fail_after_panic, miss, must_skip};
 use super::hub::{Hub, Routes};
 use super::inbox::{Home, Inbox, Pending};
 use super::members::{Member, Slot};
@@ -87,7 +87,7 @@ impl Conn<'_> {
 }
 
 fn home(handle: LoopHandle) -> Home {
-    Home { handle, deliver }
+    Home { handle, deliver, deliver_quietly }
 }
 
 #[derive(Default)]

@@ -122,12 +122,16 @@ fn a_throttled_handshake_does_not_time_out(backend: Backend) {
     let timeout = 5 * A_WHILE;
     let ([reads, _], [_, writes]) =
         (both_ways(Rate::per_second(300)), both_ways(Rate::per_second(600)));
-    for limits in [reads, writes] {
+    let shake_hands = |limits| {
         let acceptor = proxied().tls(&server_tls().clone().handshake_timeout(timeout));
         let edge = Edge::echo(Setup::plain(backend), acceptor, |it| it.peer_limits(limits));
         let start = Instant::now();
         let _client = Client::new(connect_with(edge.address(), &v1(CLIENT)), Transport::Tls);
         assert_eq!(next(&edge.opened).peer, CLIENT);
         assert!(start.elapsed() > timeout, "it took only {:?}", start.elapsed());
-    }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| shake_hands(reads));
+        shake_hands(writes);
+    });
 }

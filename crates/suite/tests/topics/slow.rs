@@ -151,3 +151,40 @@ fn the_budget_evicts_a_member_who_does_not_read(backend: Backend) {
     assert_eq!(reason.unwrap().kind(), CloseKind::BufferBudget);
     quick.ping();
 }
+
+suite::on_every_backend!(
+    many_speakers_in_one_turn_do_not_overfill_their_loop,
+    many_speakers_in_one_turn_share_each_others_messages,
+);
+
+/// Has each of `speakers` send `lines` copies of `line` in the same turn, and hear all the others'.
+fn speak_at_once(backend: Backend, topics: Topics, speakers: usize, line: &str, lines: usize) {
+    let server = Setup::plain(backend).serve_with(
+        |builder| builder.buffer_budget(4 * MIB),
+        move |on, conn| {
+            match on {
+                On::Open => conn.subscribe_with(&topics, "a", Subscription::new().framing(LINES)),
+                On::Message(input) => {
+                    while let Some(line) = input.take_line(100)? {
+                        topics.publish_except("a", line, conn.id())?;
+                    }
+                }
+                _ => {}
+            }
+            Ok(())
+        },
+    );
+    let mut members: Vec<_> = (0..speakers).map(|_| server.accept().0).collect();
+    let (stall, speech) = (server.block(), format!("{line}\n").repeat(lines));
+    members.iter_mut().for_each(|member| member.send(&speech));
+    drop(stall);
+    members.iter_mut().for_each(|member| member.expect(speech.repeat(speakers - 1)));
+}
+
+fn many_speakers_in_one_turn_do_not_overfill_their_loop(backend: Backend) {
+    speak_at_once(backend, Topics::with_limit(MIB), 10, "a", 1000);
+}
+
+fn many_speakers_in_one_turn_share_each_others_messages(backend: Backend) {
+    speak_at_once(backend, Topics::new(), 40, &"x".repeat(99), 160);
+}

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use suite::http::{Response, get, head};
 use suite::{Process, connect};
@@ -80,6 +81,31 @@ fn chat_keeps_its_names_and_its_browsers() {
     assert!(member.speech().ends_with(": dong"));
 }
 
+/// Release 0.2 saved no framing for a line member, and had a second topic for browsers.
+#[test]
+#[ignore = "it needs the released examples"]
+fn chat_loses_no_line_that_is_said_during_the_hand_over() {
+    let mut chat = released("chat", &["--web=127.0.0.1:0"]);
+    let page = chat.process.next_line();
+    let address = page["web page at http://".len()..page.len() - 1].parse().unwrap();
+    let [speaker, mut first, mut second] = [(); 3].map(|()| Member::join(chat.address));
+    let mut browser = websocket(address, "/ws");
+    assert!(browser.read().unwrap().to_string().starts_with("* welcome"));
+
+    let (said, name) = (AtomicUsize::new(0), speaker.name.clone());
+    chat.restart_often_under(1, 1, |_, load| {
+        while let Some(round) = load.next() {
+            speaker.say(&round.to_string());
+            said.fetch_add(1, SeqCst);
+            std::thread::sleep(suite::rig::MILLISECOND / 2);
+        }
+    });
+    for line in (0..said.into_inner()).map(|round| format!("{name}: {round}")) {
+        let heard = [first.speech(), second.speech(), browser.read().unwrap().to_string()];
+        assert_eq!(heard, [&*line; 3]);
+    }
+}
+
 #[test]
 #[ignore = "it needs the released examples"]
 fn rooms_stay_whole() {
@@ -127,5 +153,5 @@ fn api_keeps_its_notes_and_its_followers() {
     assert_eq!(ask(&get("/notes/1")), first);
     let second = ask(&post);
     assert_eq!(second, r#"{"id":2,"text":"a"}"#);
-    assert_eq!([(); 2].map(|()| follower.read().unwrap().to_string()), [first, second]);
+    [first, second].into_iter().for_each(|note| assert_eq!(follower.read().unwrap(), note.into()));
 }

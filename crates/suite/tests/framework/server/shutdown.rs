@@ -77,7 +77,7 @@ fn what_outlasts_the_deadline_is_reset(setup: Setup) {
 }
 
 fn a_server_can_be_stopped_twice_from_any_callback(setup: Setup) {
-    for target in [
+    let targets = [
         "Open",
         "Message",
         "Eof",
@@ -91,53 +91,58 @@ fn a_server_can_be_stopped_twice_from_any_callback(setup: Setup) {
         "Close",
         "loop timer",
         "functor",
-    ] {
-        let cell = Arc::new(OnceLock::<TcpServer>::new());
-        let running = cell.clone();
-        let stop = move |_: &mut Context| (0..2).for_each(|_| running.wait().shutdown(PATIENCE));
-        let server = setup.serve_with(
-            |server| server.threads(1),
-            move |on, conn| {
-                if format!("{on:?}").starts_with(target) {
-                    stop(conn.context());
-                }
-                match (&on, target) {
-                    (On::Open, "Timer") => conn.set_timer(TimerKey(0), Duration::ZERO),
-                    (On::Open, "HighWater") => conn.send(vec![0; 8 * MIB]),
-                    (On::Open, "Idle") => conn.set_limits(conn.limits().idle_timeout(MILLISECOND)),
-                    (On::Open, "Shutdown") => stop(conn.context()),
-                    (On::Open, "channel") => {
-                        let (stop, always_ready) =
-                            (stop.clone(), Channel::new(tempfile::tempfile()?));
-                        always_ready.register(conn.context(), move |_, event, cx| {
-                            cx.remove_channel(event.channel());
-                            stop(cx);
-                        })?;
-                    }
-                    (On::Open, "Notify") => conn.notify(()),
-                    (On::Open, "loop timer") => {
-                        _ = conn.context().run_after(Duration::ZERO, stop.clone())
-                    }
-                    (On::Open, "functor") => conn.context().handle().queue_in_loop(stop.clone())?,
-                    _ => {}
-                }
-                echo(on, conn)
-            },
-        );
-        cell.set(server.server.clone()).unwrap();
-        let mut client = server.connect();
-        match target {
-            "Message" | "WriteComplete" => client.send("!"),
-            "Eof" | "Close" => client.half_close(),
-            "HighWater" => {
-                wait_until("output backs up", || server.stats().queued_bytes() > MIB as u64)
-            }
-            _ => {}
+    ];
+    // Most of these wait out a second of grace. All at once, they would need too many descriptors for select.
+    std::thread::scope(|scope| {
+        for some in targets.chunks(3) {
+            scope.spawn(move || some.iter().for_each(|target| stop_twice(setup, target)));
         }
-        client.read_to_end(&mut Vec::new()).unwrap();
-        drop(client);
-        assert_stopped(&server);
+    });
+}
+
+fn stop_twice(setup: Setup, target: &'static str) {
+    let cell = Arc::new(OnceLock::<TcpServer>::new());
+    let running = cell.clone();
+    let stop = move |_: &mut Context| (0..2).for_each(|_| running.wait().shutdown(PATIENCE));
+    let server = setup.serve_with(
+        |server| server.threads(1),
+        move |on, conn| {
+            if format!("{on:?}").starts_with(target) {
+                stop(conn.context());
+            }
+            match (&on, target) {
+                (On::Open, "Timer") => conn.set_timer(TimerKey(0), Duration::ZERO),
+                (On::Open, "HighWater") => conn.send(vec![0; 8 * MIB]),
+                (On::Open, "Idle") => conn.set_limits(conn.limits().idle_timeout(MILLISECOND)),
+                (On::Open, "Shutdown") => stop(conn.context()),
+                (On::Open, "channel") => {
+                    let (stop, always_ready) = (stop.clone(), Channel::new(tempfile::tempfile()?));
+                    always_ready.register(conn.context(), move |_, event, cx| {
+                        cx.remove_channel(event.channel());
+                        stop(cx);
+                    })?;
+                }
+                (On::Open, "Notify") => conn.notify(()),
+                (On::Open, "loop timer") => {
+                    _ = conn.context().run_after(Duration::ZERO, stop.clone())
+                }
+                (On::Open, "functor") => conn.context().handle().queue_in_loop(stop.clone())?,
+                _ => {}
+            }
+            echo(on, conn)
+        },
+    );
+    cell.set(server.server.clone()).unwrap();
+    let mut client = server.connect();
+    match target {
+        "Message" | "WriteComplete" => client.send("!"),
+        "Eof" | "Close" => client.half_close(),
+        "HighWater" => wait_until("output backs up", || server.stats().queued_bytes() > MIB as u64),
+        _ => {}
     }
+    client.read_to_end(&mut Vec::new()).unwrap();
+    drop(client);
+    assert_stopped(&server);
 }
 
 fn a_connection_dialled_by_a_handler_is_part_of_its_server(backend: Backend) {
