@@ -216,7 +216,8 @@ impl<'a> TcpConnection<'a> {
     /// Replaces the connection's handler with `next`. Unread input, queued output and handles are
     /// kept, timers are cancelled, and any pause ends. The present handler gets no more input, not
     /// even the rest of what its running callback was given, and its `on_close` runs. The new one
-    /// gets `on_open`. If TLS has just been started, both wait for the handshake.
+    /// gets `on_open`, before the peer sees what this turn has sent. If TLS has just been started, both
+    /// wait for the handshake.
     pub fn hand_over(&mut self, next: impl Handler + 'static) {
         self.conn.0.hand_over(NextHandler::Here(Box::new(next)));
     }

@@ -6,7 +6,7 @@ use handbell_core::driver::{self, Key};
 use handbell_core::{Context, LoopHandle};
 
 use super::entry::{Detached, Handlers, MakeHandler, NextHandler};
-use super::table::{ConnRef, Reactor, entry};
+use super::table::{ConnRef, Reactor, entry, mark_dirty};
 use super::{attach, call, notices};
 use crate::conn::Pause;
 use crate::remote::Ticket;
@@ -42,17 +42,27 @@ impl ConnRef<'_> {
     /// Has `next` take over at the flush.
     pub fn hand_over(&mut self, next: NextHandler) {
         self.withhold_input();
+        Reactor::of(self.cx).hand_overs.push(self.key);
         let entry = self.entry_mut();
         entry.handlers_mut().push(next);
         entry.state.pause(Pause::HAND_OVER);
     }
 
-    /// Carries out a hand-over to a handler on this loop now, rather than at the flush.
-    #[cfg(feature = "restart")]
+    /// Carries out a hand-over to a handler on this loop now, if it is ready.
     pub fn finish_hand_over(self) {
         let next = self.entry().handlers().and_then(Handlers::first);
         if matches!(next, Some(NextHandler::Here(_))) && self.state().is_ready_for_hand_over() {
             run(self.cx, self.key);
+        }
+    }
+}
+
+/// Opens this turn's next handlers before anything is written. A peer that sees the reply to its login or
+/// upgrade can then count on what `on_open` has done, such as a subscription.
+pub(super) fn finish_before_write(cx: &mut Context) {
+    for key in std::mem::take(&mut Reactor::of(cx).hand_overs) {
+        if mark_dirty(cx, key).is_some() {
+            ConnRef { cx, key }.finish_hand_over();
         }
     }
 }

@@ -89,6 +89,8 @@ pub(crate) struct Reactor {
     pub(super) scratch: Scratch,
     /// The connections whose handshake has input waiting, in the order in which it came.
     pub(super) handshakes: VecDeque<Key>,
+    /// The connections that have been handed over since the last flush.
+    pub(super) hand_overs: Vec<Key>,
     /// The bytes that connections have queued or stored since the last flush.
     pub(super) allocated: usize,
     pub(super) release: Release,
@@ -116,6 +118,7 @@ impl Reactor {
             outputs: Pool::default(),
             scratch: Scratch::default(),
             handshakes: VecDeque::new(),
+            hand_overs: Vec::new(),
             allocated: 0,
             release: Release::default(),
             refusals: LogLimit::default(),

@@ -4,7 +4,7 @@ use handbell_core::driver::{Driver, Ready, Token};
 use handbell_core::{Context, LoopHandle};
 
 use super::table::{PRESENT, Reactor};
-use super::{handshake, notices, receive, settle, write};
+use super::{hand_over, handshake, notices, receive, settle, write};
 
 impl Driver for Reactor {
     fn new(handle: &LoopHandle) -> Self {
@@ -28,6 +28,10 @@ impl Driver for Reactor {
         }
         if !reactor.work.is_empty() {
             receive::serve_work_queue(cx);
+            (reactor, io) = Self::with_io(cx);
+        }
+        if !reactor.hand_overs.is_empty() {
+            hand_over::finish_before_write(cx);
             (reactor, io) = Self::with_io(cx);
         }
         reactor.work.restart();

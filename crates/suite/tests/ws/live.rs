@@ -14,6 +14,7 @@ use crate::support::*;
 
 on_every_setup!(
     another_librarys_client_is_echoed,
+    on_open_has_run_when_the_client_sees_the_handshake_end,
     a_shutdown_sends_1001,
     a_thread_sends_in_order_and_then_closes,
     a_move_keeps_half_a_message_and_the_handles,
@@ -37,6 +38,18 @@ fn another_librarys_client_is_echoed(setup: Setup) {
     assert_eq!(peer.read().unwrap(), Message::Pong("p".into()));
     peer.close(Some(CloseFrame { code: 4001.into(), reason: "bye".into() })).unwrap();
     assert_eq!(hear_close(&mut peer), 4001);
+}
+
+/// Otherwise a client could miss a message that it causes right after it has connected.
+fn on_open_has_run_when_the_client_sees_the_handshake_end(setup: Setup) {
+    let (report, opened) = mpsc::channel();
+    let (handler, _log) = on("open", move |_| {
+        thread::sleep(suite::rig::A_WHILE / 2);
+        report.send(()).unwrap();
+    });
+    let rig = serve(setup, handler);
+    let _peer = rig.peer();
+    assert_eq!(opened.try_recv(), Ok(()));
 }
 
 fn a_shutdown_sends_1001(setup: Setup) {

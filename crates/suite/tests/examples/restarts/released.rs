@@ -142,6 +142,9 @@ fn api_keeps_its_notes_and_its_followers() {
     let mut api = released("api", &[]);
     let (mut follower, mut stream) =
         (websocket(api.address, "/feed"), BufReader::new(connect(api.address)));
+    // Release 0.2 ends the handshake before the follower has subscribed.
+    follower.send(tungstenite::Message::Ping("".into())).unwrap();
+    assert!(follower.read().unwrap().is_pong());
     let mut ask = |request: &str| {
         stream.get_mut().write_all(request.as_bytes()).unwrap();
         Response::read(&mut stream).text().to_owned()
