@@ -39,9 +39,8 @@ impl Handler for EchoMessages {
         _: &mut (),
         input: &mut Input,
     ) -> io::Result<()> {
-        conn.set_framing(self.0);
         while let Some(frame) = input.take_message(self.0)? {
-            conn.send_message(frame.body);
+            conn.send(frame.wire);
         }
         Ok(())
     }
@@ -69,17 +68,14 @@ impl WsHandler for EchoWebSocket {
     }
 }
 
-/// Echoes bytes or messages from an `async fn`. Each loop ends at the end of input, or at a shutdown.
+/// Echoes bytes or messages from an `async fn`. The loop ends at the end of input, or at a shutdown.
 async fn echo(conn: AsyncConnection, framing: Option<Framing>) -> io::Result<()> {
-    if let Some(framing) = framing {
-        conn.with(|conn| conn.set_framing(framing))?;
-        while let Some(message) = conn.read_message(framing).await? {
-            conn.send_message(message).await?;
-        }
-    } else {
-        while let Some(bytes) = conn.read_bytes().await? {
-            conn.send(bytes).await?;
-        }
+    let take = |input: &mut Input| match framing {
+        Some(framing) => Ok(input.take_message(framing)?.map(|frame| frame.wire.to_vec())),
+        None => Ok(Some(input.take_all().to_vec())),
+    };
+    while let Some(bytes) = conn.read_with(take).await? {
+        conn.send(bytes).await?;
     }
     Ok(())
 }

@@ -296,6 +296,7 @@ impl<'a> Input<'a> {
     /// # Errors
     /// As soon as the message is known to be longer than the framing's [maximum](Framing::max), or to be
     /// malformed.
+    #[inline]
     pub fn take_message(&mut self, framing: Framing) -> io::Result<Option<Frame<'a>>> {
         framing.shape.take(self, framing.max)
     }

@@ -69,6 +69,7 @@ impl Shape {
         Ok(())
     }
 
+    #[inline]
     pub fn take<'a>(self, input: &mut Input<'a>, max: usize) -> io::Result<Option<Frame<'a>>> {
         let all = input.peek();
         let parts = match self {

@@ -28,6 +28,7 @@ macro_rules! in_both_styles {
 
 in_both_styles!(
     a_peer_that_never_reads_costs_little_and_loses_nothing,
+    only_whole_messages_within_the_limit_come_back,
     memory_is_given_back_after_a_burst,
     running_out_of_descriptors_costs_little_and_passes,
 );
@@ -47,6 +48,18 @@ fn a_peer_that_never_reads_costs_little_and_loses_nothing(flags: &[&str]) {
     assert_same(&read_all(client), &sent);
     let peak = echo.usage().peak_resident;
     assert!(peak < 16 * MIB, "{peak} bytes");
+}
+
+fn only_whole_messages_within_the_limit_come_back(flags: &[&str]) {
+    for (framing, whole, too_long) in [
+        ("--framing=line", b"a\rb\r\n\nc\n".to_vec(), vec![b'x'; 4097]),
+        ("--framing=length", [frame("ring"), frame("")].concat(), vec![0, 1, 0, 1]),
+    ] {
+        let (_echo, address) = Process::serve("echo", &[flags, &[framing]].concat());
+        let mut client = connect(address);
+        client.write_all(&[&whole[..], &too_long].concat()).unwrap();
+        assert_eq!(read_all(client), whole);
+    }
 }
 
 fn memory_is_given_back_after_a_burst(flags: &[&str]) {

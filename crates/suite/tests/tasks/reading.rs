@@ -10,19 +10,22 @@ use suite::rig::Script;
 
 #[test]
 fn lines_frames_and_bytes_come_whole_however_the_input_is_cut() {
-    let input = b"one\r\n\0\0\0\x03two\0\x07rest";
+    let input = b"one\r\n\0\0\0\x03twoQ\x02hi\0\x07rest";
+    let typed = handbell::Framing::length(1).at(1);
     for size in 1..=input.len() {
         let test = TestLoop::new();
-        let client = test.connect(task::serve(async |conn| {
+        let client = test.connect(task::serve(async move |conn| {
             conn.send(conn.read_line(10).await?.unwrap()).await?;
             conn.send_frame(conn.read_frame(10).await?.unwrap()).await?;
+            conn.with(|conn| conn.set_framing(typed))?;
+            conn.send_message(conn.read_message(typed).await?.unwrap()).await?;
             let number = conn.read_with(|input| Ok(input.take_u16())).await?.unwrap();
             conn.send(number.to_string()).await?;
             echo(conn).await
         }));
         input.chunks(size).for_each(|piece| client.send(piece));
         client.half_close();
-        assert_eq!(client.take_text(), "one\0\0\0\x03two7rest");
+        assert_eq!(client.take_text(), "one\0\0\0\x03twoQ\x02hi7rest");
         assert_eq!(client.close_reason().unwrap().kind(), CloseKind::PeerClosed);
     }
 }
