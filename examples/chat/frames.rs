@@ -17,11 +17,13 @@ impl Handler for FrameMember {
 
     fn on_message(
         &mut self,
-        _: &mut TcpConnection,
+        conn: &mut TcpConnection,
         _: &mut (),
         input: &mut Input,
     ) -> io::Result<()> {
-        while let Some(frame) = input.take_message(FramingKind::Length.framing())? {
+        while !conn.protocol().should_stop()
+            && let Some(frame) = input.take_message(FramingKind::Length.framing())?
+        {
             self.0.announce(frame.wire, None);
         }
         Ok(())

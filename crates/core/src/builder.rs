@@ -70,8 +70,8 @@ impl LoopBuilder {
         Self { on_panic, ..self }
     }
 
-    /// The most timers, functors, deferred tasks and polls of futures that one turn runs, counted apart. The
-    /// rest wait for the next turn. The default is 1,024, and the least is 1.
+    /// The most timers, functors, deferred tasks and polls of futures that one turn runs. Each kind has its own
+    /// count, and the rest wait for the next turn. The default is 1,024, and the least is 1.
     pub fn turn_budget(self, callbacks: usize) -> Self {
         Self { turn_budget: callbacks.max(1), ..self }
     }

@@ -19,8 +19,7 @@ use crate::{Backend, LoopBuilder, LoopHandle, PanicPolicy, queue};
 /// Gives a callback access to its own loop, to set timers, dial, or find connections. From another
 /// thread, use a [`LoopHandle`].
 ///
-/// Its methods only record a request, which the loop acts on later. So calling one never runs
-/// another callback in the middle of yours.
+/// None of its methods runs another callback in the middle of yours.
 ///
 /// ```
 /// use std::time::Duration;

@@ -73,7 +73,7 @@ impl Inspector {
     }
 
     /// Answers requests for this host name too. By default the inspector answers only for `localhost` and its
-    /// own address, so that a web page cannot reach it through a name of that page's own.
+    /// own address, so that a web page cannot reach it by DNS rebinding.
     pub fn host(mut self, name: &str) -> Self {
         self.hosts.push(name.into());
         self

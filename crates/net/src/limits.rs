@@ -76,7 +76,7 @@ impl Limits {
     /// Closes the connection if the handler leaves more than this many bytes of input unread. Keep
     /// it above your largest message. The default is 16 MiB.
     ///
-    /// This bounds memory, and not a message, which can pass it by arriving in one read. To bound a message, use
+    /// This limits memory, so a larger message is still delivered if one read completes it. To bound a message, use
     /// [`Framing::max`](crate::Framing::max) or the argument of `take_line`.
     pub fn max_input(self, bytes: usize) -> Self {
         Self { max_input: bytes, ..self }

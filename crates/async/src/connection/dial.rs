@@ -28,7 +28,8 @@ pub async fn connect(target: impl Into<Connector>) -> io::Result<AsyncConnection
 
 impl AsyncConnection {
     /// As [`connect`], and the new connection joins this one's server: it counts in the buffer
-    /// budget, and a shutdown waits for it. That ends its input only when no reply is due on it.
+    /// budget, and a shutdown waits for it. The shutdown ends the new connection's input only after the reply
+    /// to its last send has arrived.
     pub async fn connect(&self, target: impl Into<Connector>) -> io::Result<Self> {
         let link = Rc::default();
         let id = self.with(|conn| conn.connect(target, handler(&link)))?;

@@ -46,7 +46,7 @@ const WAITING: usize = 16_384;
 /// guard part of the directory by testing [`Request::decoded_path`].
 ///
 /// A file that is replaced or removed is noticed within one second, as is a swap of the directory or
-/// of a link to it. A connection's first request for a file always sees the directory as it is.
+/// of a link to it. The first file that a connection requests is always looked up afresh.
 ///
 /// ```
 /// use handbell::http::{Http, StaticFiles};
@@ -83,8 +83,9 @@ const WAITING: usize = 16_384;
 /// | The directory cannot be opened, descriptors have run out, or the workers' queue is full | 503 |
 ///
 /// The `Content-Type` goes by the extension, and text is declared as UTF-8. Symbolic links are followed only if
-/// they are relative and stay inside the directory. The `ETag` comes from the file's inode, length and times,
-/// so it survives a restart, but differs between machines. `Last-Modified` is when the inode last changed. A
+/// they are relative and stay inside the directory. The `ETag` of a file under 16 KiB is a hash of its contents.
+/// That of a larger one comes from its inode, length and times, so it survives a restart, but differs between
+/// machines. `Last-Modified` is when the inode last changed. A
 /// file that is written in place can be served half written, or can reset a download.
 ///
 /// # The cache

@@ -32,8 +32,8 @@ const FULL: &str = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConten
 /// a new route there, so whatever the old route had captured for that connection is lost. For event streams,
 /// see [`EventStream`](crate::EventStream).
 ///
-/// A [`Layer`](handbell_net::Layer) around it may use any `TimerKey`, and `pause_read`, since `Http`
-/// uses neither.
+/// A [`Layer`](handbell_net::Layer) around it may use any `TimerKey`. It may also use `pause_read`, which
+/// `Http` itself uses only while an `Upload` or a tower service reads a body.
 ///
 /// ```
 /// use handbell::http::Http;
@@ -48,7 +48,8 @@ const FULL: &str = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConten
 /// # What it refuses
 ///
 /// A request with malformed or ambiguous framing, or a missing or repeated `Host`, gets 400. So does a chunk's size
-/// line or a trailer of over 4 KiB. Trailers of over 32 KiB together get 431, and chunk framing of over 7 MiB gets 413.
+/// line or a trailer of over 4 KiB. Trailers of over 32 KiB together get 431. A buffered body gets 413 if
+/// its data and chunk framing together exceed `max_body` by more than 7 MiB.
 /// `CONNECT` and unknown transfer codings get 501, and a major version other than 1 gets 505. The connection then
 /// closes, after discarding input for a while so that the client can read the reply.
 #[must_use = "a handler does nothing until it is given a connection"]

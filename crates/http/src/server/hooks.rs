@@ -11,8 +11,8 @@ use crate::proto::Status;
 
 impl<F> Http<F> {
     /// Calls `prepare` to set headers, or a [deadline](Reply::timeout), on every reply. That
-    /// includes later replies, upgrades and the server's own errors. A second call replaces the
-    /// first.
+    /// includes later replies, upgrades and the server's own errors, apart from the 503 for a client past
+    /// a limit on connections. A second call replaces the first.
     ///
     /// `prepare` runs once for each request, as soon as the head has arrived, so the request has no
     /// body yet. The request is `None` if its head is refused. A header that the route sets
@@ -40,7 +40,7 @@ impl<F> Http<F> {
 
     /// Has `make` write the body of the server's own errors, and of [`Reply::error`]. It gets the
     /// status and a short cause, which holds no text from the client. If it panics, the usual body
-    /// is sent.
+    /// is sent. A refused WebSocket handshake and the 503 past a limit on connections have fixed bodies.
     pub fn error_body<B: Into<Vec<u8>>>(
         mut self,
         content_type: &'static str,
@@ -54,7 +54,8 @@ impl<F> Http<F> {
     /// Calls `write` once for each request, in order, including those that the server refuses and
     /// those that get no reply. It runs on the connection's loop, when the kernel has taken the
     /// whole reply or the connection has ended. A reply that closes its connection is logged only
-    /// when the connection has ended.
+    /// when the connection has ended, and an upgrade as the connection is handed over. A client past a limit
+    /// on connections makes no request.
     ///
     /// ```
     /// use handbell::http::Http;

@@ -118,7 +118,7 @@ impl Conn<'_> {
     /// [`set_framing`](crate::TcpConnection::set_framing). With no framing, the bytes go as they are.
     ///
     /// An HTTP connection that is not an event stream takes no messages. One that is sent to it is
-    /// dropped, and that is logged.
+    /// dropped, and that is logged. So is a message that the framing cannot carry.
     pub fn send_message(&mut self, message: impl AsRef<[u8]>) {
         self.0.send_message(message.as_ref());
     }

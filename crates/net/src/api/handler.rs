@@ -154,7 +154,7 @@ pub trait Handler<S = ()> {
     fn on_closing(&mut self, conn: &mut TcpConnection, state: &mut S, reason: &CloseReason) {}
 
     /// The last call, which every handler gets exactly once. After a failed connect or handshake
-    /// it is the only one. What it sends on `conn` is dropped.
+    /// it is the only one. If the connection has ended, what it sends on `conn` is dropped.
     ///
     /// After [`hand_over`](TcpConnection::hand_over) the reason is clean, and the connection lives
     /// on with the same id: check for [`HandedOver`](crate::CloseKind::HandedOver) before cleaning

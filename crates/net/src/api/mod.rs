@@ -3,7 +3,7 @@
 //! `handler` has the trait for a connection, `layer` the one that wraps it, and `wrappers` the
 //! handlers that pass events on. `conn` is what every kind of connection can do, and `options` adds
 //! its socket options. `stream` adds raw bytes, and `protocol` what the author of a protocol needs.
-//! Each method of a view only records a request, and the reactor's next flush acts on it.
+//! No method of a view runs a callback. Most only record a request, for the reactor's next flush.
 
 mod conn;
 mod handler;

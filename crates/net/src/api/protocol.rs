@@ -8,7 +8,7 @@ use handbell_core::driver::{self, RequestScope};
 use super::{Conn, TcpConnection};
 use crate::buffer::MessageFormat;
 use crate::conn::{Awaited, Connection, Pause};
-use crate::reactor::Reactor;
+use crate::reactor::{Reactor, is_held_back};
 use crate::{CloseReason, Saved};
 
 /// What a handler needs in order to give its peers the promises that `Http` gives. It comes from
@@ -61,10 +61,10 @@ impl Protocol<'_> {
     /// Calls [`on_deadline`](crate::Handler::on_deadline) after `timeout`, in place of any earlier
     /// deadline. `None` clears it. This is cheap enough for every message.
     ///
-    /// It judges only the peer. The time counts from when the queued output has been written, stands
+    /// Only the peer's own delay counts against the deadline. The time runs from when the queued output has been written, stands
     /// still for a throttle, and starts again after a pause or a backlog. Input that has arrived is
     /// delivered first, however long the loop was blocked. It also starts again in the new process of a
-    /// restart. For an end that nothing puts off, use a [timer](crate::Conn::set_timer).
+    /// restart. For a fixed deadline, use a [timer](crate::Conn::set_timer).
     #[inline]
     pub fn set_deadline(&mut self, timeout: impl Into<Option<Duration>>) {
         match timeout.into() {
@@ -92,12 +92,16 @@ impl Protocol<'_> {
         self.state_mut().resume(Pause::PROTOCOL);
     }
 
-    /// Whether to stop parsing and return: the connection is closing, paused or handed over, or its
-    /// output is full and it stops reading for that. Unless it is closing, the input that is left comes
-    /// again.
+    /// Whether to stop parsing and return: the connection is closing, paused or handed over, its
+    /// output is full and it stops reading for that, or it has published to a loop that is behind. Unless
+    /// it is closing, the input that is left comes again.
     #[inline]
     #[must_use]
-    pub fn should_stop(&self) -> bool {
+    pub fn should_stop(&mut self) -> bool {
+        if is_held_back() {
+            self.yield_turn();
+            return true;
+        }
         let state = self.state();
         !state.is_open()
             || state.is_close_requested()
@@ -153,8 +157,8 @@ impl Protocol<'_> {
         self.0.conn.0.entry_mut().handlers_mut().set_eviction(Box::new(free));
     }
 
-    /// Counts work that is out of proportion to the input of one read, as so many bytes, such as those
-    /// that were inflated. Returns whether the turn has done enough, so that more should
+    /// Charges `bytes` of extra work, such as decompression, to this turn.
+    /// Returns whether the turn has done enough, so that more should
     /// [wait](Self::yield_turn).
     pub fn count_work(&mut self, bytes: usize) -> bool {
         let work = &mut Reactor::of(self.0.context()).work;
@@ -186,7 +190,7 @@ impl Protocol<'_> {
         self.0.conn.0.entry().format().framing.copied()
     }
 
-    /// Begins a closing handshake. It sends `bytes` behind all that the present holds send, and drops
+    /// Begins a closing handshake. It sends `bytes` once every existing `Hold` has been dropped, and drops
     /// every other send from now on. The output ends only when the connection closes, and the deadline
     /// waits for the holds.
     ///

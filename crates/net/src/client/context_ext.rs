@@ -24,7 +24,7 @@ pub trait ContextExt: sealed::Sealed {
     /// includes the one whose callback is running.
     ///
     /// If it is a WebSocket or an event stream, whatever you send through the result goes out as a
-    /// [message](Conn::send_message), and closing it is [`Conn::close`].
+    /// [message](Conn::send_message), and closing it is [`Conn::close`]. `send_file` only logs an error.
     fn connection(&mut self, id: ConnId) -> Option<TcpConnection<'_>>;
 
     /// The ids of all the connections on this loop, in no order. See [`Conn::info`].

@@ -1,6 +1,6 @@
 //! Runs handlers, which nothing else does.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 
 use handbell_core::Context;
@@ -21,6 +21,17 @@ type Urgent = Box<dyn FnOnce(&mut Context)>;
 thread_local! {
     /// A publisher has no `Context`, so it leaves its urgent work here.
     static URGENT: RefCell<Vec<Urgent>> = const { RefCell::new(Vec::new()) };
+    static IS_HELD_BACK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Asks the running callback to take no more input. It must have taken a [`PostMeter::receipt`].
+pub(crate) fn hold_back_this_callback() {
+    IS_HELD_BACK.set(true);
+}
+
+#[inline]
+pub(crate) fn is_held_back() -> bool {
+    IS_HELD_BACK.get()
 }
 
 /// Runs `work` as soon as the running callback has returned, ahead of the turn's other callbacks. That
@@ -106,6 +117,7 @@ fn after_unusual_call(
     meter: Option<PostMeter>,
     outcome: Option<io::Result<()>>,
 ) {
+    IS_HELD_BACK.set(false);
     for work in URGENT.try_with(RefCell::take).unwrap_or_default() {
         work(cx);
     }

@@ -5,12 +5,15 @@ use std::io;
 use handbell_core::driver::{self, Key};
 use handbell_core::{Context, LoopHandle};
 
-use super::entry::{Detached, Handlers, MakeHandler, NextHandler};
+use super::entry::{Detached, Entry, Handlers, MakeHandler, NextHandler};
 use super::table::{ConnRef, Reactor, entry, mark_dirty};
 use super::{attach, call, notices};
 use crate::conn::Pause;
 use crate::remote::Ticket;
 use crate::{CloseKind, CloseReason};
+
+/// How many handlers that hand over from `on_open` are gone through at once.
+const LONGEST_CHAIN: usize = 8;
 
 impl ConnRef<'_> {
     pub fn move_to(&mut self, target: &LoopHandle, make: MakeHandler) -> io::Result<()> {
@@ -47,24 +50,29 @@ impl ConnRef<'_> {
         entry.handlers_mut().push(next);
         entry.state.pause(Pause::HAND_OVER);
     }
+}
 
-    /// Carries out a hand-over to a handler on this loop now, if it is ready.
-    pub fn finish_hand_over(self) {
-        let next = self.entry().handlers().and_then(Handlers::first);
-        if matches!(next, Some(NextHandler::Here(_))) && self.state().is_ready_for_hand_over() {
-            run(self.cx, self.key);
+/// Carries out a hand-over to a handler on this loop now, if it is ready.
+pub(crate) fn finish_hand_over(cx: &mut Context, key: Key) {
+    let is_ready = |entry: &mut Entry| {
+        let next = entry.handlers().and_then(Handlers::first);
+        matches!(next, Some(NextHandler::Here(_))) && entry.state.is_ready_for_hand_over()
+    };
+    for _ in 0..LONGEST_CHAIN {
+        if !mark_dirty(cx, key).is_some_and(is_ready) {
+            break;
         }
+        run(cx, key);
     }
 }
 
 /// Opens this turn's next handlers before anything is written. A peer that sees the reply to its login or
 /// upgrade can then count on what `on_open` has done, such as a subscription.
 pub(super) fn finish_before_write(cx: &mut Context) {
-    for key in std::mem::take(&mut Reactor::of(cx).hand_overs) {
-        if mark_dirty(cx, key).is_some() {
-            ConnRef { cx, key }.finish_hand_over();
-        }
-    }
+    let mut keys = std::mem::take(&mut Reactor::of(cx).hand_overs);
+    keys.sort_unstable();
+    keys.dedup();
+    keys.into_iter().for_each(|key| finish_hand_over(cx, key));
 }
 
 fn target_has_quit() -> io::Error {

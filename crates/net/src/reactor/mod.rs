@@ -60,11 +60,15 @@ mod settle;
 mod turn;
 
 pub(crate) use attach::{attach, start_connecting};
-pub(crate) use call::{MAX_POSTS, after_this_callback, run_on_close};
+pub(crate) use call::{
+    MAX_POSTS, after_this_callback, hold_back_this_callback, is_held_back, run_on_close,
+};
 pub(crate) use callbacks::{Before, Callbacks, Owner, RelayHooks, SubscriberHooks};
 pub use callbacks::{ConnEvent, Saved};
 pub(crate) use entry::{Attempt, Detached, Entry, NextHandler};
 pub(crate) use group::{Group, GroupListener, Membership};
+#[cfg(feature = "restart")]
+pub(crate) use hand_over::finish_hand_over;
 pub(crate) use preamble::read_preamble;
 pub(crate) use receive::receive_now;
 #[cfg(feature = "restart")]

@@ -55,6 +55,9 @@ pub struct ConnHandle {
 
 /// The error of every handle, hold and stream: its connection is gone, or takes no more from it.
 ///
+/// [`ConnHandle::send_message`] also returns this for a message that the framing cannot carry. The connection
+/// then stays open, and the reason holds an `InvalidInput` error.
+///
 /// ```
 /// fn reply(handle: &handbell::ConnHandle) {
 ///     if let Err(gone) = handle.send("done\n") {
@@ -219,7 +222,7 @@ impl fmt::Debug for ConnHandle {
 }
 
 impl ConnClosed {
-    /// Why the connection ended.
+    /// Why the call failed.
     #[must_use]
     pub fn reason(&self) -> &CloseReason {
         &self.0

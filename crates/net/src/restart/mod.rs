@@ -60,7 +60,7 @@ enum PartType {
 /// one's listeners, and every connection whose handler can [`save`](Handler::save) itself. The old
 /// server then shuts down. If anything fails, this one's `run` fails and the old one goes on.
 ///
-/// The connections that move together all get `on_open` before any of them gets input, whatever their
+/// The connections that move at the take-over all get `on_open` before any of them gets input, whatever their
 /// loops, and before [`on_started`](ServerBuilder::on_started) runs. A loop waits up to 1 s for the others.
 ///
 /// ```no_run

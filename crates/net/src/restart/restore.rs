@@ -360,7 +360,7 @@ pub(super) fn start_all(cx: &mut Context, staged: Vec<Staged>, changes: &HashMap
             conn.state_mut().close(CloseReason::new(CloseKind::Closed));
         }
         // A listener's handler that has restored another's state hands over to it in `on_open`.
-        conn.finish_hand_over();
+        crate::reactor::finish_hand_over(cx, id.key);
 
         let Some(other) = relay else { continue };
         first_sides.insert(number, id);

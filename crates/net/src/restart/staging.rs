@@ -289,6 +289,7 @@ impl Round {
         // A client's input could look for a connection or a partition of any other loop.
         self.opening.count_down();
         self.opening.wait();
+        driver::excuse_delay(cx);
     }
 }
 

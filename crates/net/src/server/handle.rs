@@ -92,7 +92,7 @@ impl TcpServer {
         self.0.inspector.get()
     }
 
-    /// Whether a shutdown has begun. That is not so after a restart, since another process then serves the
+    /// Whether a shutdown has begun. This is false after a restart, since the new process serves the
     /// same addresses.
     #[must_use]
     pub fn is_shutting_down(&self) -> bool {

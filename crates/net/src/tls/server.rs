@@ -89,7 +89,8 @@ impl ServerTls {
 
     /// Uses a rustls configuration of your own, for settings that this type does not offer.
     /// [`reload`](Self::reload) and
-    /// [`require_client_certificates`](Self::require_client_certificates) then return errors.
+    /// [`require_client_certificates`](Self::require_client_certificates) then return errors. Only the
+    /// configuration's own ALPN protocols are offered, or those that you give to [`alpn`](Self::alpn).
     #[cfg(feature = "rustls-0_23")]
     pub fn from_rustls_0_23(config: Arc<ServerConfig>) -> Self {
         Self { config: Config::Custom(config), handshake_timeout: HANDSHAKE_TIMEOUT }

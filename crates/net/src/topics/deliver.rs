@@ -1,6 +1,7 @@
 //! Empties a loop's inbox into the output of its members.
 
-use std::collections::BTreeSet;
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -20,28 +21,42 @@ const WORTH_JOINING: usize = 16 << 10;
 /// messages, and shares the others.
 const FULL_RUN: usize = 32 << 10;
 
-/// The notices that are due once the lock on the members is released.
-type Notices = Vec<(ConnId, Skipped)>;
+/// How many messages of each topic each member has skipped. They are told once the lock on the members is
+/// released.
+#[derive(Default)]
+pub(super) struct Notices(BTreeMap<(ConnId, TopicName), u64>);
+
+impl Notices {
+    fn add(&mut self, id: ConnId, Skipped { topic, messages }: Skipped) {
+        if messages > 0 {
+            *self.0.entry((id, topic)).or_default() += messages;
+        }
+    }
+
+    pub fn give(self, cx: &mut Context, notify: fn(ConnRef, Box<dyn Any>)) {
+        for ((id, topic), messages) in self.0 {
+            if let Some(conn) = id.find(cx) {
+                notify(conn, Box::new(Skipped { topic, messages }));
+            }
+        }
+    }
+}
 
 pub(super) fn deliver(cx: &mut Context, inbox: &Inbox) {
-    for (id, notice) in queue_messages(cx, inbox) {
-        if let Some(conn) = id.find(cx) {
-            conn.notify_now(Box::new(notice));
-        }
-    }
+    queue_messages(cx, inbox).give(cx, |conn, notice| conn.notify_now(notice));
 }
 
-/// As [`deliver`], but the members get their notices later, so no callback runs.
+/// As [`deliver`], but the members get their notices later in the turn, so no callback runs now.
 pub(super) fn deliver_quietly(cx: &mut Context, inbox: &Inbox) {
-    for (id, notice) in queue_messages(cx, inbox) {
-        if let Some(mut conn) = id.find(cx) {
-            conn.notify(Box::new(notice));
-        }
+    let notices = queue_messages(cx, inbox);
+    if !notices.0.is_empty() {
+        cx.defer(move |cx| notices.give(cx, |conn, notice| conn.notify_now(notice)));
     }
 }
 
-fn queue_messages(cx: &mut Context, inbox: &Inbox) -> Notices {
-    let (mut pending, mut notices) = (inbox.take(), Notices::new());
+/// Queues the messages for their members. This runs no callback.
+pub(super) fn queue_messages(cx: &mut Context, inbox: &Inbox) -> Notices {
+    let (mut pending, mut notices) = (inbox.take(), Notices::default());
     let members = inbox.members.lock();
     if is_worth_grouping(&pending.messages) {
         group_by_topic(&mut pending.messages, &members);
@@ -56,8 +71,11 @@ fn queue_messages(cx: &mut Context, inbox: &Inbox) -> Notices {
         for member in everyone(&members, topic).filter(|member| member.since <= gap.last) {
             let skipped = Skipped { topic: topic.clone(), messages: gap.messages };
             let conn = member.id.find(cx);
-            let notice = conn.and_then(|mut conn| miss(&mut conn, member.when_slow, skipped));
-            notices.extend(notice.map(|notice| (member.id, notice)));
+            if let Some(notice) =
+                conn.and_then(|mut conn| miss(&mut conn, member.when_slow, skipped))
+            {
+                notices.add(member.id, notice);
+            }
         }
     }
     notices
@@ -167,7 +185,7 @@ fn send_run(cx: &mut Context, run: &[Message], audience: &Audience, notices: &mu
         if must_skip(&conn, member.when_slow) {
             let missed = run.iter().filter(|it| it.is_for(Some(member.id), member.since));
             let skipped = Skipped { topic: run[0].topic.clone(), messages: missed.count() as u64 };
-            notices.extend((skipped.messages > 0).then_some((member.id, skipped)));
+            notices.add(member.id, skipped);
         } else if member.since <= first && !is_sender(&member.id) {
             conn.send_shared(Source::PUBLISHED, &joined.bytes);
         } else {

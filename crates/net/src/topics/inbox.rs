@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::members::Members;
 use super::message::{Message, Published, Sequence, TopicName, shrink_if_sparse};
 use super::subscriptions::Subscriptions;
-use crate::reactor::{MAX_POSTS, after_this_callback};
+use crate::reactor::{MAX_POSTS, after_this_callback, hold_back_this_callback};
 
 /// Publishers are held back once this much waits in an inbox, unless the limit is very low.
 const HIGH_WATER: usize = 1 << 20;
@@ -188,6 +188,7 @@ impl Pending {
         if let Some(receipt) = PostMeter::receipt() {
             let missing = (MAX_POSTS + 1).saturating_sub(receipt.outstanding());
             self.receipts.extend(std::iter::repeat_n(receipt, missing));
+            hold_back_this_callback();
         }
     }
 }

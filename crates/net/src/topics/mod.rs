@@ -72,7 +72,8 @@ impl Topics {
     /// as [slow](WhenSlow).
     ///
     /// Publishers are held back long before that, at 1 MiB or a quarter of the limit, whichever is
-    /// less. A connection whose callback publishes then stops reading, and
+    /// less. A connection whose callback publishes then gets no more input until that loop has caught up,
+    /// [`should_stop`](crate::Protocol::should_stop) is true for the rest of the callback, and
     /// [`wait_until_drained`](Self::wait_until_drained) blocks.
     #[must_use]
     pub fn with_limit(bytes: usize) -> Self {

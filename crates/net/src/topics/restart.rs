@@ -2,7 +2,7 @@
 
 use handbell_core::Context;
 
-use super::deliver::deliver_quietly;
+use super::deliver::queue_messages;
 use super::hub::Phase;
 use super::inbox::{Congestion, Inbox};
 use super::subscriber::{Account, Subscriber};
@@ -64,7 +64,7 @@ impl Topics {
             .loops()
             .find(|inbox| inbox.home.as_ref().is_some_and(|home| home.handle == here));
         if let Some(inbox) = inbox {
-            deliver_quietly(cx, &inbox);
+            queue_messages(cx, &inbox).give(cx, |mut conn, notice| conn.notify(notice));
         }
     }
 }

@@ -188,3 +188,58 @@ fn many_speakers_in_one_turn_do_not_overfill_their_loop(backend: Backend) {
 fn many_speakers_in_one_turn_share_each_others_messages(backend: Backend) {
     speak_at_once(backend, Topics::new(), 40, &"x".repeat(99), 160);
 }
+
+suite::on_every_backend!(one_read_of_a_protocol_does_not_overfill_a_stalled_loop);
+
+fn one_read_of_a_protocol_does_not_overfill_a_stalled_loop(backend: Backend) {
+    let (setup, topics) = (Setup::plain(backend), Topics::with_limit(MIB));
+    let server = audience(setup, &topics, 64 * MIB);
+    let mut member = server.connect();
+    member.ping();
+    let (report, returns) = std::sync::mpsc::channel();
+    let source = setup.serve(move |on, conn| {
+        if let On::Message(input) = on {
+            while !conn.protocol().should_stop()
+                && let Some(byte) = input.take(1)
+            {
+                topics.publish("a", byte)?;
+            }
+            let _ = report.send(());
+        }
+        Ok(())
+    });
+    let (stall, speaker, bytes) = (server.block(), source.connect(), pattern(3, 20_000));
+    speaker.send(&bytes);
+    speaker.half_close();
+    suite::rig::next(&returns);
+    drop(stall);
+    member.expect(&bytes);
+}
+
+#[test]
+fn a_member_is_told_once_of_all_that_it_skips_in_one_delivery() {
+    let (test, topics) = (TestLoop::new(), Topics::new());
+    let notices = Rc::new(Cell::new((0, 0)));
+    let count = notices.clone();
+    let script = Script::new(move |on, _| {
+        if let On::Notify(value) = on {
+            let (notices, messages) = count.get();
+            count.set((notices + 1, messages + value.downcast::<Skipped>().unwrap().messages()));
+        }
+        Ok(())
+    });
+    let skipping = test.connect(script);
+    skipping.stall();
+    with_conn(&test, &skipping, |conn| {
+        conn.send(vec![0; 4 * MIB]);
+        conn.subscribe_with(&topics, "a", Subscription::new().when_slow(WhenSlow::Skip));
+    });
+    let speaker = test.connect(Script::new(move |on, _| {
+        if let On::Message(_) = on {
+            (0..2000).try_for_each(|_| topics.publish("a", [0; 1000]))?;
+        }
+        Ok(())
+    }));
+    speaker.send("!");
+    assert_eq!(notices.get(), (1, 2000));
+}

@@ -43,11 +43,12 @@ fn another_librarys_client_is_echoed(setup: Setup) {
 /// Otherwise a client could miss a message that it causes right after it has connected.
 fn on_open_has_run_when_the_client_sees_the_handshake_end(setup: Setup) {
     let (report, opened) = mpsc::channel();
-    let (handler, _log) = on("open", move |_| {
+    let (last, _log) = on("open", move |_| {
         thread::sleep(suite::rig::A_WHILE / 2);
         report.send(()).unwrap();
     });
-    let rig = serve(setup, handler);
+    let (first, _log) = on("open", move |ws| ws.hand_over(last.clone()));
+    let rig = serve(setup, first);
     let _peer = rig.peer();
     assert_eq!(opened.try_recv(), Ok(()));
 }

@@ -100,7 +100,7 @@ impl<T: TowerService> Http<WithService<T>> {
     /// extension, and axum's `ConnectInfo<SocketAddr>`.
     ///
     /// `Http`'s limits and deadlines apply, apart from `max_headers`, `head_timeout` and `half_close_timeout`
-    /// under HTTP/2. Bodies are always streamed, up to [`max_body`](Self::max_body). Under HTTP/2, a body that
+    /// under HTTP/2. Bodies of over 16 KiB are streamed, up to [`max_body`](Self::max_body). Under HTTP/2, a body that
     /// stalls resets the connection. A gRPC call there has no such limit or deadline, since tonic bounds each
     /// message.
     ///
