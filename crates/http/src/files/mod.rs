@@ -85,8 +85,8 @@ const WAITING: usize = 16_384;
 /// The `Content-Type` goes by the extension, and text is declared as UTF-8. Symbolic links are followed only if
 /// they are relative and stay inside the directory. The `ETag` of a file under 16 KiB is a hash of its contents.
 /// That of a larger one comes from its inode, length and times, so it survives a restart, but differs between
-/// machines. `Last-Modified` is when the inode last changed. A
-/// file that is written in place can be served half written, or can reset a download.
+/// machines. `Last-Modified` is when the inode last changed. A file that is written in place can be served half
+/// written, or can reset a download.
 ///
 /// # The cache
 ///

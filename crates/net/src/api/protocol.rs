@@ -61,10 +61,10 @@ impl Protocol<'_> {
     /// Calls [`on_deadline`](crate::Handler::on_deadline) after `timeout`, in place of any earlier
     /// deadline. `None` clears it. This is cheap enough for every message.
     ///
-    /// Only the peer's own delay counts against the deadline. The time runs from when the queued output has been written, stands
-    /// still for a throttle, and starts again after a pause or a backlog. Input that has arrived is
-    /// delivered first, however long the loop was blocked. It also starts again in the new process of a
-    /// restart. For a fixed deadline, use a [timer](crate::Conn::set_timer).
+    /// Only the peer's own delay counts against the deadline. The time runs from when the queued output has
+    /// been written, and stands still for a throttle. It starts again after a pause, a backlog or a restart.
+    /// Input that has arrived is delivered first, however long the loop was blocked. For a fixed deadline,
+    /// use a [timer](crate::Conn::set_timer).
     #[inline]
     pub fn set_deadline(&mut self, timeout: impl Into<Option<Duration>>) {
         match timeout.into() {
@@ -157,9 +157,8 @@ impl Protocol<'_> {
         self.0.conn.0.entry_mut().handlers_mut().set_eviction(Box::new(free));
     }
 
-    /// Charges `bytes` of extra work, such as decompression, to this turn.
-    /// Returns whether the turn has done enough, so that more should
-    /// [wait](Self::yield_turn).
+    /// Charges `bytes` of extra work, such as decompression, to this turn. Returns whether the turn has done
+    /// enough, so that more should [wait](Self::yield_turn).
     pub fn count_work(&mut self, bytes: usize) -> bool {
         let work = &mut Reactor::of(self.0.context()).work;
         work.add_work(bytes);
