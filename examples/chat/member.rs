@@ -65,8 +65,7 @@ impl Member {
                 }
             }
             "/quit" => {
-                self.leave(conn);
-                conn.send_message("* bye");
+                self.dismiss(conn, "* bye");
                 conn.close();
             }
             _ if text.starts_with('/') => conn.send_message(format!(
@@ -74,6 +73,13 @@ impl Member {
             )),
             _ => self.tell_others(conn, format!("{}: {text}", self.name)),
         }
+    }
+
+    /// Has the member leave, with `notice` as the last line that they get.
+    pub fn dismiss(&mut self, conn: &mut Conn, notice: &str) {
+        self.leave(conn);
+        conn.unsubscribe(&self.room.topics, ROOM);
+        conn.send_message(notice);
     }
 
     /// Frees the name and tells the others. A second call does nothing.

@@ -78,6 +78,15 @@ struct WebMember {
     idle_timeout: Option<Duration>,
 }
 
+impl WebMember {
+    /// The page reconnects by itself after any code but `NORMAL`.
+    fn dismiss(&mut self, ws: &mut WsConnection, code: CloseCode, notice: &str) -> io::Result<()> {
+        self.member.dismiss(ws, notice);
+        ws.close(code, "");
+        Ok(())
+    }
+}
+
 impl WsHandler for WebMember {
     fn on_open(&mut self, ws: &mut WsConnection, _: &mut ()) -> io::Result<()> {
         self.member.join(ws);
@@ -91,19 +100,23 @@ impl WsHandler for WebMember {
         message: Message,
     ) -> io::Result<()> {
         let Message::Text(text) = message else {
-            return dismiss(ws, CloseCode::UNSUPPORTED_DATA, "* only text messages are heard: bye");
+            return self.dismiss(
+                ws,
+                CloseCode::UNSUPPORTED_DATA,
+                "* only text messages are heard: bye",
+            );
         };
         let line = text.trim_end_matches(['\r', '\n']);
         // A script cannot send or see a WebSocket's pings, so the page asks for a sign of life with
         // `/ping SECONDS`. That restarts the idle deadline, so the page says how long it has been quiet.
         if let Some(Ok(quiet)) = line.strip_prefix("/ping ").map(str::parse) {
             if self.idle_timeout.is_some_and(|timeout| Duration::from_secs(quiet) >= timeout) {
-                return dismiss(ws, CloseCode::NORMAL, IDLE);
+                return self.dismiss(ws, CloseCode::NORMAL, IDLE);
             }
             ws.send("* pong");
         } else if line.strip_prefix("/say ").unwrap_or(line).len() > MAX_LINE {
             let notice = format!("* a line is longer than {MAX_LINE} bytes: bye");
-            return dismiss(ws, CloseCode::MESSAGE_TOO_BIG, &notice);
+            return self.dismiss(ws, CloseCode::MESSAGE_TOO_BIG, &notice);
         } else {
             self.member.hear(ws, line.as_bytes());
         }
@@ -111,11 +124,11 @@ impl WsHandler for WebMember {
     }
 
     fn on_idle(&mut self, ws: &mut WsConnection, _: &mut ()) -> io::Result<()> {
-        dismiss(ws, CloseCode::NORMAL, IDLE)
+        self.dismiss(ws, CloseCode::NORMAL, IDLE)
     }
 
     fn on_shutdown(&mut self, ws: &mut WsConnection, _: &mut ()) -> io::Result<()> {
-        dismiss(ws, CloseCode::GOING_AWAY, SHUTTING_DOWN)
+        self.dismiss(ws, CloseCode::GOING_AWAY, SHUTTING_DOWN)
     }
 
     /// The name is free at once, however long the closing handshake takes. A connection that has
@@ -145,11 +158,4 @@ impl WsHandler for WebMember {
     fn restore(&mut self, saved: &[u8]) -> io::Result<()> {
         self.member.restore(saved)
     }
-}
-
-/// The page reconnects by itself after any code but `NORMAL`.
-fn dismiss(ws: &mut WsConnection, code: CloseCode, notice: &str) -> io::Result<()> {
-    ws.send(notice);
-    ws.close(code, "");
-    Ok(())
 }

@@ -35,15 +35,21 @@ impl Layer for Farewell {
         input: &mut Input,
         next: Next,
     ) -> io::Result<()> {
-        next.on_message(conn, input).inspect_err(|error| conn.send(format!("* {error}: bye\n")))
+        next.on_message(conn, input)
+            .inspect_err(|error| send_last(conn, &format!("* {error}: bye")))
     }
 
     fn on_event(&mut self, conn: &mut TcpConnection, event: &ConnEvent) -> io::Result<()> {
         match event {
-            ConnEvent::Idle => conn.send(format!("{IDLE}\n")),
-            ConnEvent::Shutdown => conn.send(format!("{SHUTTING_DOWN}\n")),
+            ConnEvent::Idle => send_last(conn, IDLE),
+            ConnEvent::Shutdown => send_last(conn, SHUTTING_DOWN),
             _ => {}
         }
         Ok(())
     }
+}
+
+/// Nothing follows this line, not even what another loop publishes before the close.
+fn send_last(conn: &mut TcpConnection, line: &str) {
+    conn.protocol().send_last(format!("{line}\n").as_bytes());
 }

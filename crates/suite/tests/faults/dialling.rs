@@ -45,12 +45,25 @@ fn dropping_syns(host: u8, port: u16) -> (Socket, SocketAddr) {
     (full, address)
 }
 
+/// Takes ports on 127.0.0.1 until one is free on the other two addresses as well. There, the connections of
+/// earlier tests keep their ports for a minute.
+fn free_on_all<T>(take_port: impl FnMut() -> (T, u16)) -> (T, u16) {
+    let is_free = |host, port| {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from(([127, 0, 0, host], port)).into()).is_ok()
+    };
+    let mut ports = std::iter::repeat_with(take_port).take(100);
+    ports.find(|&(_, port)| is_free(2, port) && is_free(3, port)).expect("no port is free")
+}
+
 /// A port that is ours on 127.0.0.1, and refuses connections.
 fn refusing() -> (Socket, u16) {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-    let port = socket.local_addr().unwrap().as_socket().unwrap().port();
-    (socket, port)
+    free_on_all(|| {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let port = socket.local_addr().unwrap().as_socket().unwrap().port();
+        (socket, port)
+    })
 }
 
 /// The addresses of `three.test` end in 3, 2 and 1. With this timeout, none is ever given up.
@@ -60,8 +73,11 @@ fn three(port: u16) -> Connector {
 
 fn an_address_that_drops_syns_does_not_hold_up_the_next(backend: Backend) {
     in_prepared_child(preload("INJECT_NAMES"), || {
-        let server = Setup::plain(backend).serve(echo);
-        let port = server.address.port();
+        let (server, port) = free_on_all(|| {
+            let server = Setup::plain(backend).serve(echo);
+            let port = server.address.port();
+            (server, port)
+        });
         let (_full, thread) = (dropping_syns(2, port), loop_thread(backend));
         let (before, start, (sender, reports)) =
             (usage().descriptors, Instant::now(), mpsc::channel());
