@@ -27,8 +27,8 @@ impl Member {
         Self { room: room.clone(), name: String::new() }
     }
 
-    /// Gives the member a name and a greeting, unless they had both before a restart. Everyone subscribes,
-    /// since release 0.2 had another topic for browsers.
+    /// Gives the member a name and a greeting, unless they had both before a restart. A restored member
+    /// subscribes too, since a browser that comes from release 0.2 arrives with another topic.
     pub fn join(&mut self, conn: &mut Conn) {
         conn.subscribe(&self.room.topics, ROOM);
         if self.name.is_empty() {

@@ -293,6 +293,7 @@ impl Round {
     }
 }
 
+/// Has each loop wait for the others, for at most [`LONGEST_OPENING`].
 struct Countdown {
     left: Mutex<usize>,
     changed: Condvar,

@@ -52,7 +52,8 @@ impl ProxyProtocol {
     }
 
     /// Accepts headers from `network`. Once you call this, only the networks that you name are trusted, in
-    /// place of loopback addresses and Unix sockets. Call it again to add more networks. A trusted sender can claim to be any client.
+    /// place of loopback addresses and Unix sockets. Call it again to add more networks. A trusted sender can
+    /// claim to be any client.
     pub fn trust(mut self, network: IpNetwork) -> Self {
         self.trusted.push(network);
         self
